@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from loopbreak.dialects.chat.message import read
-from loopbreak.policy.replay import replay
+from loopbreak.policy.simulate import simulate
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.profile import Profiles
 from loopbreak_detectors import Config
@@ -35,7 +35,7 @@ def judge(case: Json, config: Config) -> Json:
     """The first advice and the first stop, in the form of score.py's rows."""
     messages = [read(message) for message in case["messages"]]
     row: Json = {"id": case["id"], "stopped": False}
-    for index, verdict in replay(messages, config):
+    for index, verdict in simulate(messages, config):
         if verdict.action == "advise":
             row.setdefault("advised_at", index)
         elif verdict.action in ("block", "halt"):

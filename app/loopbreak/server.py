@@ -11,10 +11,9 @@ from collections.abc import Iterator
 import uvicorn
 
 from loopbreak.admin.app import create_admin
+from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
-from loopbreak.policy.controls import Controls
-from loopbreak.policy.fixes import Fixes
 from loopbreak.proxy.app import Proxy
 from loopbreak.proxy.caller import Callers
 from loopbreak.proxy.client import Connection
@@ -22,6 +21,7 @@ from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
+from loopbreak.store.learned_fixes import Fixes
 from loopbreak.store.open import open_store
 from loopbreak_detectors import ConfigError
 

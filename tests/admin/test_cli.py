@@ -10,8 +10,8 @@ import trustme
 from click.testing import CliRunner
 
 from loopbreak.cli import main
-from loopbreak.policy.fixes import Fixes
 from loopbreak.settings.load import load_settings
+from loopbreak.store.learned_fixes import Fixes
 from tests.admin.helpers import SLOW, api, ask, ask_meanwhile, client, stored_events
 from tests.store.helpers import opened
 from tests.support.proxy import ADMIN_TOKEN, Proxy, free_port

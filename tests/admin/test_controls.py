@@ -2,13 +2,13 @@ import contextlib
 
 import pytest
 
-from loopbreak.policy import controls as module
-from loopbreak.policy import fixes as fixes_module
-from loopbreak.policy.controls import Controls
-from loopbreak.policy.fixes import Fixes
+from loopbreak.control import overrides as module
+from loopbreak.control.overrides import Controls
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
+from loopbreak.store import learned_fixes as fixes_module
 from loopbreak.store.base import StoreError
+from loopbreak.store.learned_fixes import Fixes
 from loopbreak_detectors import ConfigError
 from tests.store.helpers import opened, until
 from tests.support.redis import RedisServer, needs_redis

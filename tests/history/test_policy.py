@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopbreak.policy.history import holds_reply, on_reply, on_request, outcome
-from loopbreak.policy.replay import replay
+from loopbreak.policy.simulate import simulate
 from loopbreak.settings.templates import Templates, defaults
 from loopbreak_detectors import Call, Config, Message
 from loopbreak_detectors.history.judge import review
@@ -101,7 +101,7 @@ def test_a_new_variation_has_an_unknown_outcome():
 
 def test_replay_gives_the_message_of_each_verdict():
     messages = Run(Config({"tool_loop": {"action": "off"}})).repeat(6, call("a")).messages
-    assert [(index, v.action) for index, v in replay(messages, Config())] == [
+    assert [(index, v.action) for index, v in simulate(messages, Config())] == [
         (7, "advise"),
         (10, "block"),
         (12, "block"),
@@ -118,7 +118,7 @@ def test_threads_agree():
     messages = Run(Config({"tool_loop": {"action": "off"}})).repeat(30, bash("cd a && ls")).messages
 
     def judge(_):
-        return [(index, verdict.action) for index, verdict in replay(messages, EVERYTHING)]
+        return [(index, verdict.action) for index, verdict in simulate(messages, EVERYTHING)]
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(map(tuple, pool.map(judge, range(8))))) == 1
@@ -126,7 +126,7 @@ def test_threads_agree():
 
 def judge_all(messages):
     for config in (EVERYTHING, LITERAL):
-        for _, verdict in replay(messages, config):
+        for _, verdict in simulate(messages, config):
             found = verdict.detection
             assert found.incident
             assert all(messages[index].role == "assistant" for index in found.indexes)

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from loopbreak.policy.replay import replay
+from loopbreak.policy.simulate import simulate
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.presets import PRESETS
 from loopbreak.settings.profile import Profiles
@@ -56,7 +56,7 @@ def verdicts(preset, steps, **flags):
         tool, arguments, result, text, reasoning, failed = each
         messages.append(Message("assistant", text, reasoning, (Call(tool, json.dumps(arguments), f"c{n}"),)))
         messages.append(Message("tool", result or words(60, n), call_id=f"c{n}", is_error=failed))
-    found = replay([*messages, Message("assistant", "Done.")], profile(preset, **flags).config)
+    found = simulate([*messages, Message("assistant", "Done.")], profile(preset, **flags).config)
     rows = [((at + 1) // 2, each.detection.rule, each.action, each.detection.message) for at, each in found]
     return [row for row in rows if row[2] != "remember"]
 

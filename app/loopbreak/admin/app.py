@@ -15,8 +15,8 @@ from loopbreak.admin.control import ControlRoutes
 from loopbreak.admin.observe import event_routes
 from loopbreak.admin.replies import HEADERS, problem, reply
 from loopbreak.admin.token import AdminToken
+from loopbreak.control.overrides import Controls
 from loopbreak.events.hub import Hub
-from loopbreak.policy.controls import Controls
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
 from loopbreak.store.base import Store, StoreError

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from loopbreak.cli.offline.model import Conversation, Finding
 from loopbreak.policy.history import Verdict
-from loopbreak.policy.replay import replay
+from loopbreak.policy.simulate import simulate
 from loopbreak_detectors import Config, Detection, Message, Span
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.stream.watcher import StreamWatcher
@@ -159,7 +159,7 @@ def _stalls(conversation: Conversation, config: Config) -> list[_Stall]:
     pending = [] if messages[-1].role == "assistant" else [Message("assistant")]
     turn_of = list(accumulate((at * (each.role == "assistant") for at, each in enumerate(messages)), max))
     stalls: list[_Stall] = []
-    for index, verdict in replay([*messages, *pending], config):
+    for index, verdict in simulate([*messages, *pending], config):
         detection = verdict.detection
         if verdict.action == "remember" or not conversation.context <= index < len(messages):
             continue

@@ -9,7 +9,7 @@ from loopbreak_detectors import Config, Mark, Message
 from loopbreak_detectors.transcript import Transcript
 
 
-def replay(messages: Sequence[Message], config: Config) -> Iterator[tuple[int, Verdict]]:
+def simulate(messages: Sequence[Message], config: Config) -> Iterator[tuple[int, Verdict]]:
     """Each verdict with its message: the one that gets the note, or the reply that is judged."""
     marks: list[Mark] = []
     for index, reply in enumerate(messages):
