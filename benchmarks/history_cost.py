@@ -18,8 +18,7 @@ from typing import Any
 from loopbreak.policy.history import holds_reply, on_reply, on_request
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.profile import Profiles
-from loopbreak_detectors import Call, Config, Message
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors import Call, Config, Message, Transcript
 
 SIZES = (200, 2000)
 WORDS = [f"{a}{b}{c}" for a in ("re", "con", "un", "de") for b in "bdfglmnprst" for c in ("ate", "ion", "er")]

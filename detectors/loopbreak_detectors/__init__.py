@@ -2,10 +2,9 @@
 
 from loopbreak_detectors.config import Config, ConfigError
 from loopbreak_detectors.detection import Detection, Mark, Span
-from loopbreak_detectors.history.judge import check, review
+from loopbreak_detectors.history.judge import Transcript, check, review
 from loopbreak_detectors.message import Call, Message
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
-from loopbreak_detectors.transcript import Transcript
 
 __all__ = [
     "Call",

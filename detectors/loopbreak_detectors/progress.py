@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from loopbreak_detectors.actions import operands
 from loopbreak_detectors.results import lines_of
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 from loopbreak_detectors.wording import digest, jaccard, overlap, words
 
@@ -24,7 +24,7 @@ _WHOLE_COMMAND = 600
 _MISS = re.compile(r"not found|no such|does not exist|404|not available|unavailable", re.I)
 
 
-def progress_of(transcript: Transcript) -> Progress:
+def progress_of(transcript: ParsedTranscript) -> Progress:
     found: Progress | None = transcript.memo.get("progress")
     if found is None:
         found = transcript.memo["progress"] = Progress(transcript)
@@ -34,7 +34,7 @@ def progress_of(transcript: Transcript) -> Progress:
 class Progress:
     """Repeats are found in one pass. The rest is worked out only for the turns that a rule asks about."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: ParsedTranscript) -> None:
         self._turns = transcript.turns
         self._messages, self._indexes = transcript.messages, transcript.indexes
         self.repeats: dict[int, int] = {}

@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-import functools
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from loopbreak_detectors.actions import Action
-from loopbreak_detectors.config import Config
 from loopbreak_detectors.detection import Mark
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.prompts import Prompt, prompt_of
+from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.turns import Reader, Step, Turn
 
 
-@functools.cache
-def _default_config() -> Config:
-    return Config()
-
-
-class Transcript:
+class ParsedTranscript:
     """A conversation with its settings, the marks of earlier detections, and the time in seconds.
 
-    Only the constructor is public; the rest serves the rules and the proxy. A *position* counts
-    the turns since the last instruction or reset, and an *index* counts all messages.
+    A *position* counts the turns since the last instruction or reset, and an *index* counts all messages.
     """
 
     def __init__(
         self,
         messages: Sequence[Message],
-        config: Config | None = None,
+        config: Rulebook,
         *,
         marks: Sequence[Mark] = (),
         now: float = 0.0,
     ) -> None:
         self.messages = messages
-        self.config = config or _default_config()
+        self.config = config
         self.now = now
         self.memo: dict[str, Any] = {}
         native = any(message.calls for message in messages)

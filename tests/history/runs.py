@@ -4,9 +4,8 @@ import json
 
 from loopbreak.policy.history import holds_reply, on_reply, on_request
 from loopbreak.settings.templates import Templates
-from loopbreak_detectors import Call, Config, Mark, Message
+from loopbreak_detectors import Call, Config, Mark, Message, Transcript
 from loopbreak_detectors.history.registry import RULES
-from loopbreak_detectors.transcript import Transcript
 
 AGENT = "You are an agent. Give one command or tool action a reply, and the environment will execute it."
 

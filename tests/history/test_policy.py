@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from loopbreak.policy.history import holds_reply, on_reply, on_request, outcome
 from loopbreak.policy.simulate import simulate
 from loopbreak.settings.templates import Templates, defaults
-from loopbreak_detectors import Call, Config, Message
+from loopbreak_detectors import Call, Config, Message, Transcript
 from loopbreak_detectors.history.judge import review
 from loopbreak_detectors.history.registry import RULES
-from loopbreak_detectors.transcript import Transcript
 from tests.history.runs import Run, bash, call, note
 
 EVERYTHING = Config({rule.id: {"action": "block"} for rule in RULES})

@@ -3,9 +3,8 @@ import sys
 
 import pytest
 
-from loopbreak_detectors import Call, Config, Mark, Message
+from loopbreak_detectors import Call, Config, Mark, Message, Transcript
 from loopbreak_detectors.history.judge import check, review
-from loopbreak_detectors.transcript import Transcript
 from tests.history.runs import AGENT, Run, bash
 
 ASKED = Message("assistant", calls=(Call("ls", "{}", "1"),))

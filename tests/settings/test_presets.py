@@ -1,6 +1,5 @@
 """Each preset acts at the numbers that its tool documents."""
 
-import dataclasses
 import hashlib
 import json
 
@@ -12,6 +11,7 @@ from loopbreak.settings.presets import PRESETS
 from loopbreak.settings.profile import Profiles
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.config import all_rules
+from loopbreak_detectors.options import levels
 from loopbreak_detectors.stream.watcher import scan
 
 OWN_RULES = {
@@ -88,9 +88,9 @@ def test_only_the_tools_own_rules_are_on(preset):
 def test_a_preset_pins_what_our_defaults_would_change(preset):
     settings = load_settings({"preset": preset}, environ={})
     for id in OWN_RULES[preset].split():
-        fields = dataclasses.fields(all_rules()[id].options)
-        moving = {f.name for f in fields if any(f.metadata[level] is not None for level in ("safe", "eager"))}
-        ours = {f.name for f in fields} & {"context", "progress"}
+        fields = all_rules()[id].fields
+        moving = {name for name, field in fields.items() if levels(field)}
+        ours = set(fields) & {"context", "progress"}
         assert moving | ours <= set(settings.rules[id]), id
 
 

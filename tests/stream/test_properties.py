@@ -1,6 +1,5 @@
 """What holds for any text."""
 
-import dataclasses
 import itertools
 import json
 import tracemalloc
@@ -10,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopbreak_detectors import Config
+from loopbreak_detectors.options import bounds
 from loopbreak_detectors.stream.periodic import tail_period
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.tape import Reader, Tape
@@ -135,14 +135,14 @@ def test_what_a_watcher_holds_stops_growing(config):
 def any_options(rule):
     """Legal values of a rule's options, mostly at their lower bounds."""
 
-    def values(field):
+    def values(name, field):
         if isinstance(field.default, bool):
             return st.booleans()
-        least, most = field.metadata["least"], field.metadata["most"] or 5000
-        lowest = 2 if field.name in ("copies", "threshold") else 1
-        return st.sampled_from([min(max(value, least, lowest), most) for value in (1, 17, 40, 700)])
+        least, most = bounds(field)
+        lowest = 2 if name in ("copies", "threshold") else 1
+        return st.sampled_from([min(max(value, least, lowest), most or 5000) for value in (1, 17, 40, 700)])
 
-    return st.fixed_dictionaries({}, optional={f.name: values(f) for f in dataclasses.fields(rule.options)})
+    return st.fixed_dictionaries({}, optional={name: values(name, f) for name, f in rule.fields.items()})
 
 
 @settings(quick, max_examples=12)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 from typing import Any
 
@@ -53,10 +52,10 @@ def _explain(console: Console, rule: Rule, profile: Profile) -> None:
     console.print(f"\n[rules.{rule.id}]")
     entry(_value("action", profile.config.action(rule.id), rule.action), "off, observe, advise or block.")
     options = profile.config.options(rule.id)
-    for field in dataclasses.fields(options):
+    for name, field in rule.fields.items():
         levels = reference.option_levels(field)
-        meaning = field.metadata["help"] + (f" By sensitivity: {levels}." if levels else "")
-        entry(_value(field.name, getattr(options, field.name), field.default), meaning)
+        meaning = (field.description or "") + (f" By sensitivity: {levels}." if levels else "")
+        entry(_value(name, getattr(options, name), field.default), meaning)
     if rule.messages:
         console.print("\n[messages]")
     for name, words in rule.messages.items():

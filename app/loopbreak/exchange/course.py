@@ -23,9 +23,8 @@ from loopbreak.policy import retry
 from loopbreak.policy.history import Verdict
 from loopbreak.policy.retry import Step
 from loopbreak.settings.profile import Profile
-from loopbreak_detectors import Detection, Message
+from loopbreak_detectors import Detection, Message, Transcript
 from loopbreak_detectors.stream.watcher import StreamWatcher
-from loopbreak_detectors.transcript import Transcript
 
 T = TypeVar("T")
 _KEPT_REASONING = 8_000

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from loopbreak_detectors import Detection, Mark, Message
+from loopbreak_detectors import Detection, Mark, Message, Transcript
 from loopbreak_detectors.history.base import KEEP, RANK
 from loopbreak_detectors.history.judge import check, review
-from loopbreak_detectors.transcript import Transcript
 
 Act = Literal["remember", "observe", "advise", "block", "halt"]
 _SPOKEN = ("advise", "switch")

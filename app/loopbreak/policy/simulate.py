@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from loopbreak.policy.history import Verdict, holds_reply, on_reply, on_request
-from loopbreak_detectors import Config, Mark, Message
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors import Config, Mark, Message, Transcript
 
 
 def simulate(messages: Sequence[Message], config: Config) -> Iterator[tuple[int, Verdict]]:

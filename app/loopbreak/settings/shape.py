@@ -16,7 +16,7 @@ from pydantic import BaseModel, SecretStr
 from loopbreak.settings.model import Behaviour, Settings
 from loopbreak.settings.templates import placeholders
 from loopbreak_detectors.config import TOOL_CLASSES, ConfigError, all_rules
-from loopbreak_detectors.rule import Action, Rule
+from loopbreak_detectors.rule import Rule, RuleAction
 
 Key = tuple[str, ...]
 Kind = Literal["section", "named", "fields", "list", "choice", "scalar", "path", "text"]
@@ -125,8 +125,8 @@ def _rules() -> Shape:
 
 
 def _rule(rule: Rule) -> Shape:
-    options = {field.name: _typed(type(field.default)) for field in dataclasses.fields(rule.options)}
-    return Shape("section", {"action": _typed(Action), **options})
+    options = {name: _typed(type(field.default)) for name, field in rule.fields.items()}
+    return Shape("section", {"action": _typed(RuleAction), **options})
 
 
 def _typed(annotation: Any) -> Shape:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip
 
 RANK = "rank"
@@ -29,30 +29,30 @@ class Proposal:
 class Detector:
     """A rule's code. Neither part runs while there is no turn to judge, unless `from_start` is set."""
 
-    review: Callable[[Transcript], Detection | None] | None = None
-    check: Callable[[Transcript, Proposal], Detection | None] | None = None
+    review: Callable[[ParsedTranscript], Detection | None] | None = None
+    check: Callable[[ParsedTranscript, Proposal], Detection | None] | None = None
     from_start: bool = False
 
 
-def indexes(transcript: Transcript, positions: Iterable[int]) -> tuple[int, ...]:
+def indexes(transcript: ParsedTranscript, positions: Iterable[int]) -> tuple[int, ...]:
     """The replies of these turns, oldest first."""
     return tuple(transcript.indexes[position] for position in sorted(set(positions)))
 
 
-def last_tool(transcript: Transcript) -> str:
+def last_tool(transcript: ParsedTranscript) -> str:
     """The tool of the latest turn, whose overrides apply to a verdict on the history."""
     steps = transcript.turns[-1].steps if transcript.turns else ()
     return steps[-1].action.name if steps else ""
 
 
-def since_own_mark(transcript: Transcript, rule: str) -> int:
+def since_own_mark(transcript: ParsedTranscript, rule: str) -> int:
     """The first position after the rule last fired. A reply that was just refused does not count."""
     fired = (mark.index for mark in transcript.marks if mark.rule == rule)
     pending = len(transcript.messages)
     return max((transcript.position(index) + 1 for index in fired if index < pending), default=0)
 
 
-def requested_times(transcript: Transcript) -> int:
+def requested_times(transcript: ParsedTranscript) -> int:
     """How often the instruction asks for something to be done, as in "run it ten times"."""
     prompt = transcript.instruction()
     return prompt.times if prompt else 0

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection, Level
 from loopbreak_detectors.history.base import Proposal, indexes, is_named, last_tool, name
-from loopbreak_detectors.rule import option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.options import option
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 
 _TOLERANT = ("fetch_url", "read_file", "list_dir", "web_search", "github_api", "analyze_image")
 
 
 @dataclass(frozen=True, slots=True)
-class Adaptive:
+class CallRunOptions:
     limit: int = 0
     tolerant_tools: tuple[str, ...] = option(_TOLERANT, "Tools that are often called many times in a row.")
     bonus: int = option(2, "How much higher the limit is for those.")
     halve_after: int = option(3, "Recent failures at which the limit is halved, down to 2. 0 never halves.")
-    window: int = option(30, "The latest calls among which those failures are counted.", least=1)
+    window: int = option(30, "The latest calls among which those failures are counted.", ge=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +37,19 @@ class CallRun:
     halves_itself: bool = True
     """Whether failures inside the run lower its limit."""
 
-    def review(self, transcript: Transcript) -> Detection | None:
+    def review(self, transcript: ParsedTranscript) -> Detection | None:
         return self._find(transcript, "advise")
 
-    def check(self, transcript: Transcript, proposal: Proposal) -> Detection | None:
+    def check(self, transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
         steps = transcript.turns[-1].steps
         if not steps or transcript.config.action(self.id, last_tool(transcript)) != "block":
             return None
         goes_on = bool(proposal.actions) and self.extends(proposal.actions[0], steps[-1])
         return self._find(transcript, "block") if goes_on else None
 
-    def _find(self, transcript: Transcript, level: Level) -> Detection | None:
+    def _find(self, transcript: ParsedTranscript, level: Level) -> Detection | None:
         tool = last_tool(transcript)
-        options: Adaptive = transcript.config.options(self.id, tool)
+        options: CallRunOptions = transcript.config.options(self.id, tool)
         if not options.limit or not transcript.turns[-1].steps:
             return None
         steps = transcript.steps()

@@ -6,25 +6,26 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, Proposal, indexes
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import digest
 
 ID = "caps"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class CapsOptions:
     calls: int = option(100, "Tool calls that may run. 0 means no cap.")
     failures: int = option(25, "Failed calls after which no more may run. 0 means no cap.")
     steps: int = option(50, "Turns after which no more calls may run. 0 means no cap.")
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     if not proposal.actions:
         return None
     action, steps = proposal.actions[0], transcript.steps()
-    options: Options = transcript.config.options(ID, action.name)
+    options: CapsOptions = transcript.config.options(ID, action.name)
     for cap, noun, limit, needed in (
         ("calls", "tool calls", options.calls, len(steps) + len(proposal.actions)),
         ("failures", "failed calls", options.failures, sum(step.failed for _, step in steps) + 1),
@@ -54,7 +55,7 @@ RULE = Rule(
 
 With the action `block`, a reply whose calls would pass a cap is halted without a retry. A final answer always
 gets through. It is off by default because healthy runs can take hundreds of steps.""",
-    Options,
+    CapsOptions,
     Detector(check=_check, from_start=True),
     {"MSG_CAP": ("limit", "what")},
 )

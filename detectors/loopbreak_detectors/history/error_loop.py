@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from loopbreak_detectors.detection import Detection, Effects, Level
 from loopbreak_detectors.history.base import KEEP, RANK, Detector, Proposal, indexes, last_tool, name
 from loopbreak_detectors.history.error_streak import Failure, Streak, Tracker, is_same_file
-from loopbreak_detectors.history.patterns import check_patterns
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.options import Patterns, option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 from loopbreak_detectors.wording import clip, digest
 
@@ -22,7 +22,7 @@ _LISTED_ATTEMPTS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ErrorLoopOptions:
     nudge: int = option(3, "Sightings of one error before tier 1, a nudge. 0 skips the tier.")
     redirect: int = option(4, "Sightings before tier 2, which asks for a different approach.")
     switch: int = option(5, "Sightings before tier 3, which switches to the fallback model.")
@@ -33,23 +33,20 @@ class Options:
     consult_model: str = option("", "Model to ask at tier 4, in place of the advisor model.")
     block_edits: int = option(8, "Sightings before edits to the failing file are blocked. 0 never blocks.")
     ping_pong: int = option(3, "Returns of one error, with others in between, that count as tier 2.")
-    ping_pong_window: int = option(10, "The latest errors among which those are counted.", most=1000)
+    ping_pong_window: int = option(10, "The latest errors among which those are counted.", le=1000)
     learn_after: int = option(2, "Sightings after which the edit that clears an error is kept.")
     stale_minutes: float = option(30.0, "A pause between two sightings that starts the count again.")
     cooldown_minutes: float = option(2.0, "How long a switch lasts, and the quiet after tier 3.")
     consult_cooldown_minutes: float = option(3.0, "The quiet after tier 4.")
-    build_commands: tuple[str, ...] = option((), "Regular expressions for more commands to treat as checks.")
+    build_commands: Patterns = option((), "Regular expressions for more commands to treat as checks.")
     progress: bool = option(
         True,
         "Count an error only after a new attempt, give each tier once without waiting for a cooldown, and "
         "lift the edit block once the agent has looked at something.",
     )
 
-    def __post_init__(self) -> None:
-        check_patterns("build_commands", self.build_commands)
 
-
-def _track(transcript: Transcript, options: Options, *, reviewing: bool) -> Tracker | None:
+def _track(transcript: ParsedTranscript, options: ErrorLoopOptions, *, reviewing: bool) -> Tracker | None:
     if not any(step.failed or step.result.diagnoses for turn in transcript.turns for step in turn.steps):
         return None
     times = {transcript.position(m.index): m.time for m in reversed(transcript.marks) if KEEP in m.state}
@@ -61,12 +58,12 @@ def _track(transcript: Transcript, options: Options, *, reviewing: bool) -> Trac
     return tracker
 
 
-def _review(transcript: Transcript) -> Detection | None:
+def _review(transcript: ParsedTranscript) -> Detection | None:
     last = len(transcript.turns) - 1
     steps = transcript.turns[-1].steps
     if not any(step.action.check or step.action.kind in ("run", "edit") for step in steps):
         return None
-    options: Options = transcript.config.options(ID, last_tool(transcript))
+    options: ErrorLoopOptions = transcript.config.options(ID, last_tool(transcript))
     tracker = _track(transcript, options, reviewing=True)
     if tracker is None:
         return None
@@ -85,12 +82,12 @@ def _review(transcript: Transcript) -> Detection | None:
     return None
 
 
-def _tier(count: int, options: Options) -> int:
+def _tier(count: int, options: ErrorLoopOptions) -> int:
     limits = (options.nudge, options.redirect, options.switch, options.consult)
     return max((tier for tier, limit in enumerate(limits, 1) if 0 < limit <= count), default=0)
 
 
-def _is_cooling(transcript: Transcript, streak: Streak, options: Options) -> bool:
+def _is_cooling(transcript: ParsedTranscript, streak: Streak, options: ErrorLoopOptions) -> bool:
     if options.progress:
         return False
     quiet = {3: options.cooldown_minutes * 60, 4: options.consult_cooldown_minutes * 60}
@@ -100,7 +97,9 @@ def _is_cooling(transcript: Transcript, streak: Streak, options: Options) -> boo
     return any(transcript.now < end for end in ends)
 
 
-def _escalation(transcript: Transcript, streak: Streak, tier: int, options: Options) -> Detection:
+def _escalation(
+    transcript: ParsedTranscript, streak: Streak, tier: int, options: ErrorLoopOptions
+) -> Detection:
     title = _TIERS[tier - 1]
     found = _detection(transcript, streak, "advise", f"MSG_ERROR_{title.upper()}", "came back")
     model: str = getattr(options, f"{title}_model")
@@ -118,7 +117,7 @@ def _escalation(transcript: Transcript, streak: Streak, tier: int, options: Opti
     return replace(found, details=details, state={KEEP: True, RANK: rank, "tier": tier}, effects=effects)
 
 
-def _ping_pong(transcript: Transcript, tracker: Tracker, options: Options) -> Detection | None:
+def _ping_pong(transcript: ParsedTranscript, tracker: Tracker, options: ErrorLoopOptions) -> Detection | None:
     recent = list(tracker.recent)
     if not (options.ping_pong and recent):
         return None
@@ -147,7 +146,7 @@ def _ping_pong(transcript: Transcript, tracker: Tracker, options: Options) -> De
     )
 
 
-def _cleared(transcript: Transcript, streak: Streak, options: Options) -> Detection | None:
+def _cleared(transcript: ParsedTranscript, streak: Streak, options: ErrorLoopOptions) -> Detection | None:
     last = streak.failures[-1]
     edits = [
         step.action.quote
@@ -168,11 +167,11 @@ def _cleared(transcript: Transcript, streak: Streak, options: Options) -> Detect
     )
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     edits = [action for action in proposal.actions if action.kind == "edit" and action.paths]
     if not edits:
         return None
-    options: Options = transcript.config.options(ID, edits[0].name)
+    options: ErrorLoopOptions = transcript.config.options(ID, edits[0].name)
     tracker = _track(transcript, options, reviewing=False) if options.block_edits else None
     if tracker is None or tracker.streak.count < options.block_edits:
         return None
@@ -192,7 +191,7 @@ def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
     return None
 
 
-def _has_looked(transcript: Transcript, failure: Failure) -> bool:
+def _has_looked(transcript: ParsedTranscript, failure: Failure) -> bool:
     later = (step for turn in transcript.turns[failure.position + 1 :] for step in turn.steps)
     return any(step.action.kind != "edit" and not step.action.inert for step in later)
 
@@ -206,7 +205,9 @@ def _listed(attempts: Sequence[tuple[int, Step]]) -> str:
     return "\n".join(lines) or "- no change"
 
 
-def _detection(transcript: Transcript, streak: Streak, level: Level, message: str, verb: str) -> Detection:
+def _detection(
+    transcript: ParsedTranscript, streak: Streak, level: Level, message: str, verb: str
+) -> Detection:
     first, last = streak.failures[0], streak.failures[-1]
     action = last.step.action
     values = {"count": streak.count, "error": last.fault.quote, "check": action.label}
@@ -240,7 +241,7 @@ is told, and the edit that cleared it is offered the next time that this tenant 
 
 These pass: errors that change or grow fewer, and a test that stays red while the agent works through one new
 file after another.""",
-    Options,
+    ErrorLoopOptions,
     Detector(_review, _check),
     {
         **{f"MSG_ERROR_{title.upper()}": _VALUES for title in (*_TIERS, "cleared")},

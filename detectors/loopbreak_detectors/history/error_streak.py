@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from loopbreak_detectors.actions import operands
 from loopbreak_detectors.errors import Fault, fault_of
 from loopbreak_detectors.history.patterns import matches
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 
 
@@ -62,7 +62,7 @@ class Tracker:
         self.last_edited: tuple[str, ...] = ()
         self._tried = False
 
-    def follow(self, transcript: Transcript, times: dict[int, float]) -> None:
+    def follow(self, transcript: ParsedTranscript, times: dict[int, float]) -> None:
         for position, step in transcript.steps():
             action = step.action
             if action.kind not in ("edit", "run") and not action.check:

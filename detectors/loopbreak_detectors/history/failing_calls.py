@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.history.base import Detector
-from loopbreak_detectors.history.call_run import PLACEHOLDERS, Adaptive, CallRun
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.history.call_run import PLACEHOLDERS, CallRun, CallRunOptions
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 
 
 @dataclass(frozen=True, slots=True)
-class Options(Adaptive):
+class FailingCallsOptions(CallRunOptions):
     limit: int = option(8, "Failed calls in a row before a note. 0 turns the rule off.")
 
 
@@ -30,7 +31,7 @@ RULE = Rule(
 
 Only failures before the run halve its limit. It is off by default because errors that change are often
 progress. `no_progress` and `error_loop` judge errors that stay the same.""",
-    Options,
+    FailingCallsOptions,
     Detector(_RUN.review, _RUN.check),
     {_RUN.message: PLACEHOLDERS},
 )

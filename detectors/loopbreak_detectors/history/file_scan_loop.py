@@ -7,21 +7,22 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, Proposal, indexes, name
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, digest
 
 ID = "file_scan_loop"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class FileScanLoopOptions:
     limit: int = option(10, "Reads of one path after which the next is one too many. 0 turns the rule off.")
     progress: bool = option(True, "Count only reads since the file's last edit that showed no new line.")
 
 
-def _counted(transcript: Transcript, path: str, options: Options) -> list[int]:
+def _counted(transcript: ParsedTranscript, path: str, options: FileScanLoopOptions) -> list[int]:
     progress = progress_of(transcript)
     touches = progress.reads(path)
     if not options.progress:
@@ -37,11 +38,11 @@ def _counted(transcript: Transcript, path: str, options: Options) -> list[int]:
     return positions
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     counted: dict[str, list[int]] = {}
     in_batch: Counter[str] = Counter()
     for action in proposal.actions:
-        options: Options = transcript.config.options(ID, action.name)
+        options: FileScanLoopOptions = transcript.config.options(ID, action.name)
         for path in action.paths if action.kind == "read" and options.limit else ():
             if path not in counted:
                 counted[path] = _counted(transcript, path, options)
@@ -72,7 +73,7 @@ RULE = Rule(
 Reads by a tool and by the shell both count. Reads that were blocked or that failed do not.
 
 These pass: paging through a long file, a log that grows, and reading a file again after editing it.""",
-    Options,
+    FileScanLoopOptions,
     Detector(check=_check),
     {"MSG_FILE_SCAN_LOOP": ("path", "count")},
 )

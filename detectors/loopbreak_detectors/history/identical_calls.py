@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.history.base import Detector
-from loopbreak_detectors.history.call_run import PLACEHOLDERS, Adaptive, CallRun
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.history.call_run import PLACEHOLDERS, CallRun, CallRunOptions
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 
 
 @dataclass(frozen=True, slots=True)
-class Options(Adaptive):
+class IdenticalCallsOptions(CallRunOptions):
     limit: int = option(5, "Identical calls in a row before a note. 0 turns the rule off.")
 
 
@@ -29,7 +30,7 @@ RULE = Rule(
 
 It is off by default because it also fires on polling and on paging without a cursor. `tool_loop` judges
 the same calls by their results.""",
-    Options,
+    IdenticalCallsOptions,
     Detector(_RUN.review, _RUN.check),
     {_RUN.message: PLACEHOLDERS},
 )

@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from loopbreak_detectors.config import Config
-from loopbreak_detectors.detection import Detection
+from loopbreak_detectors.detection import Detection, Mark
 from loopbreak_detectors.history.base import Detector, Proposal
 from loopbreak_detectors.history.registry import RULES
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rulebook import Rulebook
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import digest
 
-__all__ = ["check", "review"]
+__all__ = ["Transcript", "check", "review"]
 
 _IDS = frozenset(rule.id for rule in RULES)
 _MOST_INDEXES = 50
+_DEFAULTS = Rulebook(RULES)
 
 
-def review(transcript: Transcript) -> list[Detection]:
+class Transcript(ParsedTranscript):
+    """A conversation with its settings, the marks of earlier detections, and the time in seconds.
+
+    Only the constructor is public. It adds the default settings, which the class that the rules read cannot
+    know without importing them.
+    """
+
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        config: Rulebook | None = None,
+        *,
+        marks: Sequence[Mark] = (),
+        now: float = 0.0,
+    ) -> None:
+        super().__init__(messages, config or _DEFAULTS, marks=marks, now=now)
+
+
+def review(transcript: ParsedTranscript) -> list[Detection]:
     """The loops in the history as it stands, before the next request is sent."""
     if not transcript.turns:
         return []
@@ -30,7 +49,7 @@ def review(transcript: Transcript) -> list[Detection]:
     return list(transcript.memo["review"])
 
 
-def check(transcript: Transcript, reply: Message) -> list[Detection]:
+def check(transcript: ParsedTranscript, reply: Message) -> list[Detection]:
     """The loops that this reply would continue."""
     if not transcript.turns and not reply.calls:
         return []
@@ -40,14 +59,16 @@ def check(transcript: Transcript, reply: Message) -> list[Detection]:
     return _with_incidents(transcript, filter(None, found), proposed=True)
 
 
-def _detectors(config: Config) -> list[Detector]:
+def _detectors(config: Rulebook) -> list[Detector]:
     found: list[Detector] | None = config.memo.get("history")
     if found is None:
         found = config.memo["history"] = [rule.detector for rule in RULES if config.enabled(rule.id)]
     return found
 
 
-def _with_incidents(transcript: Transcript, found: Iterable[Detection], *, proposed: bool) -> list[Detection]:
+def _with_incidents(
+    transcript: ParsedTranscript, found: Iterable[Detection], *, proposed: bool
+) -> list[Detection]:
     """Detections that rest on the same turns are one incident."""
     named: list[tuple[Detection, set[int]]] = []
     for detection in found:
@@ -63,7 +84,7 @@ def _with_incidents(transcript: Transcript, found: Iterable[Detection], *, propo
     return [detection for detection, _ in named]
 
 
-def _marked(transcript: Transcript, evidence: set[int]) -> str:
+def _marked(transcript: ParsedTranscript, evidence: set[int]) -> str:
     """The incident of the latest mark on these turns. A block's mark lies on the reply that replaced it."""
     pending = len(transcript.messages)
     for mark in reversed(transcript.marks):
@@ -73,7 +94,7 @@ def _marked(transcript: Transcript, evidence: set[int]) -> str:
     return ""
 
 
-def _fresh(transcript: Transcript, detection: Detection) -> str:
+def _fresh(transcript: ParsedTranscript, detection: Detection) -> str:
     """A name from the content, since indexes shift when a client drops old messages."""
     own = detection.incident or progress_of(transcript).stall()
     if not own:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, Proposal, indexes, name, requested_times
-from loopbreak_detectors.history.patterns import check_patterns, matches
+from loopbreak_detectors.history.patterns import matches
+from loopbreak_detectors.options import Patterns, option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 
 ID = "loop-stop"
@@ -21,18 +22,15 @@ _DOWNLOAD = re.compile(r"\bcurl\b")
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class LoopStopOptions:
     limit: int = option(5, "The run of one command that is refused. 0 turns the rule off.")
-    code_paths: tuple[str, ...] = option(
+    code_paths: Patterns = option(
         (), "Regular expressions. If any are given, only an edit to a matching file is a code change."
     )
     progress: bool = option(True, "Count only runs with the same result, and let polling pass.")
 
-    def __post_init__(self) -> None:
-        check_patterns("code_paths", self.code_paths)
 
-
-def _is_counted(action: Action, options: Options) -> bool:
+def _is_counted(action: Action, options: LoopStopOptions) -> bool:
     if not action.command:
         return False
     if options.progress:
@@ -40,18 +38,22 @@ def _is_counted(action: Action, options: Options) -> bool:
     return action.kind not in ("read", "search") or bool(_DOWNLOAD.search(action.command))
 
 
-def _changes_code(action: Action, options: Options) -> bool:
+def _changes_code(action: Action, options: LoopStopOptions) -> bool:
     return not options.code_paths or any(matches(options.code_paths, path) for path in action.paths)
 
 
-def _earlier(transcript: Transcript, batch: Sequence[Action]) -> Iterator[tuple[int, Action, Step | None]]:
+def _earlier(
+    transcript: ParsedTranscript, batch: Sequence[Action]
+) -> Iterator[tuple[int, Action, Step | None]]:
     """Newest first: the calls before this one in its batch, then those that ran."""
     yield from ((-1, action, None) for action in reversed(batch))
     for position in range(len(transcript.turns) - 1, -1, -1):
         yield from ((position, step.action, step) for step in reversed(transcript.turns[position].steps))
 
 
-def _runs(transcript: Transcript, action: Action, batch: Sequence[Action], options: Options) -> list[int]:
+def _runs(
+    transcript: ParsedTranscript, action: Action, batch: Sequence[Action], options: LoopStopOptions
+) -> list[int]:
     """The position of each run of this command since the last other command or code change."""
     positions, result = [], ""
     for position, other, step in _earlier(transcript, batch):
@@ -69,9 +71,9 @@ def _runs(transcript: Transcript, action: Action, batch: Sequence[Action], optio
     return positions
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     for at, action in enumerate(proposal.actions[:_JUDGED_CALLS]):
-        options: Options = transcript.config.options(ID, action.name)
+        options: LoopStopOptions = transcript.config.options(ID, action.name)
         if not options.limit or not _is_counted(action, options):
             continue
         limit = options.limit
@@ -86,7 +88,7 @@ def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
     return None
 
 
-def _detection(transcript: Transcript, action: Action, positions: list[int]) -> Detection:
+def _detection(transcript: ParsedTranscript, action: Action, positions: list[int]) -> Detection:
     count, command = len(positions) + 1, action.label.partition(" ")[2]
     return Detection(
         ID,
@@ -112,7 +114,7 @@ only the user can switch the rule off.
 
 These pass: read-only commands such as `git status` or `cd d && ls`, and a command that follows an edit,
 whether by a tool or by the shell, or another command.""",
-    Options,
+    LoopStopOptions,
     Detector(check=_check, from_start=True),
     {"MSG_LOOP_STOP": ("command", "count")},
 )

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from loopbreak_detectors.detection import Detection, Level
 from loopbreak_detectors.history.base import Detector, Proposal, indexes
 from loopbreak_detectors.message import Message
+from loopbreak_detectors.options import option
 from loopbreak_detectors.prompts import prompt_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, words
 
 ID = "no_action"
@@ -19,14 +20,14 @@ _RECYCLED = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class NoActionOptions:
     advise_after: int = option(3, "Replies in a row with no action before a note. 0 gives no note.")
     block_after: int = option(4, "Such replies before the next is blocked. 0 never blocks.")
     halt: bool = option(False, "End the response at once, in place of a block and a retry.")
     progress: bool = option(True, "Count only replies that are brief, say nothing new, or were rejected.")
 
 
-def _says_nothing(transcript: Transcript, reply: Message, position: int) -> bool:
+def _says_nothing(transcript: ParsedTranscript, reply: Message, position: int) -> bool:
     """A story that a person asks to be continued takes no action either, but it advances."""
     latest = transcript.messages[-1]
     if latest.role == "user" and prompt_of(latest).rejects:  # This harness accepts nothing but actions.
@@ -41,7 +42,7 @@ def _says_nothing(transcript: Transcript, reply: Message, position: int) -> bool
     return bool(near) and len(new) <= _RECYCLED * len(own) and not any(map(str.isdigit, new))
 
 
-def _idle(transcript: Transcript, options: Options) -> list[int]:
+def _idle(transcript: ParsedTranscript, options: NoActionOptions) -> list[int]:
     """The idle turns at the end, newest first."""
     needed = max(options.advise_after, options.block_after)
     positions: list[int] = []
@@ -56,15 +57,15 @@ def _idle(transcript: Transcript, options: Options) -> list[int]:
     return positions
 
 
-def _review(transcript: Transcript) -> Detection | None:
-    options: Options = transcript.config.options(ID)
+def _review(transcript: ParsedTranscript) -> Detection | None:
+    options: NoActionOptions = transcript.config.options(ID)
     positions = _idle(transcript, options) if options.advise_after else []
     due = 0 < options.advise_after <= len(positions)
     return _detection(transcript, positions, "advise") if due else None
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
-    options: Options = transcript.config.options(ID)
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
+    options: NoActionOptions = transcript.config.options(ID)
     reply = proposal.message
     if not options.block_after or transcript.turns[-1].steps or transcript.reader.actions(reply):
         return None
@@ -76,7 +77,7 @@ def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
     return _detection(transcript, positions, "halt" if options.halt else "block")
 
 
-def _detection(transcript: Transcript, positions: list[int], level: Level) -> Detection:
+def _detection(transcript: ParsedTranscript, positions: list[int], level: Level) -> Detection:
     count = len(positions)
     return Detection(
         ID,
@@ -99,7 +100,7 @@ RULE = Rule(
 After the note the whole of the next reply is held, so that it can be blocked.
 
 These pass: ordinary chat, scheduled prompts, and a long text that is written in parts.""",
-    Options,
+    NoActionOptions,
     Detector(_review, _check),
     {"MSG_NO_ACTION": ("count",)},
 )

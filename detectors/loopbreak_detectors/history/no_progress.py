@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection, Level
 from loopbreak_detectors.history.base import Detector, Proposal, indexes, last_tool, name, requested_times
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import NEWS, SURE, progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 from loopbreak_detectors.wording import overlap, words
 
@@ -19,7 +20,7 @@ _COMPARED_TURNS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class NoProgressOptions:
     advise_after: int = option(3, "Turns with nothing new before a note. 0 gives no note.")
     block_after: int = option(5, "Such turns before more of the same is blocked. 0 never blocks.")
 
@@ -33,7 +34,7 @@ class _Stall:
     """The weight without the weak evidence."""
 
 
-def _stall(transcript: Transcript) -> _Stall | None:
+def _stall(transcript: ParsedTranscript) -> _Stall | None:
     """The heaviest stretch at the end. A stray new result is set against it, and a new edit ends it."""
     progress, last = progress_of(transcript), len(transcript.turns) - 1
     if progress.weight(last) <= 0:
@@ -60,7 +61,7 @@ def _stall(transcript: Transcript) -> _Stall | None:
     return _Stall(positions, best[0], best[1]) if varied else None  # Plain repeats are tool_loop's.
 
 
-def _review(transcript: Transcript) -> Detection | None:
+def _review(transcript: ParsedTranscript) -> Detection | None:
     limit = transcript.config.options(ID, last_tool(transcript)).advise_after
     stall = _stall(transcript) if limit else None
     if stall is None or stall.weight < max(limit, requested_times(transcript)):
@@ -68,7 +69,7 @@ def _review(transcript: Transcript) -> Detection | None:
     return _detection(transcript, stall, "advise", last_tool(transcript))
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     if not proposal.actions:
         return None
     tool = proposal.actions[0].name
@@ -92,7 +93,7 @@ def _is_more_of(action: Action, steps: list[Step]) -> bool:
     return any(overlap(own, words(step.action.text)) >= 0.5 for step in alike)
 
 
-def _detection(transcript: Transcript, stall: _Stall, level: Level, tool: str) -> Detection:
+def _detection(transcript: ParsedTranscript, stall: _Stall, level: Level, tool: str) -> Detection:
     step, count = transcript.turns[-1].steps[-1], len(stall.positions)
     return Detection(
         ID,
@@ -120,7 +121,7 @@ counts for less, and never leads to a block. Only a call like those that got now
 
 These pass: batches of different items with the same short reply, paging, polling, and anything with new
 edits in between.""",
-    Options,
+    NoProgressOptions,
     Detector(_review, _check),
     {"MSG_NO_PROGRESS": ("count", "call", "result")},
 )

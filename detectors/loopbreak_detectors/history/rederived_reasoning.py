@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Effects, Mark
 from loopbreak_detectors.history.base import RANK, Detector, indexes, last_tool
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, digest, jaccard, words
 
 ID = "rederived_reasoning"
@@ -18,18 +19,18 @@ _MAY_BE_CLIPPED = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class RederivedReasoningOptions:
     threshold: float = option(
         0.85,
         "The share of words in common with the reasoning that led to the loop. 0 turns the rule off.",
-        most=1,
+        le=1,
     )
     progress: bool = option(
         True, "Watch only after a cut or a block, and let a turn pass if it brought something new."
     )
 
 
-def _arms(mark: Mark, options: Options) -> bool:
+def _arms(mark: Mark, options: RederivedReasoningOptions) -> bool:
     return mark.rule != ID and (mark.action in _STOPS or (mark.action == "advise" and not options.progress))
 
 
@@ -40,11 +41,11 @@ def _similarity(reasoning: str, reference: str) -> float:
     return max(jaccard(words(part), known) for part in parts)
 
 
-def _review(transcript: Transcript) -> Detection | None:
+def _review(transcript: ParsedTranscript) -> Detection | None:
     if not transcript.marks or not transcript.reply(-1).reasoning:
         return None
     tool, last = last_tool(transcript), len(transcript.turns) - 1
-    options: Options = transcript.config.options(ID, tool)
+    options: RederivedReasoningOptions = transcript.config.options(ID, tool)
     earlier = (m for m in reversed(transcript.marks) if 0 <= transcript.position(m.index) < last)
     mark = next((each for each in earlier if _arms(each, options)), None)
     if mark is None or not options.threshold:
@@ -86,7 +87,7 @@ That reasoning is removed from the history, and the model gets a note. From the 
 is `MSG_STUCK`. The rule sees only reasoning that the client sends back.
 
 One turn with different reasoning, or with none, ends the watch.""",
-    Options,
+    RederivedReasoningOptions,
     Detector(_review),
     {"MSG_REDERIVED": (), "MSG_STUCK": ("count",)},
 )

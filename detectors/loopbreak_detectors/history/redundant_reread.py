@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, Proposal, indexes, name, since_own_mark
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import Progress, progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.turns import Step
 from loopbreak_detectors.wording import clip
 
@@ -17,11 +18,11 @@ ID = "redundant_reread"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class RedundantRereadOptions:
     window: int = option(
-        10, "The latest reads to look at, with the proposed one. 0 turns the rule off.", most=1000
+        10, "The latest reads to look at, with the proposed one. 0 turns the rule off.", le=1000
     )
-    ratio: float = option(0.8, "The share of them that must be redundant.", most=1)
+    ratio: float = option(0.8, "The share of them that must be redundant.", le=1)
     progress: bool = option(True, "A read is redundant if it shows no new line. Off: if its call is not new.")
 
 
@@ -33,19 +34,19 @@ def _was_read(progress: Progress, action: Action, before: tuple[int, int]) -> bo
     return False
 
 
-def _is_redundant(progress: Progress, position: int, step: Step, options: Options) -> bool:
+def _is_redundant(progress: Progress, position: int, step: Step, options: RedundantRereadOptions) -> bool:
     if options.progress:
         return position not in progress.rechecks and progress.is_stale_read(position, step)
     return _was_read(progress, step.action, (position, step.offset))
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     progress, end = progress_of(transcript), (len(transcript.turns), 0)
     reads = (each for each in proposal.actions if each.kind == "read" and each.paths)
     action = next(
         (each for each in reads if each.key in progress.called and _was_read(progress, each, end)), None
     )
-    options: Options = transcript.config.options(ID, action.name if action else "")
+    options: RedundantRereadOptions = transcript.config.options(ID, action.name if action else "")
     if action is None or not options.window:
         return None
     first = since_own_mark(transcript, ID)
@@ -84,7 +85,7 @@ RULE = Rule(
 It fires on a read that was made before, with no edit to the file since. The window then starts empty.
 
 These pass: a first read, paging, and reading a file again after editing it.""",
-    Options,
+    RedundantRereadOptions,
     Detector(check=_check),
     {"MSG_REREAD": ("path", "count", "window")},
 )

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.history.base import Detector
-from loopbreak_detectors.history.call_run import PLACEHOLDERS, Adaptive, CallRun
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.history.call_run import PLACEHOLDERS, CallRun, CallRunOptions
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 
 
 @dataclass(frozen=True, slots=True)
-class Options(Adaptive):
+class SameToolOptions(CallRunOptions):
     limit: int = option(10, "Calls in a row to one tool before a note. 0 turns the rule off.")
 
 
@@ -28,7 +29,7 @@ RULE = Rule(
     """One tool many times in a row, whatever its arguments and results.
 
 It is off by default because it fires on most healthy runs of an agent that works through a shell.""",
-    Options,
+    SameToolOptions,
     Detector(_RUN.review, _RUN.check),
     {_RUN.message: PLACEHOLDERS},
 )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, Proposal, indexes, name
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, digest
 
 ID = "search_spiral"
@@ -16,7 +17,7 @@ _JUDGED_CALLS = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class SearchSpiralOptions:
     limit: int = option(6, "Places for one pattern, with the proposed one. 0 turns the rule off.")
     progress: bool = option(True, "Count only searches that found nothing, since the last find or edit.")
 
@@ -25,7 +26,7 @@ def _place(action: Action) -> str:
     return " ".join(action.paths) or "*"
 
 
-def _places(transcript: Transcript, pattern: str, options: Options) -> dict[str, int]:
+def _places(transcript: ParsedTranscript, pattern: str, options: SearchSpiralOptions) -> dict[str, int]:
     """Where the pattern was searched for, and in which turn."""
     places: dict[str, int] = {}
     for position, step in transcript.steps():
@@ -37,10 +38,10 @@ def _places(transcript: Transcript, pattern: str, options: Options) -> dict[str,
     return places
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     searches = [each for each in proposal.actions if each.kind == "search" and each.pattern][:_JUDGED_CALLS]
     for at, action in enumerate(searches):
-        options: Options = transcript.config.options(ID, action.name)
+        options: SearchSpiralOptions = transcript.config.options(ID, action.name)
         places = _places(transcript, action.pattern, options) if options.limit else {}
         batch = [action] if options.progress else searches[: at + 1]
         count = len({*places, *(_place(each) for each in batch if each.pattern == action.pattern)})
@@ -70,7 +71,7 @@ RULE = Rule(
 All search tools share the count, and so do `grep`, `rg` and `find` in the shell.
 
 These pass: searches that find something, and one batch that covers several places at once.""",
-    Options,
+    SearchSpiralOptions,
     Detector(check=_check, from_start=True),
     {"MSG_SEARCH_SPIRAL": ("pattern", "paths")},
 )

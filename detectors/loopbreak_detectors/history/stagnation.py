@@ -7,24 +7,25 @@ from itertools import islice, pairwise
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, indexes, last_tool, since_own_mark
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, jaccard, words
 
 ID = "stagnation"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
-    window: int = option(4, "Turns with reasoning to compare. 0 turns the rule off.", most=100)
-    threshold: float = option(0.85, "The share of words that each has in common with the next.", most=1)
+class StagnationOptions:
+    window: int = option(4, "Turns with reasoning to compare. 0 turns the rule off.", le=100)
+    threshold: float = option(0.85, "The share of words that each has in common with the next.", le=1)
     progress: bool = option(True, "Fire only if no turn after the first brought anything new.")
 
 
-def _review(transcript: Transcript) -> Detection | None:
+def _review(transcript: ParsedTranscript) -> Detection | None:
     tool = last_tool(transcript)
-    options: Options = transcript.config.options(ID, tool)
+    options: StagnationOptions = transcript.config.options(ID, tool)
     if options.window < 2 or not options.threshold or not transcript.reply(-1).reasoning:
         return None
     last = len(transcript.turns) - 1
@@ -60,7 +61,7 @@ Turns are compared by their sets of words, and turns without reasoning are passe
 reasoning that the client sends back.
 
 These pass: the same plan restated while the work advances, and polling.""",
-    Options,
+    StagnationOptions,
     Detector(_review),
     {"MSG_STAGNATION": ("window", "threshold")},
 )

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.base import Detector, indexes, last_tool
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, jaccard, words
 
 ID = "text_repeat"
@@ -17,13 +18,13 @@ _COMPARED = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class TextRepeatOptions:
     limit: int = option(4, "Steps in a row with much the same text. 0 turns the rule off.")
-    similarity: float = option(0.7, "The share of words that each has in common with the latest.", most=1)
+    similarity: float = option(0.7, "The share of words that each has in common with the latest.", le=1)
     progress: bool = option(True, "Count only steps that brought nothing new.")
 
 
-def _opening(transcript: Transcript, position: int) -> frozenset[str] | None:
+def _opening(transcript: ParsedTranscript, position: int) -> frozenset[str] | None:
     reply = transcript.reply(position)
     if "opening" not in reply.memo:
         text = clip(reply.text, _COMPARED) or clip(reply.reasoning, _COMPARED)
@@ -32,9 +33,9 @@ def _opening(transcript: Transcript, position: int) -> frozenset[str] | None:
     return found
 
 
-def _review(transcript: Transcript) -> Detection | None:
+def _review(transcript: ParsedTranscript) -> Detection | None:
     tool, last = last_tool(transcript), len(transcript.turns) - 1
-    options: Options = transcript.config.options(ID, tool)
+    options: TextRepeatOptions = transcript.config.options(ID, tool)
     positions, latest = [], None
     for position in range(last, -1, -1) if options.limit > 1 else ():
         if options.progress and not (
@@ -72,7 +73,7 @@ The first 200 characters of each step's text, or else of its reasoning, are comp
 with fewer than ten characters are passed over.
 
 These pass: a fixed phrase such as "Reading the next part" while the results differ, and polling.""",
-    Options,
+    TextRepeatOptions,
     Detector(_review),
     {"MSG_TEXT_REPEAT": ("count", "text")},
 )

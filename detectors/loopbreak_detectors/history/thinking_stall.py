@@ -8,24 +8,25 @@ from itertools import islice
 from loopbreak_detectors.detection import Detection, Level
 from loopbreak_detectors.history.base import Detector, Proposal, indexes, last_tool, since_own_mark
 from loopbreak_detectors.message import Message
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 from loopbreak_detectors.wording import clip, digest, grams, overlap
 
 ID = "thinking_stall"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
-    limit: int = option(3, "Stalled turns in a row before a note. 0 turns the rule off.", most=100)
-    min_reasoning: int = option(2048, "Characters of reasoning below which a turn is passed over.", least=1)
-    similarity: float = option(0.8, "Overlap with the turn before that counts as a repeat. 0: never.", most=1)
+class ThinkingStallOptions:
+    limit: int = option(3, "Stalled turns in a row before a note. 0 turns the rule off.", le=100)
+    min_reasoning: int = option(2048, "Characters of reasoning below which a turn is passed over.", ge=1)
+    similarity: float = option(0.8, "Overlap with the turn before that counts as a repeat. 0: never.", le=1)
     max_fires: int = option(4, "Notes in one conversation, after which the rule is silent. 0: no limit.")
     progress: bool = option(True, "A turn that brought something new is never stalled.")
 
 
-def _kind(reply: Message, before: Message | None, options: Options) -> str:
+def _kind(reply: Message, before: Message | None, options: ThinkingStallOptions) -> str:
     if not reply.calls and not reply.text.strip():
         return "reasoning-only"
     if (
@@ -37,14 +38,14 @@ def _kind(reply: Message, before: Message | None, options: Options) -> str:
     return ""
 
 
-def _judged(transcript: Transcript, options: Options) -> list[int]:
+def _judged(transcript: ParsedTranscript, options: ThinkingStallOptions) -> list[int]:
     """The latest turns with enough reasoning, newest first: a full run, and one more to compare with."""
     positions = range(len(transcript.turns) - 1, -1, -1)
     long = (at for at in positions if len(transcript.reply(at).reasoning) >= options.min_reasoning)
     return list(islice(long, options.limit + 1))
 
 
-def _stalls(transcript: Transcript, options: Options) -> tuple[list[int], str]:
+def _stalls(transcript: ParsedTranscript, options: ThinkingStallOptions) -> tuple[list[int], str]:
     """The run of stalled turns and the latest one's kind, if the run is long enough."""
     judged, kinds = _judged(transcript, options), []
     run = judged[: options.limit]
@@ -58,8 +59,8 @@ def _stalls(transcript: Transcript, options: Options) -> tuple[list[int], str]:
     return run, kinds[0]
 
 
-def _review(transcript: Transcript) -> Detection | None:
-    options: Options = transcript.config.options(ID, last_tool(transcript))
+def _review(transcript: ParsedTranscript) -> Detection | None:
+    options: ThinkingStallOptions = transcript.config.options(ID, last_tool(transcript))
     if not options.limit or len(transcript.reply(-1).reasoning) < options.min_reasoning:
         return None
     fires = sum(mark.rule == ID and mark.action != "block" for mark in transcript.lasting_marks)
@@ -71,9 +72,9 @@ def _review(transcript: Transcript) -> Detection | None:
     return _detection(transcript, run, kind, "advise", incident=digest(ID, str(fires)) if fires else "")
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     tool, reply = last_tool(transcript), proposal.message
-    options: Options = transcript.config.options(ID, tool)
+    options: ThinkingStallOptions = transcript.config.options(ID, tool)
     if not options.limit or len(reply.reasoning) < options.min_reasoning:
         return None
     if transcript.config.action(ID, tool) != "block":
@@ -87,7 +88,7 @@ def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
 
 
 def _detection(
-    transcript: Transcript, run: list[int], kind: str, level: Level, incident: str = ""
+    transcript: ParsedTranscript, run: list[int], kind: str, level: Level, incident: str = ""
 ) -> Detection:
     idle = kind == "reasoning-only"
     return Detection(
@@ -116,7 +117,7 @@ those of the turn before. After a note the count starts again. With the action `
 reply is refused. The rule sees only reasoning that the client sends back.
 
 These pass: short reasoning, and long reasoning on one subject while the work advances.""",
-    Options,
+    ThinkingStallOptions,
     Detector(_review, _check),
     {"MSG_REASONING_ONLY": ("count",), "MSG_REPEATED_MATERIAL": ("count",)},
 )

@@ -16,9 +16,10 @@ from loopbreak_detectors.history.base import (
     name,
     requested_times,
 )
+from loopbreak_detectors.options import option
 from loopbreak_detectors.progress import progress_of
-from loopbreak_detectors.rule import Rule, option
-from loopbreak_detectors.transcript import Transcript
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript import ParsedTranscript
 
 ID = "tool_loop"
 _LITERAL_CALLS = 32
@@ -26,7 +27,7 @@ _BATCH = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ToolLoopOptions:
     advise_after: int = option(2, "Turns in a row that only repeat, before a note. 0 gives no note.")
     block_after: int = option(
         3,
@@ -34,10 +35,10 @@ class Options:
         "many repeats of a sequence is blocked. 0 never blocks.",
     )
     ban: int = option(
-        1, "0 turns the rule off, 1 blocks a call while it loops, 2 bans it for the conversation.", most=2
+        1, "0 turns the rule off, 1 blocks a call while it loops, 2 bans it for the conversation.", le=2
     )
     exempt: tuple[str, ...] = option((), "Tools whose calls are never advised on or blocked.")
-    patience: int = option(20, "Both thresholds are this many times higher while the agent waits.", least=1)
+    patience: int = option(20, "Both thresholds are this many times higher while the agent waits.", ge=1)
     progress: bool = option(True, "Judge by results. Off, only the calls are compared, and no note is given.")
 
 
@@ -57,7 +58,7 @@ class _Run:
     """Its last turn repeats a whole batch of calls."""
 
 
-def _run(transcript: Transcript, end: int) -> _Run:
+def _run(transcript: ParsedTranscript, end: int) -> _Run:
     progress, positions = progress_of(transcript), []
     position = end - 1
     while position >= 0 and (position in progress.repeats or position in progress.asides):
@@ -70,7 +71,7 @@ def _run(transcript: Transcript, end: int) -> _Run:
     return _Run(positions, position, count, closed, batch)
 
 
-def _limits(transcript: Transcript, run: _Run, options: Options) -> tuple[int, int]:
+def _limits(transcript: ParsedTranscript, run: _Run, options: ToolLoopOptions) -> tuple[int, int]:
     """The two thresholds, raised for polling and for repeats that the user asked for."""
     steps = [step for position in run.positions[:4] for step in transcript.turns[position].steps]
     prompt = transcript.instruction()
@@ -86,10 +87,10 @@ def _is_due(run: _Run, limit: int) -> bool:
     return limit > 0 and (run.count + run.batch >= limit if run.closed else run.count >= 2 * limit)
 
 
-def _review(transcript: Transcript) -> Detection | None:
+def _review(transcript: ParsedTranscript) -> Detection | None:
     if len(transcript.turns) - 1 not in progress_of(transcript).repeats:
         return None
-    options: Options = transcript.config.options(ID, last_tool(transcript))
+    options: ToolLoopOptions = transcript.config.options(ID, last_tool(transcript))
     action = min(reversed(transcript.turns[-1].steps), key=lambda step: step.action.aside).action
     if not (options.ban and options.progress) or is_named(action.name, options.exempt):
         return None
@@ -98,10 +99,10 @@ def _review(transcript: Transcript) -> Detection | None:
     return _from_run(transcript, run, action, "advise", options) if due else None
 
 
-def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
-    judged: tuple[Action, Options] | None = None
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
+    judged: tuple[Action, ToolLoopOptions] | None = None
     for at, action in enumerate(proposal.actions):
-        options: Options = transcript.config.options(ID, action.name)
+        options: ToolLoopOptions = transcript.config.options(ID, action.name)
         if not (options.ban and options.block_after) or is_named(action.name, options.exempt):
             continue
         if transcript.config.action(ID, action.name) == "off":
@@ -116,7 +117,7 @@ def _check(transcript: Transcript, proposal: Proposal) -> Detection | None:
 
 
 def _continues(
-    transcript: Transcript, proposal: Proposal, action: Action, options: Options
+    transcript: ParsedTranscript, proposal: Proposal, action: Action, options: ToolLoopOptions
 ) -> Detection | None:
     """A batch is blocked only if none of its calls can bring anything new."""
     progress = progress_of(transcript)
@@ -133,7 +134,9 @@ def _continues(
     return _from_run(transcript, run, action, "block", options)
 
 
-def _from_run(transcript: Transcript, run: _Run, action: Action, level: Level, options: Options) -> Detection:
+def _from_run(
+    transcript: ParsedTranscript, run: _Run, action: Action, level: Level, options: ToolLoopOptions
+) -> Detection:
     last = run.positions[0]
     earlier = progress_of(transcript).repeats[last]
     window = sum(len(turn.steps) for turn in transcript.turns[earlier + 1 : last + 1])
@@ -143,12 +146,14 @@ def _from_run(transcript: Transcript, run: _Run, action: Action, level: Level, o
     return _detection(action, level, options, window, count, evidence, same[-1].result.excerpt)
 
 
-def _is_banned(transcript: Transcript, action: Action) -> bool:
+def _is_banned(transcript: ParsedTranscript, action: Action) -> bool:
     marks = transcript.lasting_marks
     return any(mark.state.get("ban") == action.exact and mark.action != "observe" for mark in marks)
 
 
-def _literal(transcript: Transcript, proposed: Sequence[Action], options: Options) -> Detection | None:
+def _literal(
+    transcript: ParsedTranscript, proposed: Sequence[Action], options: ToolLoopOptions
+) -> Detection | None:
     steps = transcript.steps()
     calls = [*(step.action.exact for _, step in steps), *(action.exact for action in proposed)]
     window = _shortest_period(calls[::-1], options.block_after) if calls.count(calls[-1]) > 1 else 0
@@ -178,7 +183,7 @@ def _shortest_period(items: Sequence[str], repeats: int) -> int:
 def _detection(
     action: Action,
     level: Level,
-    options: Options,
+    options: ToolLoopOptions,
     window: int,
     count: int,
     evidence: tuple[int, ...],
@@ -213,7 +218,7 @@ batch of three or more calls gets its note one turn sooner.
 
 These pass: a result that changes, a check that is run again after a new edit, a batch with one new call in
 it, repeats that the instruction asks for ("run it ten times"), and polling, which gets `patience`.""",
-    Options,
+    ToolLoopOptions,
     Detector(_review, _check, from_start=True),
     {"MSG_TOOL_LOOP": ("windowSize", "call", "count", "outcome")},
 )

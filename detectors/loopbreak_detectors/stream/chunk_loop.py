@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import Copies, option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Context
 from loopbreak_detectors.stream.periodic import matched, tail_period
@@ -15,19 +16,15 @@ _TOKEN = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
-    copies: int = option(0, "Equal chunks in a row. 0 turns the rule off.", most=10_000)
-    max_length: int = option(16, "The longest chunk, in characters.", least=1, most=64)
-
-    def __post_init__(self) -> None:
-        if self.copies == 1:
-            raise ValueError("copies must be at least 2, or 0 to turn the rule off")
+class ChunkLoopOptions:
+    copies: Copies = option(0, "Equal chunks in a row. 0 turns the rule off.", le=10_000)
+    max_length: int = option(16, "The longest chunk, in characters.", ge=1, le=64)
 
 
 class Chunks(Detector):
     stride = 32
 
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: ChunkLoopOptions, context: Context) -> None:
         self._options = options
         self.reach = options.copies * max(options.max_length, _TOKEN) + self.stride
 
@@ -63,7 +60,7 @@ copies of a single character count as one chunk.
 
 It ignores the context, so it also cuts a long row of zeros. `output_loop` finds the same loops a little
 later and more safely.""",
-    options=Options,
+    options=ChunkLoopOptions,
     detector=Watch(("content",), Chunks, lambda options, _: options.copies),
     messages={"MSG_CHUNK_LOOP": ("count", "period", "length")},
 )

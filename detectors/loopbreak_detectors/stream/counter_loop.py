@@ -7,7 +7,8 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import ALL_CHANNELS, CONTEXT_HELP, Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Bar, Context
 from loopbreak_detectors.stream.periodic import matched, tail_period
@@ -25,11 +26,11 @@ _DERIVED_FACTOR = 2.5
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class CounterLoopOptions:
     min_span: int = option(
         1600, "Characters that the cycle must cover. 0 turns the rule off.", safe=3200, eager=1000
     )
-    copies: int = option(16, "Copies in a row.", least=_SAMPLED + 1, safe=30, eager=12)
+    copies: int = option(16, "Copies in a row.", ge=_SAMPLED + 1, safe=30, eager=12)
     context: bool = option(True, CONTEXT_HELP)
 
 
@@ -39,7 +40,7 @@ class Counter(Detector):
     stride = 256
     reach = 2 * _WINDOW
 
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: CounterLoopOptions, context: Context) -> None:
         self._options = options
         self._bar = Bar(context, options.context)
         self._reader = Reader()
@@ -141,7 +142,7 @@ moves by a fixed step. It watches reasoning, answers and tool-call arguments.
 
 Rows of real data pass, since their numbers do more than count. Tables, code, dumps and cases that work out
 a value from the counter must run several times longer, and a count in the prompt is allowed in full.""",
-    options=Options,
+    options=CounterLoopOptions,
     detector=Watch(ALL_CHANNELS, Counter, lambda options, _: options.min_span),
     messages={"MSG_COUNTER_LOOP": ("count", "period", "length")},
 )

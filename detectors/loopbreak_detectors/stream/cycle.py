@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Channel
-from loopbreak_detectors.rule import option
+from loopbreak_detectors.options import FractionalCopies, option
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Bar, Context
 from loopbreak_detectors.stream.periodic import matched, tail_period
@@ -20,32 +20,28 @@ _FAR_EVERY = 512
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class CycleOptions:
     min_span: int = option(
         640,
         "Characters that the cycle must cover, all copies together. 0 turns the rule off.",
-        most=100_000,
+        le=100_000,
         safe=1200,
         eager=400,
     )
-    copies: float = option(2.25, "Copies in a row. 0 turns the rule off.", most=100, safe=3.5, eager=2.1)
+    copies: FractionalCopies = option(
+        2.25, "Copies in a row. 0 turns the rule off.", le=100, safe=3.5, eager=2.1
+    )
     min_period: int = option(
-        1, "A shorter unit counts in blocks of at least this length. 0 turns the rule off.", most=100_000
+        1, "A shorter unit counts in blocks of at least this length. 0 turns the rule off.", le=100_000
     )
-    max_period: int = option(16_384, "The longest unit, in characters. 0 turns the rule off.", most=100_000)
-    min_run: int = option(
-        0, "Characters needed when the unit is one character, as in a divider.", most=100_000
-    )
-    stride: int = option(64, "Characters between looks.", least=1, most=100_000)
+    max_period: int = option(16_384, "The longest unit, in characters. 0 turns the rule off.", le=100_000)
+    min_run: int = option(0, "Characters needed when the unit is one character, as in a divider.", le=100_000)
+    stride: int = option(64, "Characters between looks.", ge=1, le=100_000)
     context: bool = option(True, CONTEXT_HELP)
-
-    def __post_init__(self) -> None:
-        if 0 < self.copies < 2:
-            raise ValueError("copies must be at least 2, or 0 to turn the rule off")
 
 
 class Cycle(Detector):
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: CycleOptions, context: Context) -> None:
         self._options = options
         self.stride = options.stride
         self.reach = max(self._span(options.max_period), self._span(1), options.max_period + options.stride)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import ALL_CHANNELS, CONTEXT_HELP, Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Bar, Context
 from loopbreak_detectors.stream.phrases import without_ordinals
@@ -25,7 +26,7 @@ _ONLY_WORDS = re.compile(r"[^\d.,:;!?()\[\]{}<>=|/\\。，、]+")
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class DriftLoopOptions:
     copies: int = option(80, "Copies of the frame in a row. 0 turns the rule off.", safe=120, eager=50)
     min_span: int = option(4000, "Characters that they must cover.", safe=6000, eager=2500)
     context: bool = option(True, CONTEXT_HELP)
@@ -36,7 +37,7 @@ class Drift(Detector):
 
     stride = 1024
 
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: DriftLoopOptions, context: Context) -> None:
         self._options = options
         self._bar = Bar(context, options.context)
         self._anchor, self._start = "", 0
@@ -119,7 +120,7 @@ than about two words. It watches reasoning, answers and tool-call arguments.
 
 A real list can look the same, so the rule is patient. Lists of paths, records and code must run several
 times longer, a count in the prompt is allowed in full, and copies that differ in their numbers pass.""",
-    options=Options,
+    options=DriftLoopOptions,
     detector=Watch(ALL_CHANNELS, Drift, lambda options, _: options.copies),
     messages={"MSG_DRIFT_LOOP": ("count", "period", "length")},
 )

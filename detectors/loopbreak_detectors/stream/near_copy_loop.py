@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import ALL_CHANNELS, CONTEXT_HELP, UNIT_LENGTH, Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Bar, Context
 from loopbreak_detectors.stream.phrases import SHORT_ITEM, Passages
@@ -24,7 +25,7 @@ _CHANGING = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class NearCopyLoopOptions:
     min_repeated: int = option(
         1100,
         "Bytes of UTF-8 said for the third time or more, less a charge for new text. 0 turns the rule off.",
@@ -32,7 +33,7 @@ class Options:
         eager=800,
     )
     copies: int = option(
-        3, "Copies of a passage that gains nothing new. Twice as many if it does.", least=2, safe=4
+        3, "Copies of a passage that gains nothing new. Twice as many if it does.", ge=2, safe=4
     )
     context: bool = option(True, CONTEXT_HELP)
 
@@ -43,7 +44,7 @@ class NearCopies(Detector):
     A draft or a list that is quoted again makes such a stretch too, but does not repeat inside it.
     """
 
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: NearCopyLoopOptions, context: Context) -> None:
         self._options = options
         self._bar = Bar(context, options.context)
         self._passages = Passages()
@@ -127,7 +128,7 @@ arguments.
 
 A draft or list that is quoted again passes, however often, as long as new text comes between the quotes.
 So do a few siblings that differ in a name.""",
-    options=Options,
+    options=NearCopyLoopOptions,
     detector=Watch(ALL_CHANNELS, NearCopies, lambda options, _: options.min_repeated),
     messages={"MSG_NEAR_COPY_LOOP": ("count", "length")},
 )

@@ -14,7 +14,7 @@ characters. The passage may be one character long or `max_period`, in any script
 
 Refrains and dividers pass. Code, tables, grids and repetition that the prompt asks for must run longer
 before they are cut.""",
-    options=cycle.Options,
+    options=cycle.CycleOptions,
     detector=cycle.watch("content"),
     messages={"MSG_OUTPUT_LOOP": cycle.PLACEHOLDERS},
 )

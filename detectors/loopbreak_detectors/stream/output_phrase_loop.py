@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream import pool
 from loopbreak_detectors.stream.base import Watch
 
 
 @dataclass(frozen=True, slots=True)
-class Options(pool.Options):
+class OutputPhraseLoopOptions(pool.PoolOptions):
     arguments: bool = option(True, "Watch tool-call arguments too.")
 
 
@@ -23,7 +24,7 @@ with next to no new phrase, the rule fires when repeated phrases reach `min_repe
 `coverage` of it, and each is said `concentration` times on average.
 
 Refrains and boilerplate pass. Moves or records that differ only in their numbers must run longer.""",
-    options=Options,
+    options=OutputPhraseLoopOptions,
     detector=Watch(
         ("content", "tool_arguments"),
         pool.Pool,

@@ -14,7 +14,7 @@ the `threshold`-th sighting of one, within a stretch of `min_span` characters th
 Paragraphs in code fences are not counted.
 
 A chorus between new verses passes, unless `min_span` is 0.""",
-    options=paragraphs.Options,
+    options=paragraphs.ParagraphsOptions,
     detector=paragraphs.watch("content"),
     messages={"MSG_OUTPUT_SEMANTIC_LOOP": paragraphs.PLACEHOLDERS},
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Channel
-from loopbreak_detectors.rule import option
+from loopbreak_detectors.options import Copies, option
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Bar, Context
 from loopbreak_detectors.stream.tape import Tape
@@ -15,12 +15,12 @@ _FENCE = "```"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
-    threshold: int = option(4, "Sightings of one fingerprint. 0 turns the rule off.", safe=6, eager=3)
+class ParagraphsOptions:
+    threshold: Copies = option(4, "Sightings of one fingerprint. 0 turns the rule off.", safe=6, eager=3)
     fingerprint_length: int = option(
-        120, "A paragraph is known by this many of its first characters.", least=1, most=4096
+        120, "A paragraph is known by this many of its first characters.", ge=1, le=4096
     )
-    min_length: int = option(40, "Shorter paragraphs are not counted.", most=4096)
+    min_length: int = option(40, "Shorter paragraphs are not counted.", le=4096)
     min_span: int = option(
         3000,
         "Count only within a stretch of this many characters in which no paragraph is new and at least two "
@@ -28,17 +28,13 @@ class Options:
         safe=6000,
         eager=2000,
     )
-    memory: int = option(256, "Distinct paragraphs to remember, at least.", least=16, most=100_000)
-    stride: int = option(128, "Characters between looks.", least=1, most=4096)
+    memory: int = option(256, "Distinct paragraphs to remember, at least.", ge=16, le=100_000)
+    stride: int = option(128, "Characters between looks.", ge=1, le=4096)
     context: bool = option(True, CONTEXT_HELP)
-
-    def __post_init__(self) -> None:
-        if self.threshold == 1:
-            raise ValueError("threshold must be at least 2, or 0 to turn the rule off")
 
 
 class Paragraphs(Detector):
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: ParagraphsOptions, context: Context) -> None:
         self._options, self.stride = options, options.stride
         self._bar = Bar(context, options.context)
         self._kept = max(options.fingerprint_length, options.min_length) + 64

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import option
+from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding
 from loopbreak_detectors.stream.context import Bar, Context
 from loopbreak_detectors.stream.phrases import SHORT_ITEM, Passages
@@ -29,14 +29,14 @@ _MOVES_FACTOR = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class PoolOptions:
     min_repeated: int = option(
         1200,
         "Characters in phrases that were said more than once. 0 turns the rule off.",
         safe=2400,
         eager=900,
     )
-    coverage: float = option(0.8, "The share of the stretch that those phrases must fill.", most=1)
+    coverage: float = option(0.8, "The share of the stretch that those phrases must fill.", le=1)
     concentration: float = option(
         3.0,
         "Phrases divided by distinct phrases. It spares a passage that is quoted again.",
@@ -48,15 +48,15 @@ class Options:
         "Phrases are sentences, without case or list numbers. If false, they are whole lines as written.",
     )
     restart: bool = option(True, "New phrases start the counts again. If false, they cover the whole reply.")
-    memory: int = option(512, "Distinct phrases to remember, at least.", least=16, most=100_000)
-    stride: int = option(128, "Characters between looks.", least=1, most=4096)
+    memory: int = option(512, "Distinct phrases to remember, at least.", ge=16, le=100_000)
+    stride: int = option(128, "Characters between looks.", ge=1, le=4096)
     context: bool = option(True, CONTEXT_HELP)
 
 
 class Pool(Detector):
     """Counts phrases over a stretch that holds next to nothing new."""
 
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: PoolOptions, context: Context) -> None:
         self._options, self.stride = options, options.stride
         self._bar = Bar(context, options.context)
         self._passages, self._reader, self._line = Passages(), Reader(), ""

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Context
 from loopbreak_detectors.stream.tape import Tape
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ReasoningBudgetOptions:
     max_chars: int = option(0, "Characters of reasoning in one reply. 0 is no limit.")
     max_seconds: float = option(0.0, "Seconds from the request to the end of the reasoning. 0 is no limit.")
 
 
 class Length(Detector):
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: ReasoningBudgetOptions, context: Context) -> None:
         self._limit = options.max_chars
         self.stride = options.max_chars + 1
 
@@ -25,7 +26,7 @@ class Length(Detector):
         return _over(self._limit, "characters", tape.end) if tape.end > self._limit else None
 
 
-def overtime(options: Options, seconds: float, length: int) -> Finding | None:
+def overtime(options: ReasoningBudgetOptions, seconds: float, length: int) -> Finding | None:
     """For reasoning that is still going this long after the request."""
     if not 0 < options.max_seconds < seconds:
         return None
@@ -48,7 +49,7 @@ Fires when one reply's reasoning is longer than `max_chars`, or is still going `
 request was sent. The time includes the wait for the first token.
 
 It does not look for repetition, so it also cuts long reasoning that is getting somewhere.""",
-    options=Options,
+    options=ReasoningBudgetOptions,
     detector=Watch(("reasoning",), Length, lambda options, _: options.max_chars),
     messages={"MSG_REASONING_BUDGET": ("limit", "length")},
 )

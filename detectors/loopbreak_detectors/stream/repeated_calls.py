@@ -7,7 +7,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import Copies, option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import UNIT_LENGTH
 from loopbreak_detectors.stream.context import Context
 
@@ -15,14 +16,10 @@ _MAX_BATCH = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
-    copies: int = option(4, "Copies of the call or batch in a row. 0 turns the rule off.", safe=5, eager=3)
+class RepeatedCallsOptions:
+    copies: Copies = option(4, "Copies of the call or batch in a row. 0 turns the rule off.", safe=5, eager=3)
     min_calls: int = option(10, "Calls in all the copies together.", safe=16, eager=6)
     context: bool = option(True, "Allow as many copies as the prompt asks for.")
-
-    def __post_init__(self) -> None:
-        if self.copies == 1:
-            raise ValueError("copies must be at least 2, or 0 to turn the rule off")
 
 
 class Calls:
@@ -38,7 +35,7 @@ class Calls:
             self._runs[index] = self._runs[index] + 1 if earlier == key else 0
         self._keys.appendleft(key)
 
-    def judge(self, name: str, arguments: str, options: Options) -> Detection | None:
+    def judge(self, name: str, arguments: str, options: RepeatedCallsOptions) -> Detection | None:
         """For the call that was added last."""
         for size, run in enumerate(self._runs, 1):
             count = run // size + 1
@@ -79,7 +76,7 @@ Fires when the reply's calls end in `copies` equal batches of up to 64 calls, an
 
 Parallel calls with different arguments pass, as do a few equal ones, such as key presses, and as many as the
 prompt asks for.""",
-    options=Options,
+    options=RepeatedCallsOptions,
     detector=Calls,
     messages={"MSG_REPEATED_CALLS": ("tool", "count", "calls")},
 )

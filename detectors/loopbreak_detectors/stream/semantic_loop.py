@@ -14,7 +14,7 @@ the `threshold`-th sighting of one, within a stretch of `min_span` characters th
 Paragraphs in code fences are not counted.
 
 Reasoning that restates its goal between new steps passes, unless `min_span` is 0.""",
-    options=paragraphs.Options,
+    options=paragraphs.ParagraphsOptions,
     detector=paragraphs.watch("reasoning"),
     messages={"MSG_SEMANTIC_LOOP": paragraphs.PLACEHOLDERS},
 )

@@ -14,7 +14,7 @@ characters. The passage may be one character long or `max_period`, in any script
 
 A draft that is quoted again passes. Code, grids, repetition that the prompt asks for, and reasoning that is
 only a filler word from its start must run longer before they are cut.""",
-    options=cycle.Options,
+    options=cycle.CycleOptions,
     detector=cycle.watch("reasoning"),
     messages={"MSG_THINKING_LOOP": cycle.PLACEHOLDERS},
 )

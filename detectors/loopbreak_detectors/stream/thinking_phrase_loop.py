@@ -15,7 +15,7 @@ with next to no new phrase, the rule fires when repeated phrases reach `min_repe
 `coverage` of it, and each is said `concentration` times on average.
 
 Code quoted before and after an edit passes, as does a list of facts that is read through again.""",
-    options=pool.Options,
+    options=pool.PoolOptions,
     detector=Watch(("reasoning",), pool.Pool, lambda options, _: options.min_repeated),
     messages={"MSG_THINKING_PHRASE_LOOP": pool.PLACEHOLDERS},
 )

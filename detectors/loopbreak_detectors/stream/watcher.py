@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from loopbreak_detectors.config import Config
 from loopbreak_detectors.detection import Channel, Detection
+from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.stream import reasoning_budget, repeated_calls
 from loopbreak_detectors.stream.base import Detector, Watch
 from loopbreak_detectors.stream.context import Context
@@ -18,6 +17,7 @@ _MOST_LANES = 32
 """Calls whose arguments may arrive interleaved. Beyond that, the oldest is forgotten."""
 _LONGEST_WAIT = 4096
 """Text does not pile up for longer than this, whatever the strides."""
+_DEFAULTS = Rulebook(RULES)
 
 _Fired = set[tuple[str, Channel]]
 
@@ -74,8 +74,8 @@ class StreamWatcher:
     channel, and the others keep watching. No verdict depends on how the text is split.
     """
 
-    def __init__(self, config: Config | None = None, *, prompt: str = "", json_mode: bool = False) -> None:
-        self._config = config or _default_config()
+    def __init__(self, config: Rulebook | None = None, *, prompt: str = "", json_mode: bool = False) -> None:
+        self._config = config or _DEFAULTS
         self._context = Context(prompt, json_mode)
         self._lanes: dict[object, _Lane] = {}
         self._latest: _Lane | None = None
@@ -137,19 +137,14 @@ class StreamWatcher:
 
 
 def scan(
-    text: str, channel: Channel = "content", *, prompt: str = "", config: Config | None = None
+    text: str, channel: Channel = "content", *, prompt: str = "", config: Rulebook | None = None
 ) -> list[Detection]:
     """What each rule finds in a whole text, earliest first."""
     watcher = StreamWatcher(config, prompt=prompt)
     return [*watcher.feed(channel, text), *watcher.finish()]
 
 
-@functools.cache
-def _default_config() -> Config:
-    return Config()
-
-
-def _plan(config: Config, channel: Channel) -> list[tuple[str, Watch, Any]]:
+def _plan(config: Rulebook, channel: Channel) -> list[tuple[str, Watch, Any]]:
     """The rules that watch this channel, with their options."""
     key = (__name__, channel)
     if key not in config.memo:

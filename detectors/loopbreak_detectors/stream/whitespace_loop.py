@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loopbreak_detectors.rule import Rule, option
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import ALL_CHANNELS, Detector, Finding, Watch
 from loopbreak_detectors.stream.context import Context
 from loopbreak_detectors.stream.tape import Reader, Tape
@@ -13,7 +14,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\u2800\u3164\ufeff"
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class WhitespaceLoopOptions:
     min_span: int = option(900, "Whitespace characters in a row. 0 turns the rule off.", safe=1200, eager=500)
     json_span: int = option(
         300, "The same in JSON mode, where no layout needs as many. 0 means `min_span`.", safe=600
@@ -21,7 +22,7 @@ class Options:
 
 
 class Whitespace(Detector):
-    def __init__(self, options: Options, context: Context) -> None:
+    def __init__(self, options: WhitespaceLoopOptions, context: Context) -> None:
         self._span = (context.json_mode and options.json_span) or options.min_span
         self._reader, self._run, self._start = Reader(), 0, 0
 
@@ -51,7 +52,7 @@ Fires on an unbroken run of spaces, tabs, line breaks and invisible characters, 
 reasoning, answers and tool-call arguments, where an escaped line break counts too.
 
 Padded tables, indented code and text drawings pass, since any visible character ends the run.""",
-    options=Options,
+    options=WhitespaceLoopOptions,
     detector=Watch(ALL_CHANNELS, Whitespace, lambda options, _: options.min_span),
     messages={"MSG_WHITESPACE_LOOP": ("length",)},
 )

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from loopbreak.settings.model import Behaviour, Settings, Upstream
 from loopbreak.settings.shape import shape_of
 from loopbreak.settings.templates import defaults, placeholders
 from loopbreak_detectors.config import all_rules
+from loopbreak_detectors.options import bounds, levels
 from loopbreak_detectors.rule import Rule
 
 
@@ -46,8 +47,10 @@ def rule_index() -> str:
 def rule_section(rule: Rule) -> str:
     """All about one rule, with its defaults."""
     parts = [f"### {rule.id}", inspect.cleandoc(rule.doc), f"Default action: `{rule.action}`."]
-    if fields := dataclasses.fields(rule.options):
-        parts.append(table(("Option", "Default", "Meaning"), map(_option_row, fields)))
+    if rule.fields:
+        parts.append(
+            table(("Option", "Default", "Meaning"), map(_option_row, rule.fields, rule.fields.values()))
+        )
     if rule.messages:
         parts.append(template_table(rule.messages))
     return "\n\n".join(parts)
@@ -61,22 +64,21 @@ def rule_sections() -> str:
     return "\n\n".join(parts)
 
 
-def option_levels(field: dataclasses.Field[Any]) -> str:
+def option_levels(field: FieldInfo) -> str:
     """An option's defaults at the other sensitivities, where they differ."""
-    levels = ((level, field.metadata.get(level)) for level in ("safe", "eager"))
-    return ", ".join(f"{level} {literal(value)}" for level, value in levels if value is not None)
+    return ", ".join(f"{level} {literal(value)}" for level, value in levels(field).items())
 
 
-def _option_row(field: dataclasses.Field[Any]) -> tuple[str, ...]:
-    default, meaning = f"`{literal(field.default)}`", field.metadata["help"]
-    if levels := option_levels(field):
-        default += f" ({levels})"
-    least, most = field.metadata["least"], field.metadata["most"]
+def _option_row(name: str, field: FieldInfo) -> tuple[str, ...]:
+    default, meaning = f"`{literal(field.default)}`", field.description or ""
+    if others := option_levels(field):
+        default += f" ({others})"
+    least, most = bounds(field)
     if most is not None:
         meaning += f" From {least:,} to {most:,}."
     elif least:
         meaning += f" At least {least:,}."
-    return f"`{field.name}`", default, meaning
+    return f"`{name}`", default, meaning
 
 
 def template_table(names: Iterable[str]) -> str:
