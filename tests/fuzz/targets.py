@@ -15,13 +15,12 @@ from loopbreak.exchange.entries import Entry, decode, encode
 from loopbreak.exchange.history import History
 from loopbreak.exchange.stream import StreamExchange
 from loopbreak.exchange.whole import WholeExchange
+from loopbreak.settings.files import encoding_of
 from loopbreak.settings.importers.convert import convert
 from loopbreak.settings.importers.sources import from_text
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
-from loopbreak.settings.text import TextError
-from loopbreak.settings.text import decode as decode_text
 from loopbreak_detectors import ConfigError
 
 PROFILES = Profiles(Settings())
@@ -110,8 +109,8 @@ def request(dialect, data):
 def importer(data):
     """A file is either refused with a message, or becomes settings that load."""
     try:
-        toml = convert(from_text(decode_text(data), "settings")).toml()
-    except (ConfigError, TextError):
+        toml = convert(from_text(data.decode(encoding_of(data)), "settings")).toml()
+    except (ConfigError, UnicodeError):
         return
     load_settings(tomllib.loads(toml), environ={})
 

@@ -109,7 +109,6 @@ def test_keys_and_roles_in_another_case(analyze):
     ("broken", "cause"),
     [
         (b'{"text": "cut of', "not valid JSON"),
-        (b'{"text": "\xcf\xf0\xe8\xe2\xe5\xf2"}', "UTF-8"),
         (b'{"label": 1}', "is not a request"),
         (b'{"text": "a", "channel": "reasonin"}', "did you mean 'reasoning'"),
         (b'{"messages": [1]}', "message 0"),
@@ -125,6 +124,25 @@ def test_a_broken_line_is_named_and_the_rest_is_read(analyze, at, broken, cause)
     assert (report["status"], len(report["loops"]), len(report["errors"])) == (2, 2, 1)
     assert f"cases.jsonl:{at + 1}: " in report["stderr"]
     assert cause in report["stderr"]
+
+
+def test_bytes_that_fit_no_encoding_are_named(analyze):
+    report = analyze("cases.jsonl", b'{"text": "\x81\xdc\xdc\xdc"}\n')
+    assert (report["status"], report["stderr"].startswith("cases.jsonl: is not UTF-8")) == (2, True)
+
+
+def test_a_log_that_ends_inside_a_character_loses_only_that_line(analyze):
+    report = analyze("cases.jsonl", jsonl([{"text": LOOP}]).encode() + '{"text": "é'.encode()[:-1])
+    assert (essence(report), report["errors"][0]["line"]) == (essence(analyze("a.txt", LOOP)), 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_file_that_is_longer_than_its_sample(monkeypatch, tmp_path, encoding, shift):
+    monkeypatch.setattr(files, "_SAMPLE", 1)
+    text = "a" * shift + "Some words, and then 你好🙂你好🙂\n" * 5000
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert files.whole(files.read_lines(tmp_path / "a")) == text
 
 
 def test_a_broken_event_and_a_broken_document_are_named(analyze):

@@ -191,6 +191,10 @@ def test_dsh(imported, content):
     assert result.dropped == ["breakCode"] * (content == PROFILE)
 
 
+def test_an_escaped_emoji_is_one_character(imported):
+    assert imported("a.json", {"MSG_SUFFIX": "🙂"})["messages.MSG_SUFFIX"] == "🙂"
+
+
 def test_dsh_with_no_settings_is_its_preset(imported):
     text = "- insert:\n    - id: x\n      name: '@mrweicodes/dsh-loop-guard'\n"
     assert imported("a.yml", text).settings == load_settings({"preset": "dsh"}, environ={})

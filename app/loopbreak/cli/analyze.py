@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from loopbreak.cli.offline import formats
-from loopbreak.cli.offline.files import READ_ERRORS, File, find_files, read_lines
+from loopbreak.cli.offline.files import File, find_files, read_lines
 from loopbreak.cli.offline.findings import find
 from loopbreak.cli.offline.model import Finding, Problem
 from loopbreak.cli.offline.terminal import printable, settings_from, settings_options
@@ -91,9 +91,13 @@ def _analyze(
                 (report.observed if finding.action == "observe" else report.loops).append(
                     (file.path, finding)
                 )
-    except READ_ERRORS as error:
-        cause = getattr(error, "strerror", None) or error
-        report.errors.append((file.path, Problem(0, f"cannot be read: {cause}")))
+    except UnicodeError as error:
+        if file.named or file.suffix in formats.SUFFIXES:
+            report.errors.append((file.path, Problem(0, str(error))))
+        else:
+            report.skipped.append(file.path)
+    except OSError as error:
+        report.errors.append((file.path, Problem(0, f"cannot be read: {error.strerror or error}")))
     else:
         report.files += 1
 

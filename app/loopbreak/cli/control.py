@@ -60,7 +60,7 @@ _tenant = click.option("--tenant", callback=_named, help="Only this tenant's.")
 
 
 def _token() -> str:
-    from loopbreak.settings.text import read_text
+    from loopbreak.settings.files import read_text
     from loopbreak_detectors import ConfigError
 
     token = os.environ.get("LOOPBREAK_ADMIN_TOKEN", "")

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from loopbreak.cli.offline.terminal import BadInput, printable
+from loopbreak.settings.files import read_text
 from loopbreak.settings.importers.convert import convert
 from loopbreak.settings.importers.sources import Found, from_environment, from_text
 from loopbreak.settings.presets import PRESETS
-from loopbreak.settings.text import read_text
 from loopbreak_detectors import ConfigError
 
 

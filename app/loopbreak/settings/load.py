@@ -14,10 +14,10 @@ from typing import Any
 from loopbreak.settings.assignments import parse_assignments, variables
 from loopbreak.settings.check import overlay, respell, validate
 from loopbreak.settings.crosscheck import behaviour_key, crosscheck
+from loopbreak.settings.files import read_text
 from loopbreak.settings.model import Settings
 from loopbreak.settings.presets import preset, preset_name
 from loopbreak.settings.shape import FILE_SUFFIX, Key, Shape, dotted, shape_of
-from loopbreak.settings.text import read_text
 from loopbreak_detectors import ConfigError
 
 __all__ = ["load_settings", "parse_assignments"]

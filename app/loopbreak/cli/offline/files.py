@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
 import io
+import itertools
 import os
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
-import zstandard
+from xopen import xopen
 
-from loopbreak.settings.text import HEAD, open_text
+from loopbreak.settings.files import encoding_of
 
 LONGEST = 256 << 20
 """Characters in one line, one JSON document or one text file."""
-READ_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError)
 Line = tuple[int, str]
 _STDIN = Path("-")
+_PIECE = 1 << 16
+_SAMPLE = 8 << 20
+"""Bytes that tell the encoding. A log can be too large to hold in memory."""
 
 
 class TooLong(OSError):
@@ -74,43 +75,64 @@ def _below(folder: Path) -> list[File]:
     return files
 
 
-class _Rewound(io.RawIOBase):
-    """A stream whose first bytes can be looked at before it is read, even if it is a pipe."""
+def read_lines(path: Path, advance: Callable[[int], None] = lambda size: None) -> Iterator[Line]:
+    """Numbered lines, unpacked and decoded. Raises OSError or UnicodeError.
 
-    def __init__(self, stream: Any, advance: Callable[[int], None] = lambda size: None) -> None:
-        self._stream, self._advance = stream, advance
-        self.head = self._unread = stream.read(HEAD)
+    `advance` gets the size of each piece that is read from the disk.
+    """
+    ahead, pieces = itertools.tee(_unpacked(path, advance))
+    encoding = encoding_of(_sample(ahead))
+    del ahead  # Or `tee` would keep the whole file for it.
+    text = io.TextIOWrapper(io.BufferedReader(_Joined(pieces), _PIECE), encoding, errors="replace")
+    for number, line in enumerate(iter(lambda: text.readline(LONGEST + 1), ""), 1):
+        if len(line) > LONGEST:
+            raise TooLong(f"line {number}")
+        # Files that were joined with `cat` have a mark at the start of each.
+        yield number, line.lstrip("\ufeff")
+
+
+def _unpacked(path: Path, advance: Callable[[int], None]) -> Iterator[bytes | OSError]:
+    """Damage comes as the last piece, so that what an archive holds before it is still read."""
+    with contextlib.nullcontext(sys.stdin.buffer) if path == _STDIN else path.open("rb") as source:
+        try:
+            stream: Any = xopen(source, "rb", threads=0)
+            done = 0
+            while piece := stream.read1(_PIECE):
+                yield piece
+                if source.seekable():
+                    advance(source.tell() - done)
+                    done = source.tell()
+        except Exception as error:  # Each of xopen's unpackers has errors of its own.
+            yield OSError(str(error))
+
+
+def _sample(pieces: Iterable[bytes | OSError]) -> bytes:
+    """The start of a file. It ends on a pair of ASCII bytes, which splits no character in any encoding."""
+    data = bytearray()
+    for piece in pieces:
+        if isinstance(piece, OSError) or len(data) >= _SAMPLE:
+            break
+        data += piece
+    ends = (end for end in range(len(data) // 2 * 2, 0, -2) if data[end - 2 : end].isascii())
+    return bytes(data[: next(ends, len(data))])
+
+
+class _Joined(io.RawIOBase):
+    """Pieces as a stream."""
+
+    def __init__(self, pieces: Iterator[bytes | OSError]) -> None:
+        self._pieces, self._unread = pieces, b""
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        # read1 hands over what a damaged archive holds before the damage.
-        data = self._unread[: len(buffer)] or self._stream.read1(len(buffer))
-        self._unread = self._unread[len(data) :]
+        piece = self._unread or next(self._pieces, b"")
+        if isinstance(piece, OSError):
+            raise piece
+        data, self._unread = piece[: len(buffer)], piece[len(buffer) :]
         buffer[: len(data)] = data
-        self._advance(len(data))
         return len(data)
-
-
-def read_lines(path: Path, advance: Callable[[int], None] = lambda size: None) -> Iterator[Line]:
-    """Numbered lines, unpacked and decoded but not yet mended. Raises one of READ_ERRORS.
-
-    `advance` gets the size of each piece that is read from the disk.
-    """
-    with contextlib.nullcontext(sys.stdin.buffer) if path == _STDIN else path.open("rb") as source:
-        stream = _Rewound(source, advance)
-        if stream.head.startswith(b"\x1f\x8b"):
-            stream = _Rewound(gzip.GzipFile(fileobj=io.BufferedReader(stream)))
-        elif stream.head.startswith(zstandard.FRAME_HEADER):
-            unpacker = zstandard.ZstdDecompressor()
-            stream = _Rewound(unpacker.stream_reader(cast(IO[bytes], stream), read_across_frames=True))
-        text = open_text(io.BufferedReader(stream), stream.head)
-        for number, line in enumerate(iter(lambda: text.readline(LONGEST + 1), ""), 1):
-            if len(line) > LONGEST:
-                raise TooLong(f"line {number}")
-            # Files that were joined with `cat` have a mark at the start of each.
-            yield number, line.lstrip("\ufeff")
 
 
 def whole(lines: Iterable[Line]) -> str:

@@ -11,11 +11,12 @@ from typing import Any
 from loopbreak.cli.offline.files import File, Line, whole
 from loopbreak.cli.offline.model import Conversation, Problem
 from loopbreak.cli.offline.records import DONE, Record, conversations, is_known, reply_of
-from loopbreak.settings.text import TextError, mend
 from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+SUFFIXES = (*_JSON_SUFFIXES, ".sse")
+"""A file with one of these is meant for us, whatever it holds."""
 _SSE_START = re.compile(r"(data|event|id|retry)?:|HTTP/\d")
 _SSE_DATA = re.compile(r"data:\s*\{")
 _SSE_OTHER = re.compile(r"[\w-]*:|HTTP/\d")
@@ -58,16 +59,12 @@ def read(
 
 
 def _is_binary(start: str) -> bool:
-    """A log may have a few zero bytes, but then it is otherwise good UTF-8."""
-    zeros = start.count("\0")
-    return bool(zeros) and (20 * zeros > len(start) or re.search("[\udc80-\udcff]", start) is not None)
+    """A log may have a few zero bytes, from a crash."""
+    return 20 * start.count("\0") > len(start)
 
 
-def _plain(text: str, channel: Channel, prompt: str) -> Conversation | Problem:
-    try:
-        text = mend(text.replace("\0", ""))
-    except TextError as error:
-        return Problem(error.line, str(error))
+def _plain(text: str, channel: Channel, prompt: str) -> Conversation:
+    text = text.replace("\0", "")
     return Conversation([Message("user", prompt), reply_of(text, channel)], [1, 1], plain=text)
 
 
@@ -77,8 +74,10 @@ def _parsed(text: str) -> Any:
 
 
 def _record(number: int, text: str) -> Record | Problem:
+    if "\0" in text:
+        return Problem(number, "holds binary data, not text")
     try:
-        return Record(number, json.loads(mend(text), strict=False))
+        return Record(number, json.loads(text, strict=False))
     except (ValueError, RecursionError) as error:
         return _problem(number, error)
 
@@ -98,10 +97,10 @@ def _json(text: str) -> Iterator[Record | Problem]:
     records: list[Record] = []
     decoder, line, seen = json.JSONDecoder(strict=False), 1, 0
     try:
-        mended, end = mend(text).rstrip("\x1a"), 0
-        while start := _VALUE_START.search(mended, end):
-            line, seen = line + mended.count("\n", seen, start.start()), start.start()
-            value, end = decoder.raw_decode(mended, seen)
+        text, end = text.rstrip("\x1a"), 0
+        while start := _VALUE_START.search(text, end):
+            line, seen = line + text.count("\n", seen, start.start()), start.start()
+            value, end = decoder.raw_decode(text, seen)
             records.append(Record(line, value))
     except (ValueError, RecursionError) as error:
         lines = text.split("\n")
@@ -109,7 +108,7 @@ def _json(text: str) -> Iterator[Record | Problem]:
             yield from _json_lines(enumerate(lines, 1))
             return
         yield from records
-        yield _problem(getattr(error, "lineno", getattr(error, "line", line)), error)
+        yield _problem(getattr(error, "lineno", line), error)
     else:
         yield from records
 

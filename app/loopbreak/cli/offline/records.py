@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from loopbreak.cli.offline import bodies
-from loopbreak.cli.offline.files import READ_ERRORS, read_lines, whole
+from loopbreak.cli.offline.files import read_lines, whole
 from loopbreak.cli.offline.model import Conversation, Problem
 from loopbreak.cli.offline.sessions import Session, agent_of
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.think import split_think
 from loopbreak.settings.shape import spelled
-from loopbreak.settings.text import mend
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.config import suggest
 from loopbreak_detectors.detection import Channel
@@ -150,9 +149,9 @@ class _Reader:
         name = self._path.name.removesuffix(".gz").removesuffix(".zst")
         beside = self._path.parent / f"{Path(name).stem}.request.json"
         try:
-            body = json.loads(mend(whole(read_lines(beside))))
+            body = json.loads(whole(read_lines(beside)))
             return bodies.request_of(body if isinstance(body, dict) else {})
-        except (*READ_ERRORS, ValueError, RecursionError):
+        except (OSError, ValueError, RecursionError):
             asked = {"messages": [{"role": "user", "content": self._prompt}]}
             return bodies.view("chat", asked) if self._prompt else None
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import json5
 import yaml
 from dotenv.parser import parse_stream
 
@@ -19,9 +20,6 @@ Found = dict[str, dict[str, Any]]
 """Each tool's keys and values, by the name of its preset."""
 _PREFIXES = {"tota": "LOOP_", "linter": "OMA_"}
 _ASSIGNMENT = re.compile(r"(?im)^[ \t]*(?:export[ \t]+|set[ \t]+|\$env:)?(?=[a-z_]\w*[ \t]*=)")
-# A string, to be kept, or else a comment or a trailing comma, which editors allow in JSON settings.
-_JSON_EXTRAS = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_TRAILING_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|,(?=\s*+[]}])')
 
 
 class _Loader(yaml.SafeLoader):
@@ -70,11 +68,12 @@ def _assigns_ours(script: str) -> bool:
 
 
 def _json(text: str) -> Any:
-    bare = _JSON_EXTRAS.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    """Editors allow comments and trailing commas in JSON settings."""
     try:
-        return json.loads(_TRAILING_COMMA.sub(lambda match: match[1] or " ", bare), strict=False)
+        # json5 leaves an escaped surrogate pair as two characters, and json joins them.
+        return json.loads(json.dumps(json5.loads(text, strict=False)))
     except ValueError as error:
-        raise ConfigError(f"is not valid JSON: {error}") from None
+        raise ConfigError(f"is not valid JSON: {str(error).replace('<string>:', 'line ')}") from None
 
 
 def _yaml(text: str) -> Any:
