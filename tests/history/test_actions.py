@@ -3,8 +3,8 @@ import json
 import pytest
 
 from loopbreak_detectors import Call
-from loopbreak_detectors.actions import understand
-from loopbreak_detectors.written import written_action
+from loopbreak_detectors.transcript.calls.classify import understand
+from loopbreak_detectors.transcript.calls.text_calls import written_action
 from tests.history.runs import bash, call
 
 PATCH = "*** Begin Patch\n*** Update File: src/a.py\n@@\n-a\n+b\n*** End Patch"

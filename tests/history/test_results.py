@@ -1,8 +1,8 @@
 import pytest
 
 from loopbreak_detectors import Message
-from loopbreak_detectors.errors import fault_of
-from loopbreak_detectors.results import result_of
+from loopbreak_detectors.transcript.results.error_fingerprint import fault_of
+from loopbreak_detectors.transcript.results.parse import result_of
 from tests.history import formats
 from tests.history.runs import Run, bash, call, read
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from loopbreak_detectors import Config
 from loopbreak_detectors.options import bounds
-from loopbreak_detectors.stream.periodic import tail_period
+from loopbreak_detectors.stream.algorithms.periodic import tail_period
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.tape import Reader, Tape
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan

@@ -8,7 +8,7 @@ from importlib import resources
 import pytest
 
 from loopbreak_detectors import Config, ConfigError, Span
-from loopbreak_detectors.stream import prompt
+from loopbreak_detectors.stream import requested_repetition
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
 from tests.stream.cases import LOOPS, OPENING, PARAGRAPH, prose
@@ -129,7 +129,7 @@ def test_a_fence_is_remembered_after_it_is_out_of_reach():
     ],
 )
 def test_counts_in_the_prompt(text, copies, items):
-    asked = prompt.read(text)
+    asked = requested_repetition.read(text)
     assert (asked.copies, asked.items) == (copies, items)
 
 

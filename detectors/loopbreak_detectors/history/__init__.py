@@ -1,1 +1,1 @@
-"""The history rules."""
+"""Loops across the turns of a conversation."""

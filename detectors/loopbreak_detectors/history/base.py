@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from loopbreak_detectors.actions import Action
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript import ParsedTranscript
-from loopbreak_detectors.wording import clip
+from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.text import clip
 
 RANK = "rank"
 """In a detection's state: a further note on one incident needs a higher rank than those before it."""

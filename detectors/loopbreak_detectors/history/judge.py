@@ -9,10 +9,10 @@ from loopbreak_detectors.detection import Detection, Mark
 from loopbreak_detectors.history.base import Detector, Proposal
 from loopbreak_detectors.history.registry import RULES
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.progress import progress_of
 from loopbreak_detectors.rulebook import Rulebook
-from loopbreak_detectors.transcript import ParsedTranscript
-from loopbreak_detectors.wording import digest
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.progress import progress_of
+from loopbreak_detectors.transcript.text import digest
 
 __all__ = ["Transcript", "check", "review"]
 

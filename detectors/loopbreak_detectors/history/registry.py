@@ -1,6 +1,6 @@
 """Every history rule, one line each. Where several see one incident, the earliest speaks."""
 
-from loopbreak_detectors.history import (
+from loopbreak_detectors.history.rules import (
     caps,
     error_loop,
     failing_calls,

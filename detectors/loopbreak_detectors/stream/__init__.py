@@ -1,1 +1,1 @@
-"""The stream rules."""
+"""Loops inside one reply, found while it streams."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopbreak_detectors.detection import Channel, Detection, Span
-from loopbreak_detectors.stream.context import Context
 from loopbreak_detectors.stream.tape import Tape
+from loopbreak_detectors.stream.tolerance import Context
 
 ALL_CHANNELS: tuple[Channel, ...] = ("reasoning", "content", "tool_arguments")
 UNIT_LENGTH = 200

@@ -1,7 +1,7 @@
 """Every stream rule, one line each."""
 
 from loopbreak_detectors.rule import Rule
-from loopbreak_detectors.stream import (
+from loopbreak_detectors.stream.rules import (
     argument_loop,
     chunk_loop,
     counter_loop,

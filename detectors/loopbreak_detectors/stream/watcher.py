@@ -7,11 +7,11 @@ from typing import Any
 
 from loopbreak_detectors.detection import Channel, Detection
 from loopbreak_detectors.rulebook import Rulebook
-from loopbreak_detectors.stream import reasoning_budget, repeated_calls
 from loopbreak_detectors.stream.base import Detector, Watch
-from loopbreak_detectors.stream.context import Context
 from loopbreak_detectors.stream.registry import RULES
+from loopbreak_detectors.stream.rules import reasoning_budget, repeated_calls
 from loopbreak_detectors.stream.tape import Tape
+from loopbreak_detectors.stream.tolerance import Context
 
 _MOST_LANES = 32
 """Calls whose arguments may arrive interleaved. Beyond that, the oldest is forgotten."""

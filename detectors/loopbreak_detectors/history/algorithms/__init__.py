@@ -1,0 +1,1 @@
+"""Counting and tracking that history rules build on. They know no rule."""

@@ -1,0 +1,79 @@
+"""One file, read over and over."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from loopbreak_detectors.detection import Detection
+from loopbreak_detectors.history.base import Detector, Proposal, indexes, name
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.progress import progress_of
+from loopbreak_detectors.transcript.text import clip, digest
+
+ID = "file_scan_loop"
+
+
+@dataclass(frozen=True, slots=True)
+class FileScanLoopOptions:
+    limit: int = option(10, "Reads of one path after which the next is one too many. 0 turns the rule off.")
+    progress: bool = option(True, "Count only reads since the file's last edit that showed no new line.")
+
+
+def _counted(transcript: ParsedTranscript, path: str, options: FileScanLoopOptions) -> list[int]:
+    progress = progress_of(transcript)
+    touches = progress.reads(path)
+    if not options.progress:
+        return [position for position, step in touches if not step.edits]
+    if len(touches) <= options.limit:
+        return []
+    positions: list[int] = []
+    for position, step in touches:
+        if step.edits:
+            positions.clear()
+        elif progress.is_stale_read(position, step) and position not in progress.rechecks:
+            positions.append(position)
+    return positions
+
+
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
+    counted: dict[str, list[int]] = {}
+    in_batch: Counter[str] = Counter()
+    for action in proposal.actions:
+        options: FileScanLoopOptions = transcript.config.options(ID, action.name)
+        for path in action.paths if action.kind == "read" and options.limit else ():
+            if path not in counted:
+                counted[path] = _counted(transcript, path, options)
+            count = len(counted[path])
+            if count + in_batch[path] >= options.limit:
+                return Detection(
+                    ID,
+                    "block",
+                    f"{name(action.name)} read one file {count} times",
+                    "MSG_FILE_SCAN_LOOP",
+                    {"path": clip(path, 300), "count": count},
+                    {"toolName": action.name, "path": clip(path, 300), "count": count},
+                    unit=action.label,
+                    indexes=indexes(transcript, counted[path]),
+                    incident=digest(ID, path),
+                    tool=action.name,
+                )
+            in_batch[path] += not options.progress
+    return None
+
+
+RULE = Rule(
+    ID,
+    "history",
+    "advise",
+    """One file is read over and over, in any ranges.
+
+Reads by a tool and by the shell both count. Reads that were blocked or that failed do not.
+
+These pass: paging through a long file, a log that grows, and reading a file again after editing it.""",
+    FileScanLoopOptions,
+    Detector(check=_check),
+    {"MSG_FILE_SCAN_LOOP": ("path", "count")},
+)

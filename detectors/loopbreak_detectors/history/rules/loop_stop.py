@@ -1,0 +1,120 @@
+"""The same command again, with no code change in between."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from loopbreak_detectors.detection import Detection
+from loopbreak_detectors.history.algorithms.patterns import matches
+from loopbreak_detectors.history.base import Detector, Proposal, indexes, name, requested_times
+from loopbreak_detectors.options import Patterns, option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.progress import progress_of
+from loopbreak_detectors.transcript.turns import Step
+
+ID = "loop-stop"
+_JUDGED_CALLS = 32
+_DOWNLOAD = re.compile(r"\bcurl\b")
+
+
+@dataclass(frozen=True, slots=True)
+class LoopStopOptions:
+    limit: int = option(5, "The run of one command that is refused. 0 turns the rule off.")
+    code_paths: Patterns = option(
+        (), "Regular expressions. If any are given, only an edit to a matching file is a code change."
+    )
+    progress: bool = option(True, "Count only runs with the same result, and let polling pass.")
+
+
+def _is_counted(action: Action, options: LoopStopOptions) -> bool:
+    if not action.command:
+        return False
+    if options.progress:
+        return action.kind in ("run", "edit")
+    return action.kind not in ("read", "search") or bool(_DOWNLOAD.search(action.command))
+
+
+def _changes_code(action: Action, options: LoopStopOptions) -> bool:
+    return not options.code_paths or any(matches(options.code_paths, path) for path in action.paths)
+
+
+def _earlier(
+    transcript: ParsedTranscript, batch: Sequence[Action]
+) -> Iterator[tuple[int, Action, Step | None]]:
+    """Newest first: the calls before this one in its batch, then those that ran."""
+    yield from ((-1, action, None) for action in reversed(batch))
+    for position in range(len(transcript.turns) - 1, -1, -1):
+        yield from ((position, step.action, step) for step in reversed(transcript.turns[position].steps))
+
+
+def _runs(
+    transcript: ParsedTranscript, action: Action, batch: Sequence[Action], options: LoopStopOptions
+) -> list[int]:
+    """The position of each run of this command since the last other command or code change."""
+    positions, result = [], ""
+    for position, other, step in _earlier(transcript, batch):
+        if other.key == action.key:
+            if options.progress and (step is None or step.waiting or result not in ("", step.key)):
+                break
+            positions.append(position)
+            result = step.key if step else ""
+        elif _is_counted(other, options) or (
+            (step.edits if step else other.kind == "edit") and _changes_code(other, options)
+        ):
+            break
+        elif options.progress and step and (step.waiting or other.kind in ("run", "other")):
+            break  # Another tool may have changed what the command sees.
+    return positions
+
+
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
+    for at, action in enumerate(proposal.actions[:_JUDGED_CALLS]):
+        options: LoopStopOptions = transcript.config.options(ID, action.name)
+        if not options.limit or not _is_counted(action, options):
+            continue
+        limit = options.limit
+        if options.progress:
+            prompt = transcript.instruction()
+            if action.key not in progress_of(transcript).called or (prompt and prompt.polls):
+                continue
+            limit = max(limit, requested_times(transcript) + 3)
+        positions = _runs(transcript, action, proposal.actions[:at], options)
+        if len(positions) + 1 >= limit:
+            return _detection(transcript, action, positions)
+    return None
+
+
+def _detection(transcript: ParsedTranscript, action: Action, positions: list[int]) -> Detection:
+    count, command = len(positions) + 1, action.label.partition(" ")[2]
+    return Detection(
+        ID,
+        "block",
+        f"one {name(action.name)} command was sent {count} times with no code change in between",
+        "MSG_LOOP_STOP",
+        {"command": command, "count": count},
+        {"toolName": action.name, "count": count},
+        unit=command,
+        indexes=indexes(transcript, (position for position in positions if position >= 0)),
+        tool=action.name,
+    )
+
+
+RULE = Rule(
+    ID,
+    "history",
+    "block",
+    """The same shell command is sent again and again with no code change in between.
+
+Reads and searches in between do not excuse it. The refusal names the rule and the command, and says that
+only the user can switch the rule off.
+
+These pass: read-only commands such as `git status` or `cd d && ls`, and a command that follows an edit,
+whether by a tool or by the shell, or another command.""",
+    LoopStopOptions,
+    Detector(check=_check, from_start=True),
+    {"MSG_LOOP_STOP": ("command", "count")},
+)

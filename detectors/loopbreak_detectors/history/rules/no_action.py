@@ -1,0 +1,106 @@
+"""Replies with no action, each answered by an automatic nudge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loopbreak_detectors.detection import Detection, Level
+from loopbreak_detectors.history.base import Detector, Proposal, indexes
+from loopbreak_detectors.message import Message
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.text import clip, words
+from loopbreak_detectors.transcript.user_messages import prompt_of
+
+ID = "no_action"
+_BRIEF = 200
+_COMPARED_TURNS = 4
+_RECYCLED = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class NoActionOptions:
+    advise_after: int = option(3, "Replies in a row with no action before a note. 0 gives no note.")
+    block_after: int = option(4, "Such replies before the next is blocked. 0 never blocks.")
+    halt: bool = option(False, "End the response at once, in place of a block and a retry.")
+    progress: bool = option(True, "Count only replies that are brief, say nothing new, or were rejected.")
+
+
+def _says_nothing(transcript: ParsedTranscript, reply: Message, position: int) -> bool:
+    """A story that a person asks to be continued takes no action either, but it advances."""
+    latest = transcript.messages[-1]
+    if latest.role == "user" and prompt_of(latest).rejects:  # This harness accepts nothing but actions.
+        return True
+    text = reply.text.strip()
+    is_agent = transcript.reader.native or any(turn.steps for turn in transcript.turns[:3])
+    if is_agent and len(text) <= _BRIEF and not text.endswith("?"):
+        return True
+    near = range(max(0, position - _COMPARED_TURNS), position) or range(1, min(2, len(transcript.turns)))
+    own = words(text)
+    new = own.difference(*(words(transcript.reply(at).text) for at in near))
+    return bool(near) and len(new) <= _RECYCLED * len(own) and not any(map(str.isdigit, new))
+
+
+def _idle(transcript: ParsedTranscript, options: NoActionOptions) -> list[int]:
+    """The idle turns at the end, newest first."""
+    needed = max(options.advise_after, options.block_after)
+    positions: list[int] = []
+    for position in range(len(transcript.turns) - 1, -1, -1):
+        reply = transcript.reply(position)
+        if transcript.turns[position].steps or reply.calls:
+            break
+        judged = options.progress and len(positions) < needed
+        if judged and not _says_nothing(transcript, reply, position):
+            break
+        positions.append(position)
+    return positions
+
+
+def _review(transcript: ParsedTranscript) -> Detection | None:
+    options: NoActionOptions = transcript.config.options(ID)
+    positions = _idle(transcript, options) if options.advise_after else []
+    due = 0 < options.advise_after <= len(positions)
+    return _detection(transcript, positions, "advise") if due else None
+
+
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
+    options: NoActionOptions = transcript.config.options(ID)
+    reply = proposal.message
+    if not options.block_after or transcript.turns[-1].steps or transcript.reader.actions(reply):
+        return None
+    positions = _idle(transcript, options)
+    if len(positions) < options.block_after:
+        return None
+    if options.progress and not _says_nothing(transcript, reply, len(transcript.turns)):
+        return None
+    return _detection(transcript, positions, "halt" if options.halt else "block")
+
+
+def _detection(transcript: ParsedTranscript, positions: list[int], level: Level) -> Detection:
+    count = len(positions)
+    return Detection(
+        ID,
+        level,
+        f"{count} replies in a row took no action",
+        "MSG_NO_ACTION",
+        {"count": count},
+        {"count": count},
+        unit=clip(transcript.reply(-1).text, 200),
+        indexes=indexes(transcript, positions),
+    )
+
+
+RULE = Rule(
+    ID,
+    "history",
+    "block",
+    """Reply after reply takes no action, and each is answered only by a nudge to go on.
+
+After the note the whole of the next reply is held, so that it can be blocked.
+
+These pass: ordinary chat, scheduled prompts, and a long text that is written in parts.""",
+    NoActionOptions,
+    Detector(_review, _check),
+    {"MSG_NO_ACTION": ("count",)},
+)

@@ -1,0 +1,224 @@
+"""A call, or a cycle of calls, that repeats with nothing new in its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopbreak_detectors.detection import Detection, Level
+from loopbreak_detectors.history.base import (
+    Detector,
+    Proposal,
+    indexes,
+    is_named,
+    last_tool,
+    name,
+    requested_times,
+)
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.progress import progress_of
+
+ID = "tool_loop"
+_LITERAL_CALLS = 32
+_BATCH = 3
+
+
+@dataclass(frozen=True, slots=True)
+class ToolLoopOptions:
+    advise_after: int = option(2, "Turns in a row that only repeat, before a note. 0 gives no note.")
+    block_after: int = option(
+        3,
+        "Such turns before the next repeat is blocked. Without `progress`: the call that completes this "
+        "many repeats of a sequence is blocked. 0 never blocks.",
+    )
+    ban: int = option(
+        1, "0 turns the rule off, 1 blocks a call while it loops, 2 bans it for the conversation.", le=2
+    )
+    exempt: tuple[str, ...] = option((), "Tools whose calls are never advised on or blocked.")
+    patience: int = option(20, "Both thresholds are this many times higher while the agent waits.", ge=1)
+    progress: bool = option(True, "Judge by results. Off, only the calls are compared, and no note is given.")
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """The turns at the end of a history that only repeat."""
+
+    positions: list[int]
+    """Newest first."""
+    before: int
+    """The turn before them."""
+    count: int
+    """Those that had no reason to expect another result."""
+    closed: bool
+    """The run has come full circle."""
+    batch: bool
+    """Its last turn repeats a whole batch of calls."""
+
+
+def _run(transcript: ParsedTranscript, end: int) -> _Run:
+    progress, positions = progress_of(transcript), []
+    position = end - 1
+    while position >= 0 and (position in progress.repeats or position in progress.asides):
+        if position in progress.repeats:
+            positions.append(position)
+        position -= 1
+    count = sum(each not in progress.rechecks for each in positions)
+    closed = bool(positions) and progress.repeats[positions[0]] >= position
+    batch = count > 0 and len(transcript.turns[positions[0]].steps) >= _BATCH
+    return _Run(positions, position, count, closed, batch)
+
+
+def _limits(transcript: ParsedTranscript, run: _Run, options: ToolLoopOptions) -> tuple[int, int]:
+    """The two thresholds, raised for polling and for repeats that the user asked for."""
+    steps = [step for position in run.positions[:4] for step in transcript.turns[position].steps]
+    prompt = transcript.instruction()
+    told_to_poll = prompt is not None and prompt.polls and not any(s.edits or s.action.check for s in steps)
+    factor = options.patience if told_to_poll or any(step.waiting for step in steps) else 1
+    times = requested_times(transcript)
+    advise, block = options.advise_after, options.block_after
+    return advise and max(advise * factor, times), block and max(block * factor, times + 1)
+
+
+def _is_due(run: _Run, limit: int) -> bool:
+    """Looking at a few things a second time is normal, so an open run needs twice the length."""
+    return limit > 0 and (run.count + run.batch >= limit if run.closed else run.count >= 2 * limit)
+
+
+def _review(transcript: ParsedTranscript) -> Detection | None:
+    if len(transcript.turns) - 1 not in progress_of(transcript).repeats:
+        return None
+    options: ToolLoopOptions = transcript.config.options(ID, last_tool(transcript))
+    action = min(reversed(transcript.turns[-1].steps), key=lambda step: step.action.aside).action
+    if not (options.ban and options.progress) or is_named(action.name, options.exempt):
+        return None
+    run = _run(transcript, len(transcript.turns))
+    due = _is_due(run, _limits(transcript, run, options)[0])
+    return _from_run(transcript, run, action, "advise", options) if due else None
+
+
+def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
+    judged: tuple[Action, ToolLoopOptions] | None = None
+    for at, action in enumerate(proposal.actions):
+        options: ToolLoopOptions = transcript.config.options(ID, action.name)
+        if not (options.ban and options.block_after) or is_named(action.name, options.exempt):
+            continue
+        if transcript.config.action(ID, action.name) == "off":
+            continue
+        if options.ban == 2 and _is_banned(transcript, action):
+            return _detection(action, "block", options, window=1, count=2, evidence=())
+        if options.progress:
+            judged = (action, options) if judged is None or judged[0].aside else judged
+        elif at < _LITERAL_CALLS and (found := _literal(transcript, proposal.actions[: at + 1], options)):
+            return found
+    return _continues(transcript, proposal, *judged) if judged and transcript.turns else None
+
+
+def _continues(
+    transcript: ParsedTranscript, proposal: Proposal, action: Action, options: ToolLoopOptions
+) -> Detection | None:
+    """A batch is blocked only if none of its calls can bring anything new."""
+    progress = progress_of(transcript)
+    actions = [each for each in proposal.actions if not each.aside] or proposal.actions
+    oldest = min(progress.called.get(each.key, -1) for each in actions)
+    if oldest < 0:
+        return None
+    run = _run(transcript, len(transcript.turns))
+    advise, block = _limits(transcript, run, options)
+    if oldest < progress.changed or run.count < (block if oldest >= run.before else 2 * block):
+        return None
+    if 0 < advise < block and not _is_due(_run(transcript, run.positions[0]), advise):
+        return None  # The model first gets one turn to heed the note.
+    return _from_run(transcript, run, action, "block", options)
+
+
+def _from_run(
+    transcript: ParsedTranscript, run: _Run, action: Action, level: Level, options: ToolLoopOptions
+) -> Detection:
+    last = run.positions[0]
+    earlier = progress_of(transcript).repeats[last]
+    window = sum(len(turn.steps) for turn in transcript.turns[earlier + 1 : last + 1])
+    same = [step for _, step in transcript.steps() if step.action.key == action.key]
+    count = sum(step.key == same[-1].key for step in same)
+    evidence = indexes(transcript, [*run.positions, *([run.before] if run.closed else [])])
+    return _detection(action, level, options, window, count, evidence, same[-1].result.excerpt)
+
+
+def _is_banned(transcript: ParsedTranscript, action: Action) -> bool:
+    marks = transcript.lasting_marks
+    return any(mark.state.get("ban") == action.exact and mark.action != "observe" for mark in marks)
+
+
+def _literal(
+    transcript: ParsedTranscript, proposed: Sequence[Action], options: ToolLoopOptions
+) -> Detection | None:
+    steps = transcript.steps()
+    calls = [*(step.action.exact for _, step in steps), *(action.exact for action in proposed)]
+    window = _shortest_period(calls[::-1], options.block_after) if calls.count(calls[-1]) > 1 else 0
+    if not window:
+        return None
+    first = len(calls) - window * (options.block_after + 1)
+    evidence = indexes(transcript, (position for position, _ in steps[first:]))
+    return _detection(proposed[-1], "block", options, window, options.block_after + 1, evidence)
+
+
+def _shortest_period(items: Sequence[str], repeats: int) -> int:
+    """The shortest opening that is repeated so often straight away, or 0. The Z algorithm, so linear."""
+    matches = [0] * len(items)
+    left = right = 0
+    for shift in range(1, len(items) // (repeats + 1) + 1):
+        size = min(right - shift, matches[shift - left]) if shift < right else 0
+        while shift + size < len(items) and items[size] == items[shift + size]:
+            size += 1
+        if size >= shift * repeats:
+            return shift
+        matches[shift] = size
+        if shift + size > right:
+            left, right = shift, shift + size
+    return 0
+
+
+def _detection(
+    action: Action,
+    level: Level,
+    options: ToolLoopOptions,
+    window: int,
+    count: int,
+    evidence: tuple[int, ...],
+    result: str | None = None,
+) -> Detection:
+    banned = level == "block" and options.ban == 2
+    what = f"{name(action.name)} was called" if window == 1 else f"a cycle of {window} calls ran"
+    outcome = "" if result is None else f" It returned the same each time: {result or '(nothing)'}"
+    return Detection(
+        ID,
+        level,
+        f"{what} {count} times" + ("" if result is None else " with nothing new in the results"),
+        "MSG_TOOL_LOOP",
+        {"windowSize": window, "call": action.label, "count": count, "outcome": outcome},
+        {"toolName": action.name, "windowSize": window, "banned": banned, "count": count},
+        unit=action.label,
+        indexes=evidence,
+        tool=action.name,
+        state={"ban": action.exact} if banned else {},
+    )
+
+
+RULE = Rule(
+    ID,
+    "history",
+    "block",
+    """A call, or a cycle of calls, repeats with nothing new in its results.
+
+A turn repeats when each of its calls was made before with the same result, times and ids aside. The third
+such call in a row gets a note and the fifth is blocked. Cycles of any length count, in any order, and a
+batch of three or more calls gets its note one turn sooner.
+
+These pass: a result that changes, a check that is run again after a new edit, a batch with one new call in
+it, repeats that the instruction asks for ("run it ten times"), and polling, which gets `patience`.""",
+    ToolLoopOptions,
+    Detector(_review, _check, from_start=True),
+    {"MSG_TOOL_LOOP": ("windowSize", "call", "count", "outcome")},
+)

@@ -1,0 +1,130 @@
+"""A cycle in which only a counter moves: the detector behind counter_loop."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections import deque
+from dataclasses import dataclass
+
+from loopbreak_detectors.options import option
+from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
+from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding
+from loopbreak_detectors.stream.tape import Reader, Tape
+from loopbreak_detectors.stream.tolerance import Bar, Context
+
+_NUMERALS = {numeral: value for value, numeral in enumerate("零一二三四五六七八九")}
+_TENS = {"十": 10, "百": 100, "千": 1000}
+_DIGIT = r"[\d零一二三四五六七八九十百千]"
+_NUMBER = re.compile(f"{_DIGIT}{_DIGIT}*+")  # Unlike `+`, a plain first character lets `re` skip ahead.
+_MAX_PERIOD = 1024
+_SAMPLED = 8
+"""Copies whose numbers are compared, at least."""
+_WINDOW = (_SAMPLED + 1) * _MAX_PERIOD
+_DERIVED_FACTOR = 2.5
+
+
+@dataclass(frozen=True, slots=True)
+class CountersOptions:
+    min_span: int = option(
+        1600, "Characters that the cycle must cover. 0 turns the rule off.", safe=3200, eager=1000
+    )
+    copies: int = option(16, "Copies in a row.", ge=_SAMPLED + 1, safe=30, eager=12)
+    context: bool = option(True, CONTEXT_HELP)
+
+
+class Counters(Detector):
+    """Finds an exact cycle with the numbers masked, then checks that the numbers only count."""
+
+    stride = 256
+    reach = 2 * _WINDOW
+
+    def __init__(self, options: CountersOptions, context: Context) -> None:
+        self._options = options
+        self._bar = Bar(context, options.context)
+        self._reader = Reader()
+        self._masked, self._in_number = "", False
+        self._looks: deque[tuple[int, int]] = deque(maxlen=_WINDOW // self.stride)
+        """Where each recent look was, and how much masked text it added."""
+        self._period = self._run = self._start = 0
+
+    def _follow(self, tape: Tape) -> None:
+        fresh = _NUMBER.sub("0", self._reader.read(tape))
+        split, self._in_number = self._in_number, fresh.endswith("0")
+        fresh = "".join((fresh.removeprefix("0") if split else fresh).split())
+        masked = self._masked = self._masked[-_WINDOW:] + fresh
+        end = len(masked)
+        self._looks.append((tape.end, len(fresh)))
+        if self._period and matched(masked, 0, end, self._period, len(fresh)) == len(fresh):
+            self._run += len(fresh)
+            return
+        self._period = tail_period(masked, 0, end, _MAX_PERIOD, lambda period: max(256, 3 * period))
+        if self._period:
+            self._run = self._period + matched(masked, 0, end, self._period, end)
+            self._start = self._offset(self._run)
+
+    def _offset(self, back: int) -> int:
+        """Where the last `back` masked characters begin in the stream: a little late, never early."""
+        for end, size in reversed(self._looks):
+            if back <= size:
+                return end - back
+            back -= size
+        return self._looks[0][0]
+
+    def look(self, tape: Tape) -> Finding | None:
+        self._follow(tape)
+        options, length = self._options, tape.end - self._start
+        if not self._period or length < options.min_span / 2:
+            return None
+        count = self._run // self._period
+        slots = self._masked.count("0", -self._period)
+        if count < options.copies or not slots:
+            return None
+        period = length // count
+        demand = self._bar.demand(tape, self._start, period, "rows")
+        span = options.min_span * demand.factor / demand.density
+        if length < max(span, demand.floor) or count < options.copies * demand.factor:
+            return None
+        counters = _counters(tape.plain(tape.end - min(max((_SAMPLED + 1) * period, 1024), length)), slots)
+        if not counters:
+            # These are rows of data. A loop that follows them starts from nothing.
+            self._start, self._run = tape.end, 0
+        if not counters or (counters > 1 and length < span * _DERIVED_FACTOR):
+            return None
+        return Finding(
+            "counter",
+            f"repeated a {period:,}-character passage {count:,} times with only a counter changing",
+            tape.plain(tape.end - period),
+            self._start,
+            self._start + period,
+            {"count": count, "period": period, "length": length},
+        )
+
+
+def _counters(text: str, slots: int) -> int:
+    """How many different counters run through the copies; 0 if any number does more than count."""
+    numbers = [_value(number) for number in _NUMBER.findall(text)[1:-1]]
+    values = []
+    for slot in range(slots):
+        column = numbers[slot::slots]
+        steps = list(map(operator.sub, column[1:], column))
+        # An odd step now and then is a carry or a clock that wraps round.
+        step = max(steps[:2], key=steps.count, default=0)
+        if len(steps) < 4 or steps.count(step) < len(steps) - max(1, len(steps) // 9):
+            return 0
+        if step:
+            values.append(column[3])
+    # A number and the one after it are the same counter.
+    return len({value for value in values if value - 1 not in values})
+
+
+def _value(number: str) -> int:
+    if number.isdecimal():
+        return int(number[-18:])
+    total = digit = 0
+    for numeral in number[-18:]:
+        if numeral in _TENS:
+            total, digit = total + (digit or 1) * _TENS[numeral], 0
+        else:
+            digit = _NUMERALS.get(numeral, 0)
+    return total + digit

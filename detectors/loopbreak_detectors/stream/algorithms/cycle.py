@@ -1,0 +1,90 @@
+"""Exact cycles: the detector behind thinking_loop, output_loop and argument_loop."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from loopbreak_detectors.detection import Channel
+from loopbreak_detectors.options import FractionalCopies, option
+from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
+from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding, Watch
+from loopbreak_detectors.stream.tape import Tape
+from loopbreak_detectors.stream.tolerance import Bar, Context
+
+PLACEHOLDERS = ("count", "period", "length")
+_ALWAYS = 4096
+_NEAR = 1024
+_FAR_EVERY = 512
+"""If `max_period` is over `_ALWAYS`, periods over `_NEAR` are sought only once in this many characters."""
+
+
+@dataclass(frozen=True, slots=True)
+class CycleOptions:
+    min_span: int = option(
+        640,
+        "Characters that the cycle must cover, all copies together. 0 turns the rule off.",
+        le=100_000,
+        safe=1200,
+        eager=400,
+    )
+    copies: FractionalCopies = option(
+        2.25, "Copies in a row. 0 turns the rule off.", le=100, safe=3.5, eager=2.1
+    )
+    min_period: int = option(
+        1, "A shorter unit counts in blocks of at least this length. 0 turns the rule off.", le=100_000
+    )
+    max_period: int = option(16_384, "The longest unit, in characters. 0 turns the rule off.", le=100_000)
+    min_run: int = option(0, "Characters needed when the unit is one character, as in a divider.", le=100_000)
+    stride: int = option(64, "Characters between looks.", ge=1, le=100_000)
+    context: bool = option(True, CONTEXT_HELP)
+
+
+class Cycle(Detector):
+    def __init__(self, options: CycleOptions, context: Context) -> None:
+        self._options = options
+        self.stride = options.stride
+        self.reach = max(self._span(options.max_period), self._span(1), options.max_period + options.stride)
+        self.reach += _FAR_EVERY + options.stride
+        self._bar = Bar(context, options.context)
+        self._period = self._start = self._seen = 0
+
+    def _block(self, period: int) -> int:
+        return -(-self._options.min_period // period) * period
+
+    def _span(self, period: int) -> int:
+        options = self._options
+        return max(options.min_span, math.ceil(options.copies * self._block(period)))
+
+    def look(self, tape: Tape) -> Finding | None:
+        options = self._options
+        text, low, end = tape.view()
+        fresh, self._seen = tape.end - self._seen, tape.end
+        if not self._period or matched(text, low, end, self._period, fresh) < fresh:
+            far = options.max_period <= _ALWAYS or tape.end % _FAR_EVERY < fresh or fresh < self.stride
+            longest = options.max_period if far else _NEAR
+            self._period = tail_period(text, low, end, longest, self._span)
+            if not self._period:
+                return None
+            self._start = tape.end - self._period - matched(text, low, end, self._period, self.reach)
+
+        period, length = self._period, tape.end - self._start
+        demand = self._bar.demand(tape, self._start, period, "copies")
+        span = max(options.min_span * demand.factor, demand.floor, options.min_run * (period == 1))
+        # Long units need more copies in such places too, but each copy already says a lot.
+        copies = options.copies + min(2 * (demand.factor - 1), 3)
+        if length < max(span, copies * period):
+            return None
+        count, first = round(length / period), end - period - length % period
+        return Finding(
+            "character",
+            f"repeated a {period:,}-character passage {count:,} times",
+            text[first : first + period],
+            self._start,
+            self._start + period,
+            {"count": count, "period": period, "length": length},
+        )
+
+
+def watch(channel: Channel) -> Watch:
+    return Watch((channel,), Cycle, lambda o, _: o.min_span and o.copies and o.min_period and o.max_period)

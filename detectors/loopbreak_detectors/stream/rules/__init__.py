@@ -1,0 +1,1 @@
+"""The stream rules, one file each."""

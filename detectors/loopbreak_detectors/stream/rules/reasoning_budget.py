@@ -1,0 +1,55 @@
+"""reasoning_budget: a cap on how much, or for how long, the model reasons."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loopbreak_detectors.options import option
+from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.stream.base import Detector, Finding, Watch
+from loopbreak_detectors.stream.tape import Tape
+from loopbreak_detectors.stream.tolerance import Context
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningBudgetOptions:
+    max_chars: int = option(0, "Characters of reasoning in one reply. 0 is no limit.")
+    max_seconds: float = option(0.0, "Seconds from the request to the end of the reasoning. 0 is no limit.")
+
+
+class Length(Detector):
+    def __init__(self, options: ReasoningBudgetOptions, context: Context) -> None:
+        self._limit = options.max_chars
+        self.stride = options.max_chars + 1
+
+    def look(self, tape: Tape) -> Finding | None:
+        return _over(self._limit, "characters", tape.end) if tape.end > self._limit else None
+
+
+def overtime(options: ReasoningBudgetOptions, seconds: float, length: int) -> Finding | None:
+    """For reasoning that is still going this long after the request."""
+    if not 0 < options.max_seconds < seconds:
+        return None
+    return _over(max(1, round(options.max_seconds)), "seconds", length)
+
+
+def _over(limit: int, measure: str, length: int) -> Finding:
+    # Nothing repeated, so all of the reasoning is kept.
+    did = f"passed its budget of {limit:,} {measure}"
+    return Finding(measure, did, "", length, length, {"limit": limit, "length": length})
+
+
+RULE = Rule(
+    id="reasoning_budget",
+    kind="stream",
+    action="block",
+    doc="""The reasoning passes a limit on its length or time. Off until a limit is set.
+
+Fires when one reply's reasoning is longer than `max_chars`, or is still going `max_seconds` after the
+request was sent. The time includes the wait for the first token.
+
+It does not look for repetition, so it also cuts long reasoning that is getting somewhere.""",
+    options=ReasoningBudgetOptions,
+    detector=Watch(("reasoning",), Length, lambda options, _: options.max_chars),
+    messages={"MSG_REASONING_BUDGET": ("limit", "length")},
+)

@@ -1,0 +1,1 @@
+"""What a tool call does, as far as its text shows."""

@@ -1,0 +1,211 @@
+"""What a shell command does: read, search, edit, run or wait."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from loopbreak_detectors.transcript.calls import shell_parser
+from loopbreak_detectors.transcript.text import ends, names
+
+_INERT = names(": true false echo printf cd pushd popd export set unset test [ clear exit")
+_SHOWS_FILES = names("cat head tail less more nl bat tac sed awk xxd hexdump od strings")
+_READS = _SHOWS_FILES | names(
+    "ls dir tree pwd wc stat file du df diff cmp which whereis whoami id uname hostname date printenv env ps "
+    "pgrep lsof sort uniq cut tr jq yq column basename dirname realpath readlink md5sum sha1sum sha256sum "
+    "free uptime nproc netstat ss type man rev paste comm seq journalctl nvidia-smi get-content get-childitem"
+)
+_GREPS = names("grep egrep fgrep rg ag ack select-string")
+_FILING = names("touch mkdir rm rmdir mv cp ln chmod chown")
+_EDITS = _FILING | names("apply_patch applypatch patch tee truncate ed")
+_WAITS = names("sleep wait watch start-sleep")
+_WRAPPERS = names("sudo env time timeout nohup nice xargs exec command stdbuf npx bunx uvx")
+_RUNNERS = names("uv poetry pipenv pdm hatch conda bundle")
+_SHELLS = names("sh bash zsh dash")
+_GIT_READS = names("status diff log show blame ls-files ls-tree rev-parse describe reflog shortlog cat-file")
+_GIT_EDITS = names("apply am checkout restore reset revert stash merge rebase cherry-pick pull mv rm switch")
+_CLIENTS = names("docker podman kubectl gh helm systemctl pip pip3 npm")
+_CLIENT_READS = names("ps logs get describe inspect images status list ls view show checks freeze")
+_CHECKERS = names(
+    "tsc eslint prettier biome oxlint jest vitest mocha mypy ruff flake8 pylint pyright pytest unittest tox "
+    "nox rustc golangci-lint gcc g++ cc c++ clang clang++ make cmake ninja ctest bazel gradle gradlew mvn "
+    "mvnw javac kotlinc sbt scalac rubocop rspec swiftc xcodebuild phpunit phpstan shellcheck ghc msbuild"
+)
+_BUILDERS = names("npm yarn pnpm bun deno cargo go swift dotnet mix zig dart flutter stack cabal")
+_BUILD_VERB = re.compile(r"(build|lint|check|type-?check|test|clippy|vet|compile|analyze)\b")
+_VALUE_FLAGS = names("-A -B -C -m -g -t -T --glob --type --include --exclude --exclude-dir --max-count")
+_SENDS = re.compile(r"-[a-zA-Z]*[XdFT]|--(request|data|form|upload|json|post)")
+_SCRIPT_WRITES = re.compile(r"open\([^\n]{1,200}?['\"][wa]b?\+?['\"]|\.write_(?:text|bytes)\(|writeFile")
+_PATCHED = re.compile(r"(?:\*\*\* (?:Update|Add|Delete) File: |\+\+\+ b/)([^\n\\\"]{1,300})")
+_NUMBER = re.compile(r"[+-]?[\d.]+[smhd]?")
+_BRIEF_SLEEP = re.compile(r"[0-4]?(\.\d+)?s?")
+_STRENGTH = ("edit", "run", "wait", "search", "read")
+
+
+@dataclass(slots=True)
+class Effect:
+    """What a call does, as far as its text shows."""
+
+    kind: str
+    paths: list[str] = field(default_factory=list)
+    pattern: str = ""
+    check: str = ""
+    """The build, lint or test tool that it runs."""
+    inert: bool = False
+    """It can neither change nor find out anything."""
+    runs: bool = False
+    """Besides its own kind, it runs a program."""
+    filing: bool = False
+    """An edit that only makes, moves or removes files, and writes nothing of its own."""
+
+
+def patched_files(text: str) -> list[str]:
+    """The files that a patch names."""
+    return _PATCHED.findall(ends(text, 50_000))[:20]
+
+
+def effect_of(script: shell_parser.Script, folder: str = "", depth: int = 0) -> Effect:
+    """The strongest effect among a script's commands, with paths taken from `folder`."""
+    effects: list[Effect] = []
+    brief = True
+    for words in filter(None, map(_unwrapped, script.commands)):
+        program, arguments = posixpath.basename(words[0]).lower(), words[1:]
+        if program == "cd" and arguments:
+            folder = posixpath.join(folder, arguments[0])[-300:]
+        if program in _SHELLS and len(arguments) > 1 and arguments[0].endswith("c") and depth < 2:
+            effects.append(effect_of(shell_parser.parse(arguments[1]), folder, depth + 1))
+            continue
+        effect = _program(program, arguments)
+        effect.paths = [locate(folder, path) for path in effect.paths[:20]]
+        effects.append(effect)
+        if effect.kind == "wait":
+            brief &= program == "sleep" and all(map(_BRIEF_SLEEP.fullmatch, arguments))
+    if targets := [locate(folder, path) for path in script.targets if not path.startswith("/dev/")]:
+        effects.append(Effect("edit", targets))
+    kinds = {effect.kind for effect in effects}
+    if not script.whole:
+        effects.append(Effect("run"))
+    elif "wait" in kinds and not brief:  # A real pause makes whatever follows it a poll.
+        effects = [effect for effect in effects if effect.kind != "run"]
+    if "run" in kinds and _SCRIPT_WRITES.search(ends(script.bare, 10_000)):
+        effects.append(Effect("edit"))
+    found = strongest(effects)
+    if found.kind == "edit":
+        found.paths = patched_files(script.bare) or found.paths
+    return found
+
+
+def strongest(effects: Sequence[Effect]) -> Effect:
+    """Several effects as one: an edit outweighs a run, a run a wait, a wait a search, a search a read."""
+    kinds = {effect.kind for effect in effects}
+    kind = next((each for each in _STRENGTH if each in kinds), "read")
+    chosen = [effect for effect in effects if effect.kind == kind]
+    paths = _unique(path for effect in chosen for path in effect.paths)
+    if kind == "search" and not paths:
+        paths = _unique(path for effect in effects for path in effect.paths)
+    pattern = next((effect.pattern for effect in chosen if effect.pattern), "")
+    check = next((effect.check for effect in effects if effect.check), "")
+    runs = any(effect.runs or effect.kind == "run" for effect in effects)
+    filing = kind == "edit" and all(effect.filing for effect in chosen)
+    return Effect(kind, paths, pattern, check, all(effect.inert for effect in effects), runs, filing)
+
+
+def locate(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, path[:300]).replace("\0", ""))
+
+
+def _unique(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(paths))[:20]
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """The command that `sudo`, `timeout 5`, `uv run`, `python -m` and their like start."""
+    for _ in range(6):
+        program = posixpath.basename(words[0]) if words else ""
+        second = words[1] if len(words) > 2 else ""
+        if program in _WRAPPERS and len(words) > 1 and words[:2] != ["command", "-v"]:
+            words = words[1:]
+        elif (
+            program in _RUNNERS | {"pnpm"} and second in ("exec", "run") and words[:2] != ["pnpm", "run"]
+        ) or (program.startswith("python") and second == "-m"):
+            words = words[2:]
+        else:
+            break
+        skipped = (word[:1] in "-{" or "=" in word or _NUMBER.fullmatch(word) for word in words)
+        words = words[next((at for at, skip in enumerate(skipped) if not skip), 0) :]
+    return words
+
+
+def _program(program: str, arguments: list[str]) -> Effect:
+    operands = [word for word in arguments if not word.startswith("-") and not _NUMBER.fullmatch(word)]
+    if program in _INERT:
+        return Effect("read", inert=program != "test" and not any("$" in word for word in arguments))
+    if program in _WAITS or (program == "tail" and "-f" in arguments):
+        return Effect("wait")
+    if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z0]{0,3}i|--in-place", w) for w in arguments):
+        return Effect("edit", operands[-1:])
+    if program in _EDITS and (operands or program != "tee"):
+        changed = operands[-1:] if program in ("cp", "chmod", "chown") else operands
+        return Effect("edit", changed, filing=program in _FILING)
+    if program in _GREPS:
+        return _grep(arguments)
+    if program in ("find", "fd", "locate"):
+        return _find(program, arguments, operands)
+    if program in _READS or program == "command":
+        files = operands[1:] if program in ("sed", "awk") else operands
+        return Effect("read", files if program in _SHOWS_FILES else [])
+    if program == "git":
+        return _git(arguments)
+    return _other(program, arguments, operands)
+
+
+def _other(program: str, arguments: list[str], operands: list[str]) -> Effect:
+    if program in _CLIENTS and {"wait", "watch", "--watch"}.intersection(arguments[:4]):
+        return Effect("wait")
+    if program in _CLIENTS and _CLIENT_READS.intersection(operands[: 2 if program == "gh" else 1]):
+        return Effect("read")
+    if program == "curl" and not any(map(_SENDS.match, arguments)):
+        return Effect("read")
+    if (program == "node" and "--check" in arguments) or (program == "ruby" and "-c" in arguments):
+        return Effect("read" if program == "node" else "run", check=program)
+    if program in _BUILDERS and (verb := next(filter(_BUILD_VERB.match, operands[:2]), "")):
+        return Effect("run", check=f"{program} {verb[:40]}")
+    return Effect("run", check=program if program in _CHECKERS else "")
+
+
+def _grep(arguments: list[str]) -> Effect:
+    operands = [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if before == "-e" or not (word.startswith("-") or before in _VALUE_FLAGS)
+    ]
+    return Effect("search", operands[1:], operands[0] if operands else "")
+
+
+def _find(program: str, arguments: list[str], operands: list[str]) -> Effect:
+    if program != "find":
+        return Effect("search", operands[1:], operands[0] if operands else "")
+    pairs = list(pairwise(arguments))
+    started = [word for flag, word in pairs if flag in ("-exec", "-execdir")]
+    if "-delete" in arguments or _EDITS.intersection(started) or ("sed" in started and "-i" in arguments):
+        return Effect("edit", filing=_FILING.issuperset(started))
+    if not (_READS | _GREPS).issuperset(started):
+        return Effect("run")
+    pattern = " ".join(word for flag, word in pairs if flag in ("-name", "-iname", "-path", "-regex"))
+    return Effect("search", [word for word in arguments[:1] if not word.startswith("-")], pattern)
+
+
+def _git(arguments: list[str]) -> Effect:
+    at = 0
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] in ("-C", "-c") else 1
+    verb, rest = "".join(arguments[at : at + 1]), arguments[at + 1 :]
+    if verb == "grep":
+        return _grep(rest)
+    lists = verb in ("branch", "remote", "tag") and all(word.startswith("-") for word in rest)
+    if verb in _GIT_READS or lists or (verb == "stash" and rest[:1] in (["list"], ["show"])):
+        return Effect("read")
+    return Effect("edit" if verb in _GIT_EDITS else "run")

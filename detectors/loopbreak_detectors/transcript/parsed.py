@@ -1,0 +1,171 @@
+"""A conversation, read as the turns since its last instruction."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from loopbreak_detectors.detection import Mark
+from loopbreak_detectors.message import Message
+from loopbreak_detectors.rulebook import Rulebook
+from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.turns import Reader, Step, Turn
+from loopbreak_detectors.transcript.user_messages import Prompt, prompt_of
+
+
+class ParsedTranscript:
+    """A conversation with its settings, the marks of earlier detections, and the time in seconds.
+
+    A *position* counts the turns since the last instruction or reset, and an *index* counts all messages.
+    """
+
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        config: Rulebook,
+        *,
+        marks: Sequence[Mark] = (),
+        now: float = 0.0,
+    ) -> None:
+        self.messages = messages
+        self.config = config
+        self.now = now
+        self.memo: dict[str, Any] = {}
+        native = any(message.calls for message in messages)
+        self.reader: Reader = self.config.memo.get(("reader", native)) or self.config.memo.setdefault(
+            ("reader", native), Reader(self.config.tool_classes, native)
+        )
+        reset = max((mark.index for mark in marks if mark.action == "reset"), default=-1)
+        self.lasting_marks = _after_reset(marks, reset)
+        """Every mark that a reset has not cleared."""
+        self.start = self._last_instruction(reset)
+        """The index of the last instruction or reset."""
+        self.marks = [mark for mark in self.lasting_marks if mark.index >= self.start]
+        self.indexes: list[int] = []
+        """The index of each turn's reply."""
+        self.turns: list[Turn] = []
+        self._read_turns()
+
+    def is_instruction(self, index: int) -> bool:
+        """Whether this is a new instruction, and not a nudge, a compaction or a text agent's result."""
+        message = self.messages[index]
+        if message.role != "user":
+            return False
+        index %= len(self.messages)
+        prompt = prompt_of(message)
+        before = index - 1
+        while before >= 0 and self.messages[before].role == "system":
+            before -= 1
+        if before < 0 or prompt.personal:
+            return True
+        if prompt.nudge:
+            return False
+        previous = self.messages[before]
+        if previous.role == "assistant" and not previous.calls:
+            return self._follows_reply(index, prompt, previous)
+        # It arrived while the agent was at work.
+        return not prompt.attachment and (prompt.scheduled or self._first(prompt.gist) == index)
+
+    def _follows_reply(self, index: int, prompt: Prompt, reply: Message) -> bool:
+        if not self.reader.native:
+            if prompt.output or self.reader.is_certain(reply):
+                return False
+            if self._has_protocol() and not prompt.asks:
+                if self.reader.actions(reply):
+                    return False
+                if not prompt.scheduled and self._first(prompt.gist) < index:
+                    return False
+        if prompt.scheduled or self._first(prompt.key) == index:
+            return True
+        # The same words again: a nudge, unless the work that they asked for last time was done.
+        idle = self.reader.native and index > 1 and self.messages[index - 2].role == "user"
+        return not (prompt.urges or (idle and not prompt.remark))
+
+    def _has_protocol(self) -> bool:
+        if "protocol" not in self.memo:
+            opening = (each for each in self.messages[:3] if each.role in ("system", "user"))
+            self.memo["protocol"] = any(prompt_of(each).protocol for each in opening)
+        return bool(self.memo["protocol"])
+
+    def _first(self, key: str) -> int:
+        """The index of the first user message with this key or gist."""
+        firsts: dict[str, int] | None = self.memo.get("firsts")
+        if firsts is None:
+            firsts = self.memo["firsts"] = {}
+            for index, message in enumerate(self.messages):
+                if message.role == "user":
+                    prompt = prompt_of(message)
+                    firsts.setdefault(prompt.key, index)
+                    firsts.setdefault(prompt.gist, index)
+        return firsts[key]
+
+    def _last_instruction(self, reset: int) -> int:
+        messages = self.messages
+        replied = next((at for at, message in enumerate(messages) if message.role == "assistant"), None)
+        for index in range(len(messages) - 1, reset, -1):
+            if messages[index].role == "user" and (
+                replied is None or index < replied or self.is_instruction(index)
+            ):
+                return index
+        return reset
+
+    def _read_turns(self) -> None:
+        messages, key, first = self.messages, self.reader.memo_key, self.start + 1
+        recent = messages[first:]
+        indexes = [at for at, message in enumerate(recent, first) if message.role == "assistant"]
+        stops = [*indexes[1:], len(messages)]
+        if indexes and indexes[-1] == len(messages) - 1:
+            indexes.pop()  # A prefill, or a reply that nothing has answered yet.
+        tokens = [message.memo.get("token") for message in recent]
+        for index, stop in zip(indexes, stops, strict=False):
+            turn = messages[index].memo.get(key)
+            if turn is None or turn.answers != tokens[index + 1 - first : stop - first]:
+                turn = self.reader.turn(messages[index], messages[index + 1 : stop])
+            self.turns.append(turn)
+        self.indexes = indexes
+
+    def instruction(self) -> Prompt | None:
+        """The instruction that the turns follow."""
+        known = 0 <= self.start < len(self.messages) and self.messages[self.start].role == "user"
+        return prompt_of(self.messages[self.start]) if known else None
+
+    def reply(self, position: int) -> Message:
+        return self.messages[self.indexes[position]]
+
+    def answer(self, position: int, step: Step) -> Message:
+        """The message that holds this step's result."""
+        return self.messages[self.indexes[position] + step.offset]
+
+    def position(self, index: int) -> int:
+        """The turn that this message belongs to: -1 before the first, and one past the last for the next."""
+        return len(self.turns) if index >= len(self.messages) else bisect_right(self.indexes, index) - 1
+
+    def steps(self) -> list[tuple[int, Step]]:
+        """Every step with its turn's position, oldest first."""
+        found: list[tuple[int, Step]] | None = self.memo.get("steps")
+        if found is None:
+            found = [(position, step) for position, turn in enumerate(self.turns) for step in turn.steps]
+            self.memo["steps"] = found
+        return found
+
+    def proposed(self, reply: Message) -> tuple[Action, ...]:
+        """The actions of a reply that would come next. It is taken to be the last speaker's."""
+        if self.turns and not reply.name and (name := self.reply(-1).name):
+            reply = replace(reply, name=name)
+        if reply.calls:
+            return self.reader.actions(reply)
+        acts_in_text = not self.reader.native and any(turn.steps for turn in self.turns[-3:])
+        if not acts_in_text:
+            return ()
+        unmarked = self.turns[-1].steps and not self.reader.actions(self.reply(-1))
+        return self.reader.actions(reply) or (self.reader.bare(reply) if unmarked else ())
+
+
+def _after_reset(marks: Sequence[Mark], reset: int) -> list[Mark]:
+    """The marks that lie after the last reset, in place and in time."""
+    time = max((mark.time for mark in marks if mark.action == "reset"), default=None)
+    if time is None:
+        return list(marks)
+    return [mark for mark in marks if mark.index > reset and mark.time >= time and mark.action != "reset"]

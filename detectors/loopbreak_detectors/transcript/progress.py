@@ -1,0 +1,219 @@
+"""Whether each turn brought anything new."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from loopbreak_detectors.transcript.calls.classify import operands
+from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.results.parse import lines_of
+from loopbreak_detectors.transcript.text import digest, jaccard, overlap, words
+from loopbreak_detectors.transcript.turns import Step
+
+NEWS = -1.0
+"""The weight of a turn that brought something new. Others weigh from 0 to 1, as evidence of a stall."""
+WEAK = 0.15
+"""The weight of a turn that may as well be one item of a batch."""
+SURE = 0.5
+"""The least weight that can lead to a block."""
+_MISSED = 0.4
+_SUBSTANTIAL = 120
+_LOOKBACK = 6
+_WHOLE_COMMAND = 600
+_MISS = re.compile(r"not found|no such|does not exist|404|not available|unavailable", re.I)
+
+
+def progress_of(transcript: ParsedTranscript) -> Progress:
+    found: Progress | None = transcript.memo.get("progress")
+    if found is None:
+        found = transcript.memo["progress"] = Progress(transcript)
+    return found
+
+
+class Progress:
+    """Repeats are found in one pass. The rest is worked out only for the turns that a rule asks about."""
+
+    def __init__(self, transcript: ParsedTranscript) -> None:
+        self._turns = transcript.turns
+        self._messages, self._indexes = transcript.messages, transcript.indexes
+        self.repeats: dict[int, int] = {}
+        """For a turn whose calls and results were all seen before: the position where they last were."""
+        self.rechecks: set[int] = set()
+        """The repeats that had a reason, since something changed in between."""
+        self.asides: set[int] = set()
+        """The turns that took no action, or only recorded a new thought or plan."""
+        self.changed = -1
+        """The last position with a new edit, or a new result from a known call."""
+        self.called: dict[str, int] = {}
+        """The last position of each call."""
+        self._first_steps: dict[str, int] = {}
+        self._first_results: dict[str, int] = {}
+        self._weights: dict[int, float] = {}
+        self._rereads: dict[str, list[tuple[int, Step]]] | None = None
+        self._stale_reads: dict[str, set[tuple[int, int]]] = {}
+        self._scan()
+
+    def _scan(self) -> None:
+        firsts, called = self._first_steps, self.called
+        lasts: dict[str, int] = {}
+        follows: dict[str, str] = {}
+        before = ""
+        for position, turn in enumerate(self._turns):
+            earlier = position
+            alone = turn.steps[0].key if len(turn.steps) == 1 else ""
+            if alone and before and called.get(turn.steps[0].action.key) == position - 1:
+                # One call whose results come in no order, as a die's do, learns something each time.
+                if alone in firsts and before != alone != follows.get(before):
+                    earlier, self.changed, self._weights[position] = -1, position, NEWS
+                follows[before] = alone
+            before = alone
+            for step in turn.steps:
+                key, call = step.key, step.action.key
+                if firsts.setdefault(key, position) == position:
+                    if not step.action.aside:
+                        earlier = -1
+                    if called.get(call, position) < position or (
+                        step.edits and (step.action.writes or not self._is_tweak(position, step))
+                    ):
+                        self.changed = position
+                elif earlier > lasts[key]:
+                    earlier = lasts[key]
+                lasts[key] = called[call] = position
+            if 0 <= earlier < position:
+                self.repeats[position] = earlier
+                if earlier < self.changed:
+                    self.rechecks.add(position)
+            elif earlier == position:
+                self.asides.add(position)
+
+    def stalled(self, position: int) -> bool:
+        """Whether the turn took no action, or gained nothing by it without a good reason."""
+        return not self._turns[position].steps or self.weight(position) > WEAK
+
+    def stall(self) -> str:
+        """Names the present stall after the last turn that brought something new. Empty if there is none."""
+        last = position = len(self._turns) - 1
+        while position >= 0 and self.weight(position) != NEWS:
+            position -= 1
+        if position == last:
+            return ""
+        return digest("stall", *(step.key for step in self._turns[position].steps if position >= 0))
+
+    def weight(self, position: int) -> float:
+        found = self._weights.get(position)
+        if found is None:
+            steps = self._turns[position].steps
+            if position in self.rechecks:
+                found = 0.0
+            else:
+                found = min((self._step_weight(position, step) for step in steps), default=0.0)
+            self._weights[position] = found
+        return found
+
+    def _step_weight(self, position: int, step: Step) -> float:
+        action, result = step.action, step.result
+        if self._first_steps[step.key] < position:
+            return 0.0 if step.waiting else 1.0
+        if step.waiting or (step.edits and action.writes):
+            return WEAK if self._only_counts(position, step) else NEWS
+        if action.inert or action.aside:
+            return 1.0 if action.inert else 0.0
+        looks = action.kind in ("read", "search")
+        if self._seen(
+            action.speaker + (result.content if looks and not step.failed else result.key), position
+        ):
+            if step.failed:
+                return _MISSED if action.kind != "edit" and _MISS.search(result.excerpt) else 1.0
+            if self._is_tweak(position, step):
+                return 1.0
+            if action.kind == "read" and any(self._is_first_read(position, path) for path in action.paths):
+                return WEAK  # Two files can be alike.
+            if not action.command and (weight := self._reworded(position, step, looks)) > 0:
+                return weight
+            if result.size >= _SUBSTANTIAL and not result.empty:
+                return 1.0 if looks else WEAK
+        if looks and result.empty:
+            return WEAK
+        if action.kind == "read" and self.is_stale_read(position, step):
+            return SURE
+        return WEAK if self._only_counts(position, step) else NEWS
+
+    def _seen(self, result: str, position: int) -> bool:
+        if not self._first_results:
+            firsts = self._first_results
+            for at in range(len(self._turns) - 1, -1, -1):
+                for step in self._turns[at].steps:
+                    speaker = step.action.speaker
+                    firsts[speaker + step.result.key] = firsts[speaker + step.result.content] = at
+        return self._first_results[result] < position
+
+    def _is_first_read(self, position: int, path: str) -> bool:
+        return all(at == position for at, _ in self.reads(path)[:1])
+
+    def _recent(self, position: int) -> list[Step]:
+        turns = self._turns[max(0, position - _LOOKBACK) : position]
+        return [step for turn in turns for step in turn.steps[:_LOOKBACK]]
+
+    def _alike(self, position: int, step: Step) -> list[Step]:
+        subject, key = step.action.subject, step.result.key
+        return [s for s in self._recent(position) if s.action.subject == subject and s.result.key == key]
+
+    def _is_tweak(self, position: int, step: Step) -> bool:
+        """A command with flags or stages added or dropped, and the same result. A batch swaps operands."""
+        if not 0 < len(step.action.command) < _WHOLE_COMMAND:
+            return False
+        alike = self._alike(position, step)
+        own, others = operands(step.action.command), [operands(each.action.command) for each in alike]
+        close = [other for other in others if jaccard(own, other) >= 0.6]
+        return any(other <= own or own <= other for other in close)
+
+    def _reworded(self, position: int, step: Step, looks: bool) -> float:
+        """The same subject in other words, with the same result."""
+        alike = self._alike(position, step)
+        if not alike:
+            return 0.0
+        own, others = words(step.action.text), [words(each.action.text) for each in alike]
+        if max(overlap(own, other) for other in others) < 0.5:
+            return 0.0
+        # "Buy milk" and "buy eggs" are two items. Rewording soon runs out of new words.
+        return 1.0 if looks or not own.difference(*others) else WEAK
+
+    def _only_counts(self, position: int, step: Step) -> bool:
+        """A long script is sent again with another number, and its brief result has the same form."""
+        shape, form = step.action.shape, step.result.form
+        if not (shape and form):
+            return False
+        return any(each.action.shape == shape and each.result.form == form for each in self._recent(position))
+
+    def reads(self, path: str) -> list[tuple[int, Step]]:
+        """The reads of this path that ran, and its edits, oldest first."""
+        if self._rereads is None:
+            self._rereads = {}
+            for position, turn in enumerate(self._turns):
+                for step in turn.steps:
+                    if step.edits or (step.action.kind == "read" and not step.failed):
+                        for each in step.action.paths:
+                            self._rereads.setdefault(each, []).append((position, step))
+        return self._rereads.get(path, [])
+
+    def is_stale_read(self, position: int, step: Step) -> bool:
+        """Whether this read of one file showed only lines that were read since its last edit."""
+        if len(step.action.paths) != 1:
+            return False
+        path = step.action.paths[0]
+        if path not in self._stale_reads:
+            stale = self._stale_reads[path] = set()
+            shown: defaultdict[str, set[int]] = defaultdict(set)
+            touches = self.reads(path)
+            for at, each in touches if len(touches) > 1 else ():
+                if each.edits:
+                    shown.clear()
+                    continue
+                known = shown[each.action.speaker]
+                size = len(known)
+                known.update(lines_of(self._messages[self._indexes[at] + each.offset]))
+                waited = each.waiting or any(other.waiting for other in self._turns[at - 1].steps[:_LOOKBACK])
+                if size == len(known) and not waited:
+                    stale.add((at, each.offset))
+        return (position, step.offset) in self._stale_reads[path]

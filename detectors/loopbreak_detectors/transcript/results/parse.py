@@ -1,0 +1,175 @@
+"""A tool's result, understood: whether it failed, and when two results say the same."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from dataclasses import dataclass
+from typing import Any
+
+from loopbreak_detectors.message import Message
+from loopbreak_detectors.transcript.results import status
+from loopbreak_detectors.transcript.results.volatile import mask
+from loopbreak_detectors.transcript.text import clip, digest, ends, load_object, names
+
+_EXAMINED = 100_000
+_ANSI = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
+_FOOTERS = ("environment_details", "environment", "system-reminder", "system_warning")
+_TERMINALS = re.compile(r"# Actively Running Terminals\n(?:(?!# ).*\n){0,200}")
+_HEADER = re.compile(
+    r"(?:(?:(?:Chunk ID:|Wall time|Original token count:|Total output lines:|Script completed"
+    r"|Process exited with code|Exit code:? -?\d)[^\n]{0,40}(?:\n|$)"
+    r"|(?:API output|Output(?: of \w+)?|Observation(?: \d+)?|OBSERVATION|\[\w[^\n]{0,300}?\] Result):"
+    r"|<returncode>-?\d+</returncode>)\s{0,4}){1,8}"
+)
+_EXIT = re.compile(
+    r"(?:\n\[?(?:(?:the )?(?:process|command) (?:exited|finished|failed|completed) with (?:exit )?"
+    r"(?:code|status)|exit[ _](?:code|status)|(?<=\[)exit|<returncode>)[:=]? ?)(-?\d{1,4})\b"
+)
+_NESTED_EXIT = re.compile(r'"exit_code": ?(-?\d{1,4})\b')
+_EXIT_FOOTER = re.compile(r"\n*^\[?(?:Command exited with code|exit(?: code)?:?) -?\d+\]?\s*\Z", re.I | re.M)
+_EXIT_KEYS = ("returncode", "exit_code", "exitCode", "return_code", "rc")
+_OUTPUT_KEYS = ("output", "stdout", "stderr", "output_head", "output_tail")
+_VOLATILE_KEYS = names("chunk_id original_token_count pid")
+_LINE_NUMBER = re.compile(r"^ *(\d+)(?:\t|→|: ?|\| ?|-)", re.M)
+_RANGE_NOTE = re.compile(r"\blines \d+ ?(?:-|to) ?\d|\d (?:more )?lines\b|\bbeyond line \d", re.I)
+_FORM = re.compile(r"\w*\d\w*|\b[a-f]{6,}\b")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Result:
+    """One result. It keeps only a short piece of its text."""
+
+    key: str
+    """Equal for results that differ only in times, durations and ids."""
+    content: str
+    """Equal for results with the very same output, whatever the agent wraps it in."""
+    form: str
+    """For a short result: equal for results that differ only in numbers."""
+    size: int
+    excerpt: str
+    exit_code: int | None
+    failed: bool
+    """The client, the exit code or the opening words say so."""
+    complains: bool
+    shows_errors: bool
+    """The output holds error lines, as that of a failed build does, and as a log file may."""
+    diagnoses: bool
+    """It carries a language server's errors, as some agents' edit tools do."""
+    empty: bool
+    busy: bool
+    under_way: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    text: str
+    exit_code: int | None = None
+    failed: bool = False
+
+
+def result_of(message: Message) -> Result:
+    found: Result | None = message.memo.get("result")
+    if found is None:
+        found = message.memo["result"] = _read(message)
+    return found
+
+
+def lines_of(message: Message) -> array[int]:
+    """A hash of each line of a file that was read, and of each line number, since lines can be alike."""
+    found: array[int] | None = message.memo.get("lines")
+    if found is None:
+        text = output_of(message).text
+        lines = list(filter(None, map(str.strip, _LINE_NUMBER.sub("", text[:_EXAMINED]).splitlines())))
+        # A tool says which range it shows before or after the lines. Between them, such words are the file's.
+        edges = [line for line in (*lines[:2], *lines[-2:]) if not _RANGE_NOTE.search(line, 0, 200)]
+        kept = {*edges, *lines[2:-2]} or {*lines}
+        kept.update(_LINE_NUMBER.findall(text, 0, _EXAMINED))
+        found = message.memo["lines"] = array("q", map(hash, [*kept, text[_EXAMINED:], *message.media]))
+    return found
+
+
+def output_of(message: Message) -> Output:
+    """What the tool printed, without the agent's wrapping."""
+    text = _without_footers(message.text).strip()
+    if len(text) <= _EXAMINED and "\x1b" in text:
+        text = _ANSI.sub("", text)
+    code = _exit_code(text)
+    if header := _HEADER.match(text):
+        text = text[header.end() :]
+    if text.startswith("<output>"):
+        text = text.removeprefix("<output>").removesuffix("</output>")
+    if code is not None and (footer := _EXIT_FOOTER.search(text, max(0, len(text) - 60))):
+        text = text[: footer.start()]
+    value = load_object(text)
+    return Output(text.strip(), code) if value is None else _from_json(value, text, code)
+
+
+def _exit_code(text: str) -> int | None:
+    head = f"\n{text[:300].lower()}"
+    found = _EXIT.search(head) or _EXIT.search(text[-200:].lower())
+    if not found and head.startswith(
+        "\nscript "
+    ):  # Codex's JavaScript tool prints what its commands returned.
+        found = _NESTED_EXIT.search(head)
+    return int(found[1]) if found else None
+
+
+def _read(message: Message) -> Result:
+    output = output_of(message)
+    text, code = output.text, output.exit_code
+    failed = message.is_error or output.failed or bool(code) or (code is None and status.opens_badly(text))
+    complains, error = status.complains(text), status.error_line(text)
+    return Result(
+        key=digest(mask(text, failed=failed or complains or bool(error)), str(code), *message.media),
+        content=digest(text, *message.media),
+        form=digest(_FORM.sub("", text), *message.media) if len(text) <= 100 else "",
+        size=len(text),
+        excerpt=clip(error if error and len(text) > 400 else text, 160),
+        exit_code=code,
+        failed=failed,
+        complains=complains,
+        shows_errors=bool(error),
+        diagnoses=bool(error) and any(word in ends(text, 1500) for word in ("diagnostics>", "LSP errors")),
+        empty=not message.media and status.is_empty(text),
+        busy=status.is_busy(text),
+        under_way=status.is_under_way(text),
+    )
+
+
+def _without_footers(text: str) -> str:
+    """Agents append the time, the cost and reminders. Of these, only a running terminal is news."""
+    news = ""
+    for _ in range(4):
+        text = text.rstrip()
+        tag = next((tag for tag in _FOOTERS if text.endswith(f"</{tag}>")), None)
+        start = text.rfind(f"<{tag}>") if tag else -1
+        if start < 0:
+            break
+        if terminals := _TERMINALS.search(text, start, start + 20_000):
+            news = f"\n{terminals[0]}(still running)"
+        text = text[:start]
+    return text + news
+
+
+def _from_json(value: dict[str, Any], text: str, code: int | None) -> Output:
+    code = next((value[key] for key in _EXIT_KEYS if type(value.get(key)) is int), code)
+    failed = (
+        bool(value.get("error"))
+        or any(value.get(key) is True for key in ("isError", "is_error"))
+        or any(value.get(key) is False for key in ("success", "ok"))
+        or value.get("status") in ("error", "failed", "failure")
+    )
+    printed = [value[key] for key in _OUTPUT_KEYS if isinstance(value.get(key), str)]
+    rest = {
+        k: v for k, v in value.items() if k not in (*_EXIT_KEYS, *_OUTPUT_KEYS) and k not in _VOLATILE_KEYS
+    }
+    if not printed or any(isinstance(value.get(key), dict | list) for key in (*_OUTPUT_KEYS, *rest)):
+        return Output(text, code, failed)
+    notes = [f"{k}: {v}" for k, v in rest.items() if v not in ("", None) and not _is_timing(k)]
+    output = "\n".join([*printed, *notes]).strip()
+    return Output(_ANSI.sub("", output), code, failed)
+
+
+def _is_timing(key: str) -> bool:
+    return key.startswith(("duration", "elapsed", "wall_time"))
