@@ -4,7 +4,7 @@ import pytest
 
 from loopbreak_detectors import Call
 from loopbreak_detectors.transcript.calls.classify import understand
-from loopbreak_detectors.transcript.calls.text_calls import written_action
+from loopbreak_detectors.transcript.calls.text_calls import written_call
 from tests.history.runs import bash, call
 
 PATCH = "*** Begin Patch\n*** Update File: src/a.py\n@@\n-a\n+b\n*** End Patch"
@@ -158,7 +158,7 @@ def test_key_order_comments_and_descriptions_do_not_make_a_call_new():
     ],
 )
 def test_actions_written_as_text(text, name, kind):
-    action = understand(written_action(text).call, {})
+    action = understand(written_call(text).call, {})
     assert (action.name, action.kind) == (name, kind)
 
 
@@ -167,4 +167,4 @@ def test_actions_written_as_text(text, name, kind):
     ["All done.", "Use <b>bold</b> here.", "<attempt_completion><result>Done</result></attempt_completion>"],
 )
 def test_an_answer_is_no_action(text):
-    assert written_action(text) is None
+    assert written_call(text) is None

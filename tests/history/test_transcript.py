@@ -76,7 +76,7 @@ def test_results_are_paired_by_id_and_else_in_order():
         calls = tuple(Call(name, "{}", id) for name, id in zip("ab", ids, strict=True))
         answers = [Message("tool", text, call_id=id) for text, id in answered]
         steps = Transcript([Message("user", "x"), Message("assistant", calls=calls), *answers]).steps()
-        return [(step.action.name, step.result.excerpt) for _, step in steps]
+        return [(step.call.name, step.result.excerpt) for _, step in steps]
 
     assert pairs("12", [("B", "2"), ("A", "1")]) == [("a", "A"), ("b", "B")]
     assert pairs("12", [("B", "2")]) == [("b", "B")]

@@ -12,7 +12,7 @@ from loopbreak_detectors import Config
 from loopbreak_detectors.options import bounds
 from loopbreak_detectors.stream.algorithms.periodic import tail_period
 from loopbreak_detectors.stream.registry import RULES
-from loopbreak_detectors.stream.tape import Reader, Tape
+from loopbreak_detectors.stream.tape import Tape, TapeReader
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
 from tests.stream.cases import HEALTHY, LOOPS, prose
 from tests.stream.test_peers import DSH, PI
@@ -112,7 +112,7 @@ def test_tail_period_agrees_with_trying_every_period(runs, copies, least):
 @given(st.text(st.sampled_from('a\\"\nun/é好'), max_size=60), st.integers(1, 9))
 def test_arguments_are_unescaped_wherever_a_look_falls(text, stride):
     raw = json.dumps(text)
-    tape, reader, pieces = Tape("tool_arguments", 100), Reader(), []
+    tape, reader, pieces = Tape("tool_arguments", 100), TapeReader(), []
     tape.append(raw)
     for tape.end in [*range(stride, len(raw), stride), len(raw)]:
         pieces.append(reader.read(tape))

@@ -62,12 +62,12 @@ def outcome(
         return "recovered"
     if any(found.incident == detection.incident for found in check(transcript, reply)):
         return "looped_again"
-    actions = transcript.proposed(reply) or transcript.reader.actions(reply)
+    actions = transcript.proposed(reply) or transcript.reader.calls(reply)
     if detection.rule == "no_action" or detection.details.get("kind") == "reasoning-only":
         return "recovered" if actions else "looped_again" if detection.rule == "no_action" else "unknown"
     evidence = (transcript.position(index) for index in detection.indexes)
     turns = [transcript.turns[at] for at in evidence if 0 <= at < len(transcript.turns)]
-    looped = {step.action.key for turn in turns for step in turn.steps}
+    looped = {step.call.key for turn in turns for step in turn.steps}
     if actions and all(action.key in looped for action in actions):
         return "looped_again"
     if detection.rule in _JUDGED_BY_NEXT_CALL:

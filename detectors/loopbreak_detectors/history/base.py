@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.text import clip
 
@@ -22,11 +22,11 @@ class Proposal:
     """A reply that has not been delivered yet."""
 
     message: Message
-    actions: tuple[Action, ...]
+    calls: tuple[ParsedCall, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Detector:
+class HistoryDetector:
     """A rule's code. Neither part runs while there is no turn to judge, unless `from_start` is set."""
 
     review: Callable[[ParsedTranscript], Detection | None] | None = None
@@ -42,7 +42,7 @@ def indexes(transcript: ParsedTranscript, positions: Iterable[int]) -> tuple[int
 def last_tool(transcript: ParsedTranscript) -> str:
     """The tool of the latest turn, whose overrides apply to a verdict on the history."""
     steps = transcript.turns[-1].steps if transcript.turns else ()
-    return steps[-1].action.name if steps else ""
+    return steps[-1].call.name if steps else ""
 
 
 def since_own_mark(transcript: ParsedTranscript, rule: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from loopbreak_detectors.detection import Detection, Mark
-from loopbreak_detectors.history.base import Detector, Proposal
+from loopbreak_detectors.history.base import HistoryDetector, Proposal
 from loopbreak_detectors.history.registry import RULES
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
@@ -59,8 +59,8 @@ def check(transcript: ParsedTranscript, reply: Message) -> list[Detection]:
     return _with_incidents(transcript, filter(None, found), proposed=True)
 
 
-def _detectors(config: Rulebook) -> list[Detector]:
-    found: list[Detector] | None = config.memo.get("history")
+def _detectors(config: Rulebook) -> list[HistoryDetector]:
+    found: list[HistoryDetector] | None = config.memo.get("history")
     if found is None:
         found = config.memo["history"] = [rule.detector for rule in RULES if config.enabled(rule.id)]
     return found

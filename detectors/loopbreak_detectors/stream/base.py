@@ -8,7 +8,7 @@ from typing import Any
 
 from loopbreak_detectors.detection import Channel, Detection, Span
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Context
+from loopbreak_detectors.stream.tolerance import PromptContext
 
 ALL_CHANNELS: tuple[Channel, ...] = ("reasoning", "content", "tool_arguments")
 UNIT_LENGTH = 200
@@ -18,7 +18,7 @@ _STREAMS = {"reasoning": "thinking", "content": "output", "tool_arguments": "too
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class TapeFinding:
     """A loop as a detector sees it, before it is given a rule's name."""
 
     kind: str
@@ -45,23 +45,23 @@ class Finding:
         )
 
 
-class Detector:
+class TapeDetector:
     """One rule's state for one channel. It is shown the tape at every multiple of `stride`."""
 
     stride = 128
     reach = 8192
     """How far back it reads."""
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
+class DetectorSpec:
     """How the watcher runs a rule."""
 
     channels: tuple[Channel, ...]
-    make: Callable[[Any, Context], Detector]
+    make: Callable[[Any, PromptContext], TapeDetector]
     """Takes the rule's options."""
     on: Callable[[Any, Channel], object]
     """False when the options turn the rule off for this channel."""

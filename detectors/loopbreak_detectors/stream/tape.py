@@ -62,7 +62,7 @@ class Tape:
         return self._fenced
 
 
-class Reader:
+class TapeReader:
     """Hands one rule each piece of plain text once."""
 
     __slots__ = ("offset",)

@@ -40,7 +40,7 @@ _CELL = re.compile(r"[\d\"'], ?[-\d\"']|\d[ \t]\d|\|[^|\n]{0,12}\|\n")
 _RECORD = re.compile(r"\" ?:|[;{}|,]\r?\n|</\w|\t\S+\t|\w,\w+,\w")
 
 
-class Context:
+class PromptContext:
     """What the proxy knows about the request."""
 
     def __init__(self, text: str = "", json_mode: bool = False) -> None:
@@ -61,12 +61,12 @@ class Demand:
     """How much more than a Latin letter each character says."""
 
 
-class Bar:
+class Tolerance:
     """One rule's view of the context, worked out only once the rule has evidence, and then seldom."""
 
     __slots__ = ("_context", "_demand", "_until")
 
-    def __init__(self, context: Context, on: bool = True) -> None:
+    def __init__(self, context: PromptContext, on: bool = True) -> None:
         self._context = context if on else None
         self._demand, self._until = Demand(), 0
 
@@ -111,7 +111,7 @@ def _factor(sample: str, shape: Layout, made_of: MadeOf, data: bool, fenced: boo
     return max(factor, _FACTORS["structured"] if made_of == "copies" and not data else _DATA)
 
 
-def _demand(context: Context, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
+def _demand(context: PromptContext, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
     sample = tape.plain(max(start, tape.end - _SAMPLE)) or " "
     shape = layout(sample)
     factor = _factor(

@@ -7,11 +7,11 @@ from typing import Any
 
 from loopbreak_detectors.detection import Channel, Detection
 from loopbreak_detectors.rulebook import Rulebook
-from loopbreak_detectors.stream.base import Detector, Watch
+from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.rules import reasoning_budget, repeated_calls
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Context
+from loopbreak_detectors.stream.tolerance import PromptContext
 
 _MOST_LANES = 32
 """Calls whose arguments may arrive interleaved. Beyond that, the oldest is forgotten."""
@@ -22,14 +22,14 @@ _DEFAULTS = Rulebook(RULES)
 _Fired = set[tuple[str, Channel]]
 
 
-class _Lane:
+class _TextLane:
     """One channel, or one call's arguments. Text waits here until a rule is due to look at it."""
 
     __slots__ = ("detectors", "due", "fired", "pending", "size", "tape")
 
-    def __init__(self, channel: Channel, detectors: dict[str, Detector], fired: _Fired) -> None:
+    def __init__(self, channel: Channel, detectors: dict[str, TapeDetector], fired: _Fired) -> None:
         self.detectors, self.fired = detectors, fired
-        self.tape = Tape(channel, max([Detector.reach, *(each.reach for each in detectors.values())]))
+        self.tape = Tape(channel, max([TapeDetector.reach, *(each.reach for each in detectors.values())]))
         self.pending: list[str] = []
         self.size = 0
         self.due = min([_LONGEST_WAIT, *(each.stride for each in detectors.values())])
@@ -76,11 +76,11 @@ class StreamWatcher:
 
     def __init__(self, config: Rulebook | None = None, *, prompt: str = "", json_mode: bool = False) -> None:
         self._config = config or _DEFAULTS
-        self._context = Context(prompt, json_mode)
-        self._lanes: dict[object, _Lane] = {}
-        self._latest: _Lane | None = None
+        self._context = PromptContext(prompt, json_mode)
+        self._lanes: dict[object, _TextLane] = {}
+        self._latest: _TextLane | None = None
         self._fired: _Fired = set()
-        self._calls: repeated_calls.Calls | None = None
+        self._calls: repeated_calls.CallCycle | None = None
 
     def feed(self, channel: Channel, text: str, part: int = 0) -> Sequence[Detection]:
         """Takes the next piece of a channel. For raw tool arguments, `part` is the call's position."""
@@ -97,7 +97,7 @@ class StreamWatcher:
         rule, self._latest = repeated_calls.RULE.id, None
         if (rule, "tool_arguments") in self._fired or not self._config.enabled(rule):
             return ()
-        self._calls = self._calls or repeated_calls.Calls(self._context)
+        self._calls = self._calls or repeated_calls.CallCycle(self._context)
         self._calls.add(name, arguments)
         options = self._config.options(rule, name)
         if self._config.action(rule, name) == "off" or not options.copies:
@@ -124,15 +124,15 @@ class StreamWatcher:
         self._fired.add((detection.rule, channel))
         return (detection,)
 
-    def _open(self, key: object, channel: Channel) -> _Lane:
+    def _open(self, key: object, channel: Channel) -> _TextLane:
         if len(self._lanes) >= _MOST_LANES:
             del self._lanes[next(old for old in self._lanes if not isinstance(old, str))]
         detectors = {
-            rule: watch.make(options, self._context)
-            for rule, watch, options in _plan(self._config, channel)
+            rule: spec.make(options, self._context)
+            for rule, spec, options in _plan(self._config, channel)
             if (rule, channel) not in self._fired
         }
-        lane = self._lanes[key] = _Lane(channel, detectors, self._fired)
+        lane = self._lanes[key] = _TextLane(channel, detectors, self._fired)
         return lane
 
 
@@ -144,17 +144,17 @@ def scan(
     return [*watcher.feed(channel, text), *watcher.finish()]
 
 
-def _plan(config: Rulebook, channel: Channel) -> list[tuple[str, Watch, Any]]:
+def _plan(config: Rulebook, channel: Channel) -> list[tuple[str, DetectorSpec, Any]]:
     """The rules that watch this channel, with their options."""
     key = (__name__, channel)
     if key not in config.memo:
         config.memo[key] = [
-            (rule.id, watch, config.options(rule.id))
+            (rule.id, spec, config.options(rule.id))
             for rule in RULES
-            if isinstance(watch := rule.detector, Watch)
-            and channel in watch.channels
+            if isinstance(spec := rule.detector, DetectorSpec)
+            and channel in spec.channels
             and config.action(rule.id) != "off"
-            and watch.on(config.options(rule.id), channel)
+            and spec.on(config.options(rule.id), channel)
         ]
-    plan: list[tuple[str, Watch, Any]] = config.memo[key]
+    plan: list[tuple[str, DetectorSpec, Any]] = config.memo[key]
     return plan

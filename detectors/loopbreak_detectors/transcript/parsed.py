@@ -10,8 +10,8 @@ from typing import Any
 from loopbreak_detectors.detection import Mark
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
-from loopbreak_detectors.transcript.calls.classify import Action
-from loopbreak_detectors.transcript.turns import Reader, Step, Turn
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
+from loopbreak_detectors.transcript.turns import AgentTurn, ToolStep, TurnReader
 from loopbreak_detectors.transcript.user_messages import Prompt, prompt_of
 
 
@@ -34,8 +34,8 @@ class ParsedTranscript:
         self.now = now
         self.memo: dict[str, Any] = {}
         native = any(message.calls for message in messages)
-        self.reader: Reader = self.config.memo.get(("reader", native)) or self.config.memo.setdefault(
-            ("reader", native), Reader(self.config.tool_classes, native)
+        self.reader: TurnReader = self.config.memo.get(("reader", native)) or self.config.memo.setdefault(
+            ("reader", native), TurnReader(self.config.tool_classes, native)
         )
         reset = max((mark.index for mark in marks if mark.action == "reset"), default=-1)
         self.lasting_marks = _after_reset(marks, reset)
@@ -45,7 +45,7 @@ class ParsedTranscript:
         self.marks = [mark for mark in self.lasting_marks if mark.index >= self.start]
         self.indexes: list[int] = []
         """The index of each turn's reply."""
-        self.turns: list[Turn] = []
+        self.turns: list[AgentTurn] = []
         self._read_turns()
 
     def is_instruction(self, index: int) -> bool:
@@ -73,7 +73,7 @@ class ParsedTranscript:
             if prompt.output or self.reader.is_certain(reply):
                 return False
             if self._has_protocol() and not prompt.asks:
-                if self.reader.actions(reply):
+                if self.reader.calls(reply):
                     return False
                 if not prompt.scheduled and self._first(prompt.gist) < index:
                     return False
@@ -134,7 +134,7 @@ class ParsedTranscript:
     def reply(self, position: int) -> Message:
         return self.messages[self.indexes[position]]
 
-    def answer(self, position: int, step: Step) -> Message:
+    def answer(self, position: int, step: ToolStep) -> Message:
         """The message that holds this step's result."""
         return self.messages[self.indexes[position] + step.offset]
 
@@ -142,25 +142,25 @@ class ParsedTranscript:
         """The turn that this message belongs to: -1 before the first, and one past the last for the next."""
         return len(self.turns) if index >= len(self.messages) else bisect_right(self.indexes, index) - 1
 
-    def steps(self) -> list[tuple[int, Step]]:
+    def steps(self) -> list[tuple[int, ToolStep]]:
         """Every step with its turn's position, oldest first."""
-        found: list[tuple[int, Step]] | None = self.memo.get("steps")
+        found: list[tuple[int, ToolStep]] | None = self.memo.get("steps")
         if found is None:
             found = [(position, step) for position, turn in enumerate(self.turns) for step in turn.steps]
             self.memo["steps"] = found
         return found
 
-    def proposed(self, reply: Message) -> tuple[Action, ...]:
-        """The actions of a reply that would come next. It is taken to be the last speaker's."""
+    def proposed(self, reply: Message) -> tuple[ParsedCall, ...]:
+        """The calls of a reply that would come next. It is taken to be the last speaker's."""
         if self.turns and not reply.name and (name := self.reply(-1).name):
             reply = replace(reply, name=name)
         if reply.calls:
-            return self.reader.actions(reply)
+            return self.reader.calls(reply)
         acts_in_text = not self.reader.native and any(turn.steps for turn in self.turns[-3:])
         if not acts_in_text:
             return ()
-        unmarked = self.turns[-1].steps and not self.reader.actions(self.reply(-1))
-        return self.reader.actions(reply) or (self.reader.bare(reply) if unmarked else ())
+        unmarked = self.turns[-1].steps and not self.reader.calls(self.reply(-1))
+        return self.reader.calls(reply) or (self.reader.bare(reply) if unmarked else ())
 
 
 def _after_reset(marks: Sequence[Mark], reset: int) -> list[Mark]:

@@ -9,7 +9,7 @@ from loopbreak_detectors.transcript.calls.classify import operands
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.results.parse import lines_of
 from loopbreak_detectors.transcript.text import digest, jaccard, overlap, words
-from loopbreak_detectors.transcript.turns import Step
+from loopbreak_detectors.transcript.turns import ToolStep
 
 NEWS = -1.0
 """The weight of a turn that brought something new. Others weigh from 0 to 1, as evidence of a stall."""
@@ -42,7 +42,7 @@ class Progress:
         self.rechecks: set[int] = set()
         """The repeats that had a reason, since something changed in between."""
         self.asides: set[int] = set()
-        """The turns that took no action, or only recorded a new thought or plan."""
+        """The turns that made no call, or only recorded a new thought or plan."""
         self.changed = -1
         """The last position with a new edit, or a new result from a known call."""
         self.called: dict[str, int] = {}
@@ -50,7 +50,7 @@ class Progress:
         self._first_steps: dict[str, int] = {}
         self._first_results: dict[str, int] = {}
         self._weights: dict[int, float] = {}
-        self._rereads: dict[str, list[tuple[int, Step]]] | None = None
+        self._rereads: dict[str, list[tuple[int, ToolStep]]] | None = None
         self._stale_reads: dict[str, set[tuple[int, int]]] = {}
         self._scan()
 
@@ -62,19 +62,19 @@ class Progress:
         for position, turn in enumerate(self._turns):
             earlier = position
             alone = turn.steps[0].key if len(turn.steps) == 1 else ""
-            if alone and before and called.get(turn.steps[0].action.key) == position - 1:
+            if alone and before and called.get(turn.steps[0].call.key) == position - 1:
                 # One call whose results come in no order, as a die's do, learns something each time.
                 if alone in firsts and before != alone != follows.get(before):
                     earlier, self.changed, self._weights[position] = -1, position, NEWS
                 follows[before] = alone
             before = alone
             for step in turn.steps:
-                key, call = step.key, step.action.key
+                key, call = step.key, step.call.key
                 if firsts.setdefault(key, position) == position:
-                    if not step.action.aside:
+                    if not step.call.aside:
                         earlier = -1
                     if called.get(call, position) < position or (
-                        step.edits and (step.action.writes or not self._is_tweak(position, step))
+                        step.edits and (step.call.writes or not self._is_tweak(position, step))
                     ):
                         self.changed = position
                 elif earlier > lasts[key]:
@@ -88,7 +88,7 @@ class Progress:
                 self.asides.add(position)
 
     def stalled(self, position: int) -> bool:
-        """Whether the turn took no action, or gained nothing by it without a good reason."""
+        """Whether the turn made no call, or gained nothing by it without a good reason."""
         return not self._turns[position].steps or self.weight(position) > WEAK
 
     def stall(self) -> str:
@@ -111,31 +111,29 @@ class Progress:
             self._weights[position] = found
         return found
 
-    def _step_weight(self, position: int, step: Step) -> float:
-        action, result = step.action, step.result
+    def _step_weight(self, position: int, step: ToolStep) -> float:
+        call, result = step.call, step.result
         if self._first_steps[step.key] < position:
             return 0.0 if step.waiting else 1.0
-        if step.waiting or (step.edits and action.writes):
+        if step.waiting or (step.edits and call.writes):
             return WEAK if self._only_counts(position, step) else NEWS
-        if action.inert or action.aside:
-            return 1.0 if action.inert else 0.0
-        looks = action.kind in ("read", "search")
-        if self._seen(
-            action.speaker + (result.content if looks and not step.failed else result.key), position
-        ):
+        if call.inert or call.aside:
+            return 1.0 if call.inert else 0.0
+        looks = call.kind in ("read", "search")
+        if self._seen(call.speaker + (result.content if looks and not step.failed else result.key), position):
             if step.failed:
-                return _MISSED if action.kind != "edit" and _MISS.search(result.excerpt) else 1.0
+                return _MISSED if call.kind != "edit" and _MISS.search(result.excerpt) else 1.0
             if self._is_tweak(position, step):
                 return 1.0
-            if action.kind == "read" and any(self._is_first_read(position, path) for path in action.paths):
+            if call.kind == "read" and any(self._is_first_read(position, path) for path in call.paths):
                 return WEAK  # Two files can be alike.
-            if not action.command and (weight := self._reworded(position, step, looks)) > 0:
+            if not call.command and (weight := self._reworded(position, step, looks)) > 0:
                 return weight
             if result.size >= _SUBSTANTIAL and not result.empty:
                 return 1.0 if looks else WEAK
         if looks and result.empty:
             return WEAK
-        if action.kind == "read" and self.is_stale_read(position, step):
+        if call.kind == "read" and self.is_stale_read(position, step):
             return SURE
         return WEAK if self._only_counts(position, step) else NEWS
 
@@ -144,64 +142,64 @@ class Progress:
             firsts = self._first_results
             for at in range(len(self._turns) - 1, -1, -1):
                 for step in self._turns[at].steps:
-                    speaker = step.action.speaker
+                    speaker = step.call.speaker
                     firsts[speaker + step.result.key] = firsts[speaker + step.result.content] = at
         return self._first_results[result] < position
 
     def _is_first_read(self, position: int, path: str) -> bool:
         return all(at == position for at, _ in self.reads(path)[:1])
 
-    def _recent(self, position: int) -> list[Step]:
+    def _recent(self, position: int) -> list[ToolStep]:
         turns = self._turns[max(0, position - _LOOKBACK) : position]
         return [step for turn in turns for step in turn.steps[:_LOOKBACK]]
 
-    def _alike(self, position: int, step: Step) -> list[Step]:
-        subject, key = step.action.subject, step.result.key
-        return [s for s in self._recent(position) if s.action.subject == subject and s.result.key == key]
+    def _alike(self, position: int, step: ToolStep) -> list[ToolStep]:
+        subject, key = step.call.subject, step.result.key
+        return [s for s in self._recent(position) if s.call.subject == subject and s.result.key == key]
 
-    def _is_tweak(self, position: int, step: Step) -> bool:
+    def _is_tweak(self, position: int, step: ToolStep) -> bool:
         """A command with flags or stages added or dropped, and the same result. A batch swaps operands."""
-        if not 0 < len(step.action.command) < _WHOLE_COMMAND:
+        if not 0 < len(step.call.command) < _WHOLE_COMMAND:
             return False
         alike = self._alike(position, step)
-        own, others = operands(step.action.command), [operands(each.action.command) for each in alike]
+        own, others = operands(step.call.command), [operands(each.call.command) for each in alike]
         close = [other for other in others if jaccard(own, other) >= 0.6]
         return any(other <= own or own <= other for other in close)
 
-    def _reworded(self, position: int, step: Step, looks: bool) -> float:
+    def _reworded(self, position: int, step: ToolStep, looks: bool) -> float:
         """The same subject in other words, with the same result."""
         alike = self._alike(position, step)
         if not alike:
             return 0.0
-        own, others = words(step.action.text), [words(each.action.text) for each in alike]
+        own, others = words(step.call.text), [words(each.call.text) for each in alike]
         if max(overlap(own, other) for other in others) < 0.5:
             return 0.0
         # "Buy milk" and "buy eggs" are two items. Rewording soon runs out of new words.
         return 1.0 if looks or not own.difference(*others) else WEAK
 
-    def _only_counts(self, position: int, step: Step) -> bool:
+    def _only_counts(self, position: int, step: ToolStep) -> bool:
         """A long script is sent again with another number, and its brief result has the same form."""
-        shape, form = step.action.shape, step.result.form
+        shape, form = step.call.shape, step.result.form
         if not (shape and form):
             return False
-        return any(each.action.shape == shape and each.result.form == form for each in self._recent(position))
+        return any(each.call.shape == shape and each.result.form == form for each in self._recent(position))
 
-    def reads(self, path: str) -> list[tuple[int, Step]]:
+    def reads(self, path: str) -> list[tuple[int, ToolStep]]:
         """The reads of this path that ran, and its edits, oldest first."""
         if self._rereads is None:
             self._rereads = {}
             for position, turn in enumerate(self._turns):
                 for step in turn.steps:
-                    if step.edits or (step.action.kind == "read" and not step.failed):
-                        for each in step.action.paths:
+                    if step.edits or (step.call.kind == "read" and not step.failed):
+                        for each in step.call.paths:
                             self._rereads.setdefault(each, []).append((position, step))
         return self._rereads.get(path, [])
 
-    def is_stale_read(self, position: int, step: Step) -> bool:
+    def is_stale_read(self, position: int, step: ToolStep) -> bool:
         """Whether this read of one file showed only lines that were read since its last edit."""
-        if len(step.action.paths) != 1:
+        if len(step.call.paths) != 1:
             return False
-        path = step.action.paths[0]
+        path = step.call.paths[0]
         if path not in self._stale_reads:
             stale = self._stale_reads[path] = set()
             shown: defaultdict[str, set[int]] = defaultdict(set)
@@ -210,7 +208,7 @@ class Progress:
                 if each.edits:
                     shown.clear()
                     continue
-                known = shown[each.action.speaker]
+                known = shown[each.call.speaker]
                 size = len(known)
                 known.update(lines_of(self._messages[self._indexes[at] + each.offset]))
                 waited = each.waiting or any(other.waiting for other in self._turns[at - 1].steps[:_LOOKBACK])

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak_detectors.message import Call, Message
-from loopbreak_detectors.transcript.calls.classify import Action, understand
-from loopbreak_detectors.transcript.calls.text_calls import written_action
-from loopbreak_detectors.transcript.results.parse import Result, result_of
+from loopbreak_detectors.transcript.calls.classify import ParsedCall, understand
+from loopbreak_detectors.transcript.calls.text_calls import written_call
+from loopbreak_detectors.transcript.results.parse import ToolResult, result_of
 from loopbreak_detectors.transcript.text import digest, ends
 from loopbreak_detectors.transcript.user_messages import prompt_of
 
@@ -28,11 +28,11 @@ _MOVES = re.compile(r"scroll|swipe|press_?key|key_?press|\"action\": ?\"key\"", 
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Step:
+class ToolStep:
     """A call that ran, and its result."""
 
-    action: Action
-    result: Result
+    call: ParsedCall
+    result: ToolResult
     offset: int
     """How many messages after the reply the result lies."""
     key: str
@@ -44,10 +44,10 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Turn:
+class AgentTurn:
     """A reply and its steps. It holds no message and no index, so it can be kept and reused."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[ToolStep, ...]
     answers: list[object]
     """The token of each message that it was built from."""
 
@@ -57,79 +57,81 @@ def token_of(message: Message) -> object:
     return message.memo.get("token") or message.memo.setdefault("token", object())
 
 
-class Reader:
+class TurnReader:
     """Reads the replies of one conversation."""
 
     def __init__(self, classes: Mapping[str, str], native: bool) -> None:
         self._classes = classes
         self.native = native
-        """The agent uses the API's tool calls, so nothing in its text is an action."""
-        self._actions = f"actions {sorted(classes.items())}"
-        self._bare = f"bare {self._actions}"
-        self.memo_key = f"turn {native} {self._actions}"
+        """The agent uses the API's tool calls, so nothing in its text is a call."""
+        self._calls = f"calls {sorted(classes.items())}"
+        self._bare = f"bare {self._calls}"
+        self.memo_key = f"turn {native} {self._calls}"
 
-    def actions(self, reply: Message) -> tuple[Action, ...]:
-        """The reply's tool calls, or else the action that is written in it."""
+    def calls(self, reply: Message) -> tuple[ParsedCall, ...]:
+        """The reply's tool calls, or else the call that is written in it."""
         if self.native and not reply.calls:
             return ()
-        found: tuple[Action, ...] | None = reply.memo.get(self._actions)
+        found: tuple[ParsedCall, ...] | None = reply.memo.get(self._calls)
         if found is None:
-            written = None if reply.calls else written_action(reply.text)
-            calls = (written.call,) if written else reply.calls
-            found = tuple(understand(call, self._classes, reply.name) for call in calls)
+            written = None if reply.calls else written_call(reply.text)
+            raw = (written.call,) if written else reply.calls
+            found = tuple(understand(each, self._classes, reply.name) for each in raw)
             reply.memo["certain"] = bool(written and written.certain)
-            reply.memo[self._actions] = found
+            reply.memo[self._calls] = found
         return found
 
     def is_certain(self, reply: Message) -> bool:
-        """Whether the reply's written action can be nothing else."""
-        return bool(self.actions(reply)) and bool(reply.memo["certain"])
+        """Whether the reply's written call can be nothing else."""
+        return bool(self.calls(reply)) and bool(reply.memo["certain"])
 
-    def bare(self, reply: Message) -> tuple[Action, ...]:
-        """The whole reply as one action, for agents that mark their actions in no way."""
-        found: tuple[Action, ...] | None = reply.memo.get(self._bare)
+    def bare(self, reply: Message) -> tuple[ParsedCall, ...]:
+        """The whole reply as one call, for agents that mark their calls in no way."""
+        found: tuple[ParsedCall, ...] | None = reply.memo.get(self._bare)
         if found is None:
             text = reply.text.rpartition("</think>")[2].strip()
-            call = Call("command", json.dumps({"command": text}) if len(text) < _LONGEST_COMMAND else text)
-            action = understand(call, self._classes, reply.name)
-            if action.kind not in ("read", "search", "edit"):  # Any sentence parses as a program to run.
-                action = replace(action, kind="other", subject=action.key)
-            found = reply.memo[self._bare] = (action,) if text else ()
+            raw = Call("command", json.dumps({"command": text}) if len(text) < _LONGEST_COMMAND else text)
+            call = understand(raw, self._classes, reply.name)
+            if call.kind not in ("read", "search", "edit"):  # Any sentence parses as a program to run.
+                call = replace(call, kind="other", subject=call.key)
+            found = reply.memo[self._bare] = (call,) if text else ()
         return found
 
-    def turn(self, reply: Message, answers: Sequence[Message]) -> Turn:
+    def turn(self, reply: Message, answers: Sequence[Message]) -> AgentTurn:
         """`answers` are the messages up to the next reply. None of them is an instruction."""
         pairs = self._called(reply, answers) if reply.calls else self._written(reply, answers)
         # Some agents send what a call produced, such as a screenshot, in a user message after its result.
         later = [each for each in answers[1:] if each.role == "user"]
         shown = [news for each in later for news in (*each.media, prompt_of(each).news) if news]
         waits = bool(pairs) and bool(_SAYS_WAITING.search(ends(reply.text, 200)))
-        steps = tuple(_step(action, answers[at], at + 1, shown, waits) for action, at in pairs)
-        turn = reply.memo[self.memo_key] = Turn(steps, [token_of(each) for each in answers])
+        steps = tuple(_step(call, answers[at], at + 1, shown, waits) for call, at in pairs)
+        turn = reply.memo[self.memo_key] = AgentTurn(steps, [token_of(each) for each in answers])
         return turn
 
-    def _called(self, reply: Message, answers: Sequence[Message]) -> list[tuple[Action, int]]:
+    def _called(self, reply: Message, answers: Sequence[Message]) -> list[tuple[ParsedCall, int]]:
         """Results go with their calls by id, and in order where ids are missing or shared."""
         results = [at for at, each in enumerate(answers) if each.role == "tool"]
         by_id = {answers[at].call_id: at for at in results}
-        actions = self.actions(reply)
-        if len(by_id) == len(results) and any(call.id in by_id for call in reply.calls if call.id):
-            calls = zip(actions, reply.calls, strict=True)
-            return [(action, by_id[call.id]) for action, call in calls if call.id in by_id]
-        return list(zip(actions, results, strict=False))
+        calls = self.calls(reply)
+        if len(by_id) == len(results) and any(raw.id in by_id for raw in reply.calls if raw.id):
+            pairs = zip(calls, reply.calls, strict=True)
+            return [(call, by_id[raw.id]) for call, raw in pairs if raw.id in by_id]
+        return list(zip(calls, results, strict=False))
 
-    def _written(self, reply: Message, answers: Sequence[Message]) -> list[tuple[Action, int]]:
+    def _written(self, reply: Message, answers: Sequence[Message]) -> list[tuple[ParsedCall, int]]:
         at = next((at for at, each in enumerate(answers) if each.role != "system"), None)
         if self.native or at is None:
             return []
-        actions = self.actions(reply)
+        calls = self.calls(reply)
         prompt = prompt_of(answers[at])
-        if not actions and not prompt.nudge and (prompt.output or not prompt.urges):
-            actions = self.bare(reply)
-        return [(action, at) for action in actions]
+        if not calls and not prompt.nudge and (prompt.output or not prompt.urges):
+            calls = self.bare(reply)
+        return [(call, at) for call in calls]
 
 
-def _step(action: Action, answer: Message, offset: int, shown: Sequence[str], says_waiting: bool) -> Step:
+def _step(
+    call: ParsedCall, answer: Message, offset: int, shown: Sequence[str], says_waiting: bool
+) -> ToolStep:
     result = result_of(answer)
     rejected = answer.role == "user" and prompt_of(answer).rejects
     if rejected:
@@ -137,31 +139,31 @@ def _step(action: Action, answer: Message, offset: int, shown: Sequence[str], sa
     if shown:
         key, content = digest(result.key, *shown), digest(result.content, *shown)
         result = replace(result, key=key, content=content, form="", empty=False)
-    failed = _failed(action, result)
-    unseen = not shown and not answer.media and result.size < 60 and bool(_MOVES.search(action.label))
-    asks_status = not action.check and (action.kind != "run" or result.size < 300)
-    polls = result.busy or (result.under_way and asks_status and bool(_STATUS_CHECK.search(action.label)))
-    if action.kind == "wait":
-        waiting = bool(action.command) or not failed or polls
+    failed = _failed(call, result)
+    unseen = not shown and not answer.media and result.size < 60 and bool(_MOVES.search(call.label))
+    asks_status = not call.check and (call.kind != "run" or result.size < 300)
+    polls = result.busy or (result.under_way and asks_status and bool(_STATUS_CHECK.search(call.label)))
+    if call.kind == "wait":
+        waiting = bool(call.command) or not failed or polls
     else:
-        waiting = action.kind != "edit" and (
-            (not failed and (polls or unseen)) or (says_waiting and not action.inert and not action.check)
+        waiting = call.kind != "edit" and (
+            (not failed and (polls or unseen)) or (says_waiting and not call.inert and not call.check)
         )
-    edits = action.kind == "edit" and (not failed or (action.runs and not rejected))
-    return Step(action, result, offset, action.key + result.key, failed, waiting, edits)
+    edits = call.kind == "edit" and (not failed or (call.runs and not rejected))
+    return ToolStep(call, result, offset, call.key + result.key, failed, waiting, edits)
 
 
-def _failed(action: Action, result: Result) -> bool:
-    if action.kind in ("search", "read") and result.exit_code == 1 and result.empty:
+def _failed(call: ParsedCall, result: ToolResult) -> bool:
+    if call.kind in ("search", "read") and result.exit_code == 1 and result.empty:
         return False  # That is how grep says that nothing matched.
     if result.failed:
-        return action.kind != "read" or result.size < 2000 or bool(result.exit_code)  # Or it is a log.
-    if action.check:  # A pipe into `tail` hides the exit code of a build.
-        return result.shows_errors and (result.exit_code is None or "|" in action.text)
+        return call.kind != "read" or result.size < 2000 or bool(result.exit_code)  # Or it is a log.
+    if call.check:  # A pipe into `tail` hides the exit code of a build.
+        return result.shows_errors and (result.exit_code is None or "|" in call.text)
     if result.exit_code is not None:
         return False
-    if (blamed := _PROGRAM_ERROR.match(result.excerpt)) and f" {blamed[1]} " in f" bash sh {action.command} ":
+    if (blamed := _PROGRAM_ERROR.match(result.excerpt)) and f" {blamed[1]} " in f" bash sh {call.command} ":
         return True
-    if action.kind in ("search", "read"):
-        return result.complains and result.size < 200 and action.kind == "read"
-    return result.complains or (result.shows_errors and action.kind == "run")
+    if call.kind in ("search", "read"):
+        return result.complains and result.size < 200 and call.kind == "read"
+    return result.complains or (result.shows_errors and call.kind == "run")

@@ -77,7 +77,7 @@ class Prompt:
     nudge: bool = False
     """Its words alone show that it only tells the model to go on, or reports a compaction."""
     rejects: bool = False
-    """It says that the reply held no usable action."""
+    """It says that the reply held no usable call."""
     urges: bool = False
     """It has a word such as "continue" among others."""
     output: bool = False

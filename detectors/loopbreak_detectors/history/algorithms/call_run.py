@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.detection import Detection, Level
 from loopbreak_detectors.history.base import Proposal, indexes, is_named, last_tool, name
 from loopbreak_detectors.options import option
-from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
-from loopbreak_detectors.transcript.turns import Step
+from loopbreak_detectors.transcript.turns import ToolStep
 
 _TOLERANT = ("fetch_url", "read_file", "list_dir", "web_search", "github_api", "analyze_image")
 
@@ -31,9 +31,9 @@ class CallRun:
     id: str
     message: str
     summary: str
-    belongs: Callable[[Step, Step], bool]
+    belongs: Callable[[ToolStep, ToolStep], bool]
     """Whether a step is part of the run that ends in the second."""
-    extends: Callable[[Action, Step], bool]
+    extends: Callable[[ParsedCall, ToolStep], bool]
     halves_itself: bool = True
     """Whether failures inside the run lower its limit."""
 
@@ -44,7 +44,7 @@ class CallRun:
         steps = transcript.turns[-1].steps
         if not steps or transcript.config.action(self.id, last_tool(transcript)) != "block":
             return None
-        goes_on = bool(proposal.actions) and self.extends(proposal.actions[0], steps[-1])
+        goes_on = bool(proposal.calls) and self.extends(proposal.calls[0], steps[-1])
         return self._find(transcript, "block") if goes_on else None
 
     def _find(self, transcript: ParsedTranscript, level: Level) -> Detection | None:
@@ -71,11 +71,11 @@ class CallRun:
             {
                 "count": count,
                 "tool": name(tool),
-                "call": latest.action.label,
+                "call": latest.call.label,
                 "result": latest.result.excerpt,
             },
             {"toolName": tool, "count": count, "limit": limit},
-            unit=latest.action.label,
+            unit=latest.call.label,
             indexes=indexes(transcript, (position for position, _ in steps[first:])),
             tool=tool,
         )

@@ -9,13 +9,13 @@ from loopbreak_detectors.history.algorithms.patterns import matches
 from loopbreak_detectors.transcript.calls.classify import operands
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.results.error_fingerprint import Fault, fault_of
-from loopbreak_detectors.transcript.turns import Step
+from loopbreak_detectors.transcript.turns import ToolStep
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class FailedCheck:
     position: int
-    step: Step
+    step: ToolStep
     fault: Fault
     key: str
     time: float | None
@@ -26,9 +26,9 @@ class Failure:
 class Streak:
     """The latest error, for as long as it has come back unchanged."""
 
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[FailedCheck] = field(default_factory=list)
     count: int = 0
-    attempts: list[tuple[int, Step]] = field(default_factory=list)
+    attempts: list[tuple[int, ToolStep]] = field(default_factory=list)
     """The edits and commands since it first appeared."""
     edited: set[str] = field(default_factory=set)
     counted_at: int = -1
@@ -44,7 +44,7 @@ def is_same_file(one: str, other: str) -> bool:
     return longer == shorter or longer.endswith("/" + shorter)
 
 
-class Tracker:
+class ErrorTracker:
     """Follows errors through a transcript.
 
     With `progress`, an error counts again only after an edit to a file that it names or that was tried
@@ -54,9 +54,9 @@ class Tracker:
     def __init__(self, build_commands: tuple[str, ...], window: int, stale: float, *, progress: bool) -> None:
         self._commands, self._stale, self._progress = build_commands, stale, progress
         self.streak = Streak()
-        self.recent: deque[Failure] = deque(maxlen=window)
+        self.recent: deque[FailedCheck] = deque(maxlen=window)
         """The latest errors, whether the same or not."""
-        self.attempts: list[tuple[int, Step]] = []
+        self.attempts: list[tuple[int, ToolStep]] = []
         self.cleared: tuple[int, Streak] | None = None
         """The last streak that ended in a clean check, with that check's position."""
         self.last_edited: tuple[str, ...] = ()
@@ -64,31 +64,31 @@ class Tracker:
 
     def follow(self, transcript: ParsedTranscript, times: dict[int, float]) -> None:
         for position, step in transcript.steps():
-            action = step.action
-            if action.kind not in ("edit", "run") and not action.check:
+            call = step.call
+            if call.kind not in ("edit", "run") and not call.check:
                 continue
-            listed = bool(self._commands and action.command) and matches(self._commands, action.command)
-            is_check = bool(action.check) or listed
-            if step.edits or (action.kind == "run" and not is_check and not self._is_rerun(step)):
+            listed = bool(self._commands and call.command) and matches(self._commands, call.command)
+            is_check = bool(call.check) or listed
+            if step.edits or (call.kind == "run" and not is_check and not self._is_rerun(step)):
                 self._attempt(position, step)
             if step.waiting:
                 continue
-            if step.result.diagnoses or (step.failed and (is_check or action.command)):
+            if step.result.diagnoses or (step.failed and (is_check or call.command)):
                 fault = fault_of(transcript.answer(position, step))
                 if fault.quote and (is_check or fault.named):
                     key = fault.located if self._progress else fault.key
-                    self._fail(Failure(position, step, fault, key, times.get(position)))
+                    self._fail(FailedCheck(position, step, fault, key, times.get(position)))
             elif not step.failed and self.streak.count:
                 self._pass(position, step, is_check)
 
-    def _is_rerun(self, step: Step) -> bool:
-        return bool(self.streak.failures) and self.streak.failures[-1].step.action.key == step.action.key
+    def _is_rerun(self, step: ToolStep) -> bool:
+        return bool(self.streak.failures) and self.streak.failures[-1].step.call.key == step.call.key
 
-    def _attempt(self, position: int, step: Step) -> None:
+    def _attempt(self, position: int, step: ToolStep) -> None:
         self.attempts.append((position, step))
         self.streak.attempts.append((position, step))
         if step.edits:
-            paths, streak = step.action.paths, self.streak
+            paths, streak = step.call.paths, self.streak
             named = streak.failures[-1].fault.files if streak.failures else ()
             suspect = (
                 path in streak.edited or any(is_same_file(path, each) for each in named) for path in paths
@@ -97,7 +97,7 @@ class Tracker:
             streak.edited.update(paths)
             self.last_edited = paths
 
-    def _fail(self, failure: Failure) -> None:
+    def _fail(self, failure: FailedCheck) -> None:
         streak = self.streak
         last = streak.failures[-1] if streak.failures else None
         if last is None or last.key != failure.key:
@@ -111,15 +111,15 @@ class Tracker:
             self.recent.append(failure)
         self._tried = False
 
-    def _pass(self, position: int, step: Step, is_check: bool) -> None:
-        action, last = step.action, self.streak.failures[-1].step
-        same = (action.subject, operands(action.command)) == (
-            last.action.subject,
-            operands(last.action.command),
+    def _pass(self, position: int, step: ToolStep, is_check: bool) -> None:
+        call, last = step.call, self.streak.failures[-1].step
+        same = (call.subject, operands(call.command)) == (
+            last.call.subject,
+            operands(last.call.command),
         )
         if last.result.diagnoses and last.edits:
-            same = step.edits and action.paths == last.action.paths
-        related = bool(action.check) and action.check == last.action.check
+            same = step.edits and call.paths == last.call.paths
+        related = bool(call.check) and call.check == last.call.check
         if same or (related and (step.edits or last.edits)) or (is_check and not self._progress):
             self.cleared = position, self.streak
         elif not related:
@@ -128,7 +128,7 @@ class Tracker:
             self.recent.clear()
         self._begin(Streak())
 
-    def _is_stale(self, last: Failure, failure: Failure) -> bool:
+    def _is_stale(self, last: FailedCheck, failure: FailedCheck) -> bool:
         if last.time is None or failure.time is None:
             return False
         return 0 < self._stale < failure.time - last.time

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history.base import Detector, Proposal, indexes
+from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
@@ -22,12 +22,12 @@ class CapsOptions:
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
-    if not proposal.actions:
+    if not proposal.calls:
         return None
-    action, steps = proposal.actions[0], transcript.steps()
-    options: CapsOptions = transcript.config.options(ID, action.name)
+    call, steps = proposal.calls[0], transcript.steps()
+    options: CapsOptions = transcript.config.options(ID, call.name)
     for cap, noun, limit, needed in (
-        ("calls", "tool calls", options.calls, len(steps) + len(proposal.actions)),
+        ("calls", "tool calls", options.calls, len(steps) + len(proposal.calls)),
         ("failures", "failed calls", options.failures, sum(step.failed for _, step in steps) + 1),
         ("steps", "steps", options.steps, len(transcript.turns) + 1),
     ):
@@ -38,11 +38,11 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
                 f"the cap of {limit} {noun} for one instruction was reached",
                 "MSG_CAP",
                 {"limit": limit, "what": noun},
-                {"toolName": action.name, "cap": cap, "limit": limit},
-                unit=action.label,
+                {"toolName": call.name, "cap": cap, "limit": limit},
+                unit=call.label,
                 indexes=indexes(transcript, range(len(transcript.turns))[-1:]),
                 incident=digest(ID, cap),
-                tool=action.name,
+                tool=call.name,
             )
     return None
 
@@ -56,6 +56,6 @@ RULE = Rule(
 With the action `block`, a reply whose calls would pass a cap is halted without a retry. A final answer always
 gets through. It is off by default because healthy runs can take hundreds of steps.""",
     CapsOptions,
-    Detector(check=_check, from_start=True),
+    HistoryDetector(check=_check, from_start=True),
     {"MSG_CAP": ("limit", "what")},
 )

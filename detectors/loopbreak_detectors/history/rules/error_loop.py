@@ -7,13 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak_detectors.detection import Detection, Effects, Level
-from loopbreak_detectors.history.algorithms.error_streak import Failure, Streak, Tracker, is_same_file
-from loopbreak_detectors.history.base import KEEP, RANK, Detector, Proposal, indexes, last_tool, name
+from loopbreak_detectors.history.algorithms.error_streak import (
+    ErrorTracker,
+    FailedCheck,
+    Streak,
+    is_same_file,
+)
+from loopbreak_detectors.history.base import KEEP, RANK, HistoryDetector, Proposal, indexes, last_tool, name
 from loopbreak_detectors.options import Patterns, option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.text import clip, digest
-from loopbreak_detectors.transcript.turns import Step
+from loopbreak_detectors.transcript.turns import ToolStep
 
 ID = "error_loop"
 _TIERS = ("nudge", "redirect", "switch", "consult")
@@ -46,14 +51,16 @@ class ErrorLoopOptions:
     )
 
 
-def _track(transcript: ParsedTranscript, options: ErrorLoopOptions, *, reviewing: bool) -> Tracker | None:
+def _track(
+    transcript: ParsedTranscript, options: ErrorLoopOptions, *, reviewing: bool
+) -> ErrorTracker | None:
     if not any(step.failed or step.result.diagnoses for turn in transcript.turns for step in turn.steps):
         return None
     times = {transcript.position(m.index): m.time for m in reversed(transcript.marks) if KEEP in m.state}
     if reviewing:
         times.setdefault(len(transcript.turns) - 1, transcript.now)
     stale = options.stale_minutes * 60
-    tracker = Tracker(options.build_commands, options.ping_pong_window, stale, progress=options.progress)
+    tracker = ErrorTracker(options.build_commands, options.ping_pong_window, stale, progress=options.progress)
     tracker.follow(transcript, times)
     return tracker
 
@@ -61,7 +68,7 @@ def _track(transcript: ParsedTranscript, options: ErrorLoopOptions, *, reviewing
 def _review(transcript: ParsedTranscript) -> Detection | None:
     last = len(transcript.turns) - 1
     steps = transcript.turns[-1].steps
-    if not any(step.action.check or step.action.kind in ("run", "edit") for step in steps):
+    if not any(step.call.check or step.call.kind in ("run", "edit") for step in steps):
         return None
     options: ErrorLoopOptions = transcript.config.options(ID, last_tool(transcript))
     tracker = _track(transcript, options, reviewing=True)
@@ -117,7 +124,9 @@ def _escalation(
     return replace(found, details=details, state={KEEP: True, RANK: rank, "tier": tier}, effects=effects)
 
 
-def _ping_pong(transcript: ParsedTranscript, tracker: Tracker, options: ErrorLoopOptions) -> Detection | None:
+def _ping_pong(
+    transcript: ParsedTranscript, tracker: ErrorTracker, options: ErrorLoopOptions
+) -> Detection | None:
     recent = list(tracker.recent)
     if not (options.ping_pong and recent):
         return None
@@ -128,7 +137,7 @@ def _ping_pong(transcript: ParsedTranscript, tracker: Tracker, options: ErrorLoo
     attempts = [each for each in tracker.attempts if each[0] >= failures[0].position]
     count = len(own)
     if options.progress:  # Two checks that each keep failing are no ping-pong, and nor is a rerun.
-        others = [each for each in others if each.step.action.key == latest.step.action.key]
+        others = [each for each in others if each.step.call.key == latest.step.call.key]
         count = sum(at - 1 not in own for at in own) if any(step.edits for _, step in attempts) else 0
     if count < options.ping_pong or not others:
         return None
@@ -149,7 +158,7 @@ def _ping_pong(transcript: ParsedTranscript, tracker: Tracker, options: ErrorLoo
 def _cleared(transcript: ParsedTranscript, streak: Streak, options: ErrorLoopOptions) -> Detection | None:
     last = streak.failures[-1]
     edits = [
-        step.action.quote
+        step.call.quote
         for at, step in streak.attempts
         if step.edits and at >= last.position and step is not last.step
     ]
@@ -168,7 +177,7 @@ def _cleared(transcript: ParsedTranscript, streak: Streak, options: ErrorLoopOpt
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
-    edits = [action for action in proposal.actions if action.kind == "edit" and action.paths]
+    edits = [call for call in proposal.calls if call.kind == "edit" and call.paths]
     if not edits:
         return None
     options: ErrorLoopOptions = transcript.config.options(ID, edits[0].name)
@@ -181,24 +190,24 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
     if options.progress and _has_looked(transcript, last):
         return None
     failing = streak.edited if options.progress else {*last.fault.files, *tracker.last_edited}
-    for action in edits:
-        if path := next((path for path in action.paths if any(is_same_file(path, f) for f in failing)), ""):
+    for call in edits:
+        if path := next((path for path in call.paths if any(is_same_file(path, f) for f in failing)), ""):
             found = _detection(transcript, streak, "block", "MSG_ERROR_EDIT_BLOCKED", "came back")
-            details = {**found.details, "kind": "edit_blocked", "toolName": action.name, "path": path}
+            details = {**found.details, "kind": "edit_blocked", "toolName": call.name, "path": path}
             return replace(
-                found, values={**found.values, "path": path}, details=details, tool=action.name, state={}
+                found, values={**found.values, "path": path}, details=details, tool=call.name, state={}
             )
     return None
 
 
-def _has_looked(transcript: ParsedTranscript, failure: Failure) -> bool:
+def _has_looked(transcript: ParsedTranscript, failure: FailedCheck) -> bool:
     later = (step for turn in transcript.turns[failure.position + 1 :] for step in turn.steps)
-    return any(step.action.kind != "edit" and not step.action.inert for step in later)
+    return any(step.call.kind != "edit" and not step.call.inert for step in later)
 
 
-def _listed(attempts: Sequence[tuple[int, Step]]) -> str:
-    lines = [f"- {step.action.label}" for _, step in attempts[-_LISTED_ATTEMPTS:]]
-    files = Counter(path for _, step in attempts if step.edits for path in step.action.paths)
+def _listed(attempts: Sequence[tuple[int, ToolStep]]) -> str:
+    lines = [f"- {step.call.label}" for _, step in attempts[-_LISTED_ATTEMPTS:]]
+    files = Counter(path for _, step in attempts if step.edits for path in step.call.paths)
     often = [f"{clip(path, 100)} ({count} times)" for path, count in files.most_common(3) if count > 1]
     if often:
         lines.append(f"Edited repeatedly: {', '.join(often)}")
@@ -209,19 +218,19 @@ def _detection(
     transcript: ParsedTranscript, streak: Streak, level: Level, message: str, verb: str
 ) -> Detection:
     first, last = streak.failures[0], streak.failures[-1]
-    action = last.step.action
-    values = {"count": streak.count, "error": last.fault.quote, "check": action.label}
+    call = last.step.call
+    values = {"count": streak.count, "error": last.fault.quote, "check": call.label}
     return Detection(
         ID,
         level,
-        f"one error from {name(action.name)} {verb} {streak.count} times",
+        f"one error from {name(call.name)} {verb} {streak.count} times",
         message,
         values | {"attempts": _listed(streak.attempts)},
-        {"toolName": action.name, "count": streak.count, "fingerprint": last.fault.key},
+        {"toolName": call.name, "count": streak.count, "fingerprint": last.fault.key},
         unit=last.fault.quote,
         indexes=indexes(transcript, (failure.position for failure in streak.failures)),
         incident=digest(first.key, str(streak.serial)),
-        tool=action.name,
+        tool=call.name,
         state={KEEP: True},
     )
 
@@ -242,7 +251,7 @@ is told, and the edit that cleared it is offered the next time that this tenant 
 These pass: errors that change or grow fewer, and a test that stays red while the agent works through one new
 file after another.""",
     ErrorLoopOptions,
-    Detector(_review, _check),
+    HistoryDetector(_review, _check),
     {
         **{f"MSG_ERROR_{title.upper()}": _VALUES for title in (*_TIERS, "cleared")},
         "MSG_ERROR_PING_PONG": (*_VALUES, "other"),

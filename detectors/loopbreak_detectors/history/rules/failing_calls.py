@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.history.algorithms.call_run import PLACEHOLDERS, CallRun, CallRunOptions
-from loopbreak_detectors.history.base import Detector
+from loopbreak_detectors.history.base import HistoryDetector
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 
@@ -20,7 +20,7 @@ _RUN = CallRun(
     "MSG_FAILING_CALLS",
     "{count} calls in a row failed, the last to {tool}",
     belongs=lambda step, latest: step.failed,
-    extends=lambda action, latest: action.name == latest.action.name,
+    extends=lambda call, latest: call.name == latest.call.name,
     halves_itself=False,
 )
 RULE = Rule(
@@ -32,6 +32,6 @@ RULE = Rule(
 Only failures before the run halve its limit. It is off by default because errors that change are often
 progress. `no_progress` and `error_loop` judge errors that stay the same.""",
     FailingCallsOptions,
-    Detector(_RUN.review, _RUN.check),
+    HistoryDetector(_RUN.review, _RUN.check),
     {_RUN.message: PLACEHOLDERS},
 )

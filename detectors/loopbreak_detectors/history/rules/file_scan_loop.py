@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history.base import Detector, Proposal, indexes, name
+from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes, name
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
@@ -41,9 +41,9 @@ def _counted(transcript: ParsedTranscript, path: str, options: FileScanLoopOptio
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     counted: dict[str, list[int]] = {}
     in_batch: Counter[str] = Counter()
-    for action in proposal.actions:
-        options: FileScanLoopOptions = transcript.config.options(ID, action.name)
-        for path in action.paths if action.kind == "read" and options.limit else ():
+    for call in proposal.calls:
+        options: FileScanLoopOptions = transcript.config.options(ID, call.name)
+        for path in call.paths if call.kind == "read" and options.limit else ():
             if path not in counted:
                 counted[path] = _counted(transcript, path, options)
             count = len(counted[path])
@@ -51,14 +51,14 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
                 return Detection(
                     ID,
                     "block",
-                    f"{name(action.name)} read one file {count} times",
+                    f"{name(call.name)} read one file {count} times",
                     "MSG_FILE_SCAN_LOOP",
                     {"path": clip(path, 300), "count": count},
-                    {"toolName": action.name, "path": clip(path, 300), "count": count},
-                    unit=action.label,
+                    {"toolName": call.name, "path": clip(path, 300), "count": count},
+                    unit=call.label,
                     indexes=indexes(transcript, counted[path]),
                     incident=digest(ID, path),
-                    tool=action.name,
+                    tool=call.name,
                 )
             in_batch[path] += not options.progress
     return None
@@ -74,6 +74,6 @@ Reads by a tool and by the shell both count. Reads that were blocked or that fai
 
 These pass: paging through a long file, a log that grows, and reading a file again after editing it.""",
     FileScanLoopOptions,
-    Detector(check=_check),
+    HistoryDetector(check=_check),
     {"MSG_FILE_SCAN_LOOP": ("path", "count")},
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.history.algorithms.call_run import PLACEHOLDERS, CallRun, CallRunOptions
-from loopbreak_detectors.history.base import Detector
+from loopbreak_detectors.history.base import HistoryDetector
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 
@@ -19,8 +19,8 @@ _RUN = CallRun(
     "identical_calls",
     "MSG_IDENTICAL_CALLS",
     "{tool} was called {count} times in a row with the same arguments",
-    belongs=lambda step, latest: step.action.exact == latest.action.exact,
-    extends=lambda action, latest: action.exact == latest.action.exact,
+    belongs=lambda step, latest: step.call.exact == latest.call.exact,
+    extends=lambda call, latest: call.exact == latest.call.exact,
 )
 RULE = Rule(
     _RUN.id,
@@ -31,6 +31,6 @@ RULE = Rule(
 It is off by default because it also fires on polling and on paging without a cursor. `tool_loop` judges
 the same calls by their results.""",
     IdenticalCallsOptions,
-    Detector(_RUN.review, _RUN.check),
+    HistoryDetector(_RUN.review, _RUN.check),
     {_RUN.message: PLACEHOLDERS},
 )

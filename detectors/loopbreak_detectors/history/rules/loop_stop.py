@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history.algorithms.patterns import matches
-from loopbreak_detectors.history.base import Detector, Proposal, indexes, name, requested_times
+from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes, name, requested_times
 from loopbreak_detectors.options import Patterns, option
 from loopbreak_detectors.rule import Rule
-from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.progress import progress_of
-from loopbreak_detectors.transcript.turns import Step
+from loopbreak_detectors.transcript.turns import ToolStep
 
 ID = "loop-stop"
 _JUDGED_CALLS = 32
@@ -30,34 +30,34 @@ class LoopStopOptions:
     progress: bool = option(True, "Count only runs with the same result, and let polling pass.")
 
 
-def _is_counted(action: Action, options: LoopStopOptions) -> bool:
-    if not action.command:
+def _is_counted(call: ParsedCall, options: LoopStopOptions) -> bool:
+    if not call.command:
         return False
     if options.progress:
-        return action.kind in ("run", "edit")
-    return action.kind not in ("read", "search") or bool(_DOWNLOAD.search(action.command))
+        return call.kind in ("run", "edit")
+    return call.kind not in ("read", "search") or bool(_DOWNLOAD.search(call.command))
 
 
-def _changes_code(action: Action, options: LoopStopOptions) -> bool:
-    return not options.code_paths or any(matches(options.code_paths, path) for path in action.paths)
+def _changes_code(call: ParsedCall, options: LoopStopOptions) -> bool:
+    return not options.code_paths or any(matches(options.code_paths, path) for path in call.paths)
 
 
 def _earlier(
-    transcript: ParsedTranscript, batch: Sequence[Action]
-) -> Iterator[tuple[int, Action, Step | None]]:
+    transcript: ParsedTranscript, batch: Sequence[ParsedCall]
+) -> Iterator[tuple[int, ParsedCall, ToolStep | None]]:
     """Newest first: the calls before this one in its batch, then those that ran."""
-    yield from ((-1, action, None) for action in reversed(batch))
+    yield from ((-1, call, None) for call in reversed(batch))
     for position in range(len(transcript.turns) - 1, -1, -1):
-        yield from ((position, step.action, step) for step in reversed(transcript.turns[position].steps))
+        yield from ((position, step.call, step) for step in reversed(transcript.turns[position].steps))
 
 
 def _runs(
-    transcript: ParsedTranscript, action: Action, batch: Sequence[Action], options: LoopStopOptions
+    transcript: ParsedTranscript, call: ParsedCall, batch: Sequence[ParsedCall], options: LoopStopOptions
 ) -> list[int]:
     """The position of each run of this command since the last other command or code change."""
     positions, result = [], ""
     for position, other, step in _earlier(transcript, batch):
-        if other.key == action.key:
+        if other.key == call.key:
             if options.progress and (step is None or step.waiting or result not in ("", step.key)):
                 break
             positions.append(position)
@@ -72,34 +72,34 @@ def _runs(
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
-    for at, action in enumerate(proposal.actions[:_JUDGED_CALLS]):
-        options: LoopStopOptions = transcript.config.options(ID, action.name)
-        if not options.limit or not _is_counted(action, options):
+    for at, call in enumerate(proposal.calls[:_JUDGED_CALLS]):
+        options: LoopStopOptions = transcript.config.options(ID, call.name)
+        if not options.limit or not _is_counted(call, options):
             continue
         limit = options.limit
         if options.progress:
             prompt = transcript.instruction()
-            if action.key not in progress_of(transcript).called or (prompt and prompt.polls):
+            if call.key not in progress_of(transcript).called or (prompt and prompt.polls):
                 continue
             limit = max(limit, requested_times(transcript) + 3)
-        positions = _runs(transcript, action, proposal.actions[:at], options)
+        positions = _runs(transcript, call, proposal.calls[:at], options)
         if len(positions) + 1 >= limit:
-            return _detection(transcript, action, positions)
+            return _detection(transcript, call, positions)
     return None
 
 
-def _detection(transcript: ParsedTranscript, action: Action, positions: list[int]) -> Detection:
-    count, command = len(positions) + 1, action.label.partition(" ")[2]
+def _detection(transcript: ParsedTranscript, call: ParsedCall, positions: list[int]) -> Detection:
+    count, command = len(positions) + 1, call.label.partition(" ")[2]
     return Detection(
         ID,
         "block",
-        f"one {name(action.name)} command was sent {count} times with no code change in between",
+        f"one {name(call.name)} command was sent {count} times with no code change in between",
         "MSG_LOOP_STOP",
         {"command": command, "count": count},
-        {"toolName": action.name, "count": count},
+        {"toolName": call.name, "count": count},
         unit=command,
         indexes=indexes(transcript, (position for position in positions if position >= 0)),
-        tool=action.name,
+        tool=call.name,
     )
 
 
@@ -115,6 +115,6 @@ only the user can switch the rule off.
 These pass: read-only commands such as `git status` or `cd d && ls`, and a command that follows an edit,
 whether by a tool or by the shell, or another command.""",
     LoopStopOptions,
-    Detector(check=_check, from_start=True),
+    HistoryDetector(check=_check, from_start=True),
     {"MSG_LOOP_STOP": ("command", "count")},
 )

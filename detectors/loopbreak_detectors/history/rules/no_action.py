@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.base import Detector, Proposal, indexes
+from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
@@ -67,7 +67,7 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
     options: NoActionOptions = transcript.config.options(ID)
     reply = proposal.message
-    if not options.block_after or transcript.turns[-1].steps or transcript.reader.actions(reply):
+    if not options.block_after or transcript.turns[-1].steps or transcript.reader.calls(reply):
         return None
     positions = _idle(transcript, options)
     if len(positions) < options.block_after:
@@ -101,6 +101,6 @@ After the note the whole of the next reply is held, so that it can be blocked.
 
 These pass: ordinary chat, scheduled prompts, and a long text that is written in parts.""",
     NoActionOptions,
-    Detector(_review, _check),
+    HistoryDetector(_review, _check),
     {"MSG_NO_ACTION": ("count",)},
 )

@@ -5,14 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.base import Detector, Proposal, indexes, last_tool, name, requested_times
+from loopbreak_detectors.history.base import (
+    HistoryDetector,
+    Proposal,
+    indexes,
+    last_tool,
+    name,
+    requested_times,
+)
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
-from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.progress import NEWS, SURE, progress_of
 from loopbreak_detectors.transcript.text import overlap, words
-from loopbreak_detectors.transcript.turns import Step
+from loopbreak_detectors.transcript.turns import ToolStep
 
 ID = "no_progress"
 _NEWS_OUTWEIGHS = 4
@@ -26,7 +33,7 @@ class NoProgressOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class _Stall:
+class _StalledTurns:
     positions: list[int]
     """Newest first."""
     weight: float
@@ -34,7 +41,7 @@ class _Stall:
     """The weight without the weak evidence."""
 
 
-def _stall(transcript: ParsedTranscript) -> _Stall | None:
+def _stall(transcript: ParsedTranscript) -> _StalledTurns | None:
     """The heaviest stretch at the end. A stray new result is set against it, and a new edit ends it."""
     progress, last = progress_of(transcript), len(transcript.turns) - 1
     if progress.weight(last) <= 0:
@@ -58,7 +65,7 @@ def _stall(transcript: ParsedTranscript) -> _Stall | None:
         for position in range(positions[-1], last + 1)
         if position not in progress.asides
     )
-    return _Stall(positions, best[0], best[1]) if varied else None  # Plain repeats are tool_loop's.
+    return _StalledTurns(positions, best[0], best[1]) if varied else None  # Plain repeats are tool_loop's.
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:
@@ -70,39 +77,39 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
-    if not proposal.actions:
+    if not proposal.calls:
         return None
-    tool = proposal.actions[0].name
+    tool = proposal.calls[0].name
     limit = transcript.config.options(ID, tool).block_after
     stall = _stall(transcript) if limit else None
     if stall is None or stall.sure < max(limit, requested_times(transcript) + 1):
         return None
     recent = [step for at in stall.positions[:_COMPARED_TURNS] for step in transcript.turns[at].steps[:8]]
-    more = all(_is_more_of(action, recent) for action in proposal.actions)
+    more = all(_is_more_of(call, recent) for call in proposal.calls)
     return _detection(transcript, stall, "block", tool) if more else None
 
 
-def _is_more_of(action: Action, steps: list[Step]) -> bool:
+def _is_more_of(call: ParsedCall, steps: list[ToolStep]) -> bool:
     """A real change of approach must get through."""
-    if action.inert or any(step.action.key == action.key for step in steps):
+    if call.inert or any(step.call.key == call.key for step in steps):
         return True
-    alike = [step for step in steps if (step.action.name, step.action.kind) == (action.name, action.kind)]
-    if action.kind == "edit":
-        alike = [step for step in alike if step.failed and step.action.paths == action.paths]
-    own = words(action.text)
-    return any(overlap(own, words(step.action.text)) >= 0.5 for step in alike)
+    alike = [step for step in steps if (step.call.name, step.call.kind) == (call.name, call.kind)]
+    if call.kind == "edit":
+        alike = [step for step in alike if step.failed and step.call.paths == call.paths]
+    own = words(call.text)
+    return any(overlap(own, words(step.call.text)) >= 0.5 for step in alike)
 
 
-def _detection(transcript: ParsedTranscript, stall: _Stall, level: Level, tool: str) -> Detection:
+def _detection(transcript: ParsedTranscript, stall: _StalledTurns, level: Level, tool: str) -> Detection:
     step, count = transcript.turns[-1].steps[-1], len(stall.positions)
     return Detection(
         ID,
         level,
-        f"{count} turns of varying calls, lately to {name(step.action.name)}, brought nothing new",
+        f"{count} turns of varying calls, lately to {name(step.call.name)}, brought nothing new",
         "MSG_NO_PROGRESS",
-        {"count": count, "call": step.action.label, "result": step.result.excerpt or "(nothing)"},
+        {"count": count, "call": step.call.label, "result": step.result.excerpt or "(nothing)"},
         {"toolName": tool, "count": count},
-        unit=step.action.label,
+        unit=step.call.label,
         indexes=indexes(transcript, stall.positions),
         tool=tool,
     )
@@ -122,6 +129,6 @@ counts for less, and never leads to a block. Only a call like those that got now
 These pass: batches of different items with the same short reply, paging, polling, and anything with new
 edits in between.""",
     NoProgressOptions,
-    Detector(_review, _check),
+    HistoryDetector(_review, _check),
     {"MSG_NO_PROGRESS": ("count", "call", "result")},
 )

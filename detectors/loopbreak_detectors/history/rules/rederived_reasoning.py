@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Effects, Mark
-from loopbreak_detectors.history.base import RANK, Detector, indexes, last_tool
+from loopbreak_detectors.history.base import RANK, HistoryDetector, indexes, last_tool
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
@@ -88,6 +88,6 @@ is `MSG_STUCK`. The rule sees only reasoning that the client sends back.
 
 One turn with different reasoning, or with none, ends the watch.""",
     RederivedReasoningOptions,
-    Detector(_review),
+    HistoryDetector(_review),
     {"MSG_REDERIVED": (), "MSG_STUCK": ("count",)},
 )

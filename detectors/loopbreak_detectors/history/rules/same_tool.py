@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.history.algorithms.call_run import PLACEHOLDERS, CallRun, CallRunOptions
-from loopbreak_detectors.history.base import Detector
+from loopbreak_detectors.history.base import HistoryDetector
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 
@@ -19,8 +19,8 @@ _RUN = CallRun(
     "same_tool",
     "MSG_SAME_TOOL",
     "{tool} was called {count} times in a row",
-    belongs=lambda step, latest: step.action.name == latest.action.name,
-    extends=lambda action, latest: action.name == latest.action.name,
+    belongs=lambda step, latest: step.call.name == latest.call.name,
+    extends=lambda call, latest: call.name == latest.call.name,
 )
 RULE = Rule(
     _RUN.id,
@@ -30,6 +30,6 @@ RULE = Rule(
 
 It is off by default because it fires on most healthy runs of an agent that works through a shell.""",
     SameToolOptions,
-    Detector(_RUN.review, _RUN.check),
+    HistoryDetector(_RUN.review, _RUN.check),
     {_RUN.message: PLACEHOLDERS},
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history.base import Detector, indexes, last_tool, since_own_mark
+from loopbreak_detectors.history.base import HistoryDetector, indexes, last_tool, since_own_mark
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
@@ -62,6 +62,6 @@ reasoning that the client sends back.
 
 These pass: the same plan restated while the work advances, and polling.""",
     StagnationOptions,
-    Detector(_review),
+    HistoryDetector(_review),
     {"MSG_STAGNATION": ("window", "threshold")},
 )

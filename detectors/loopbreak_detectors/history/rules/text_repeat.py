@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history.base import Detector, indexes, last_tool
+from loopbreak_detectors.history.base import HistoryDetector, indexes, last_tool
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
@@ -74,6 +74,6 @@ with fewer than ten characters are passed over.
 
 These pass: a fixed phrase such as "Reading the next part" while the results differ, and polling.""",
     TextRepeatOptions,
-    Detector(_review),
+    HistoryDetector(_review),
     {"MSG_TEXT_REPEAT": ("count", "text")},
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.base import Detector, Proposal, indexes, last_tool, since_own_mark
+from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes, last_tool, since_own_mark
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
@@ -80,7 +80,7 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
     if transcript.config.action(ID, tool) != "block":
         return None
     called = progress_of(transcript).called
-    if options.progress and any(action.key not in called for action in proposal.actions):
+    if options.progress and any(call.key not in called for call in proposal.calls):
         return None
     run, _ = _stalls(transcript, options)
     kind = _kind(reply, transcript.reply(run[0]), options) if run else ""
@@ -118,6 +118,6 @@ reply is refused. The rule sees only reasoning that the client sends back.
 
 These pass: short reasoning, and long reasoning on one subject while the work advances.""",
     ThinkingStallOptions,
-    Detector(_review, _check),
+    HistoryDetector(_review, _check),
     {"MSG_REASONING_ONLY": ("count",), "MSG_REPEATED_MATERIAL": ("count",)},
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Level
 from loopbreak_detectors.history.base import (
-    Detector,
+    HistoryDetector,
     Proposal,
     indexes,
     is_named,
@@ -17,7 +17,7 @@ from loopbreak_detectors.history.base import (
 )
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
-from loopbreak_detectors.transcript.calls.classify import Action
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.progress import progress_of
 
@@ -43,7 +43,7 @@ class ToolLoopOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class _Run:
+class _RepeatedTurns:
     """The turns at the end of a history that only repeat."""
 
     positions: list[int]
@@ -58,7 +58,7 @@ class _Run:
     """Its last turn repeats a whole batch of calls."""
 
 
-def _run(transcript: ParsedTranscript, end: int) -> _Run:
+def _run(transcript: ParsedTranscript, end: int) -> _RepeatedTurns:
     progress, positions = progress_of(transcript), []
     position = end - 1
     while position >= 0 and (position in progress.repeats or position in progress.asides):
@@ -68,21 +68,21 @@ def _run(transcript: ParsedTranscript, end: int) -> _Run:
     count = sum(each not in progress.rechecks for each in positions)
     closed = bool(positions) and progress.repeats[positions[0]] >= position
     batch = count > 0 and len(transcript.turns[positions[0]].steps) >= _BATCH
-    return _Run(positions, position, count, closed, batch)
+    return _RepeatedTurns(positions, position, count, closed, batch)
 
 
-def _limits(transcript: ParsedTranscript, run: _Run, options: ToolLoopOptions) -> tuple[int, int]:
+def _limits(transcript: ParsedTranscript, run: _RepeatedTurns, options: ToolLoopOptions) -> tuple[int, int]:
     """The two thresholds, raised for polling and for repeats that the user asked for."""
     steps = [step for position in run.positions[:4] for step in transcript.turns[position].steps]
     prompt = transcript.instruction()
-    told_to_poll = prompt is not None and prompt.polls and not any(s.edits or s.action.check for s in steps)
+    told_to_poll = prompt is not None and prompt.polls and not any(s.edits or s.call.check for s in steps)
     factor = options.patience if told_to_poll or any(step.waiting for step in steps) else 1
     times = requested_times(transcript)
     advise, block = options.advise_after, options.block_after
     return advise and max(advise * factor, times), block and max(block * factor, times + 1)
 
 
-def _is_due(run: _Run, limit: int) -> bool:
+def _is_due(run: _RepeatedTurns, limit: int) -> bool:
     """Looking at a few things a second time is normal, so an open run needs twice the length."""
     return limit > 0 and (run.count + run.batch >= limit if run.closed else run.count >= 2 * limit)
 
@@ -91,38 +91,38 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
     if len(transcript.turns) - 1 not in progress_of(transcript).repeats:
         return None
     options: ToolLoopOptions = transcript.config.options(ID, last_tool(transcript))
-    action = min(reversed(transcript.turns[-1].steps), key=lambda step: step.action.aside).action
-    if not (options.ban and options.progress) or is_named(action.name, options.exempt):
+    call = min(reversed(transcript.turns[-1].steps), key=lambda step: step.call.aside).call
+    if not (options.ban and options.progress) or is_named(call.name, options.exempt):
         return None
     run = _run(transcript, len(transcript.turns))
     due = _is_due(run, _limits(transcript, run, options)[0])
-    return _from_run(transcript, run, action, "advise", options) if due else None
+    return _from_run(transcript, run, call, "advise", options) if due else None
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
-    judged: tuple[Action, ToolLoopOptions] | None = None
-    for at, action in enumerate(proposal.actions):
-        options: ToolLoopOptions = transcript.config.options(ID, action.name)
-        if not (options.ban and options.block_after) or is_named(action.name, options.exempt):
+    judged: tuple[ParsedCall, ToolLoopOptions] | None = None
+    for at, call in enumerate(proposal.calls):
+        options: ToolLoopOptions = transcript.config.options(ID, call.name)
+        if not (options.ban and options.block_after) or is_named(call.name, options.exempt):
             continue
-        if transcript.config.action(ID, action.name) == "off":
+        if transcript.config.action(ID, call.name) == "off":
             continue
-        if options.ban == 2 and _is_banned(transcript, action):
-            return _detection(action, "block", options, window=1, count=2, evidence=())
+        if options.ban == 2 and _is_banned(transcript, call):
+            return _detection(call, "block", options, window=1, count=2, evidence=())
         if options.progress:
-            judged = (action, options) if judged is None or judged[0].aside else judged
-        elif at < _LITERAL_CALLS and (found := _literal(transcript, proposal.actions[: at + 1], options)):
+            judged = (call, options) if judged is None or judged[0].aside else judged
+        elif at < _LITERAL_CALLS and (found := _literal(transcript, proposal.calls[: at + 1], options)):
             return found
     return _continues(transcript, proposal, *judged) if judged and transcript.turns else None
 
 
 def _continues(
-    transcript: ParsedTranscript, proposal: Proposal, action: Action, options: ToolLoopOptions
+    transcript: ParsedTranscript, proposal: Proposal, call: ParsedCall, options: ToolLoopOptions
 ) -> Detection | None:
     """A batch is blocked only if none of its calls can bring anything new."""
     progress = progress_of(transcript)
-    actions = [each for each in proposal.actions if not each.aside] or proposal.actions
-    oldest = min(progress.called.get(each.key, -1) for each in actions)
+    calls = [each for each in proposal.calls if not each.aside] or proposal.calls
+    oldest = min(progress.called.get(each.key, -1) for each in calls)
     if oldest < 0:
         return None
     run = _run(transcript, len(transcript.turns))
@@ -131,31 +131,35 @@ def _continues(
         return None
     if 0 < advise < block and not _is_due(_run(transcript, run.positions[0]), advise):
         return None  # The model first gets one turn to heed the note.
-    return _from_run(transcript, run, action, "block", options)
+    return _from_run(transcript, run, call, "block", options)
 
 
 def _from_run(
-    transcript: ParsedTranscript, run: _Run, action: Action, level: Level, options: ToolLoopOptions
+    transcript: ParsedTranscript,
+    run: _RepeatedTurns,
+    call: ParsedCall,
+    level: Level,
+    options: ToolLoopOptions,
 ) -> Detection:
     last = run.positions[0]
     earlier = progress_of(transcript).repeats[last]
     window = sum(len(turn.steps) for turn in transcript.turns[earlier + 1 : last + 1])
-    same = [step for _, step in transcript.steps() if step.action.key == action.key]
+    same = [step for _, step in transcript.steps() if step.call.key == call.key]
     count = sum(step.key == same[-1].key for step in same)
     evidence = indexes(transcript, [*run.positions, *([run.before] if run.closed else [])])
-    return _detection(action, level, options, window, count, evidence, same[-1].result.excerpt)
+    return _detection(call, level, options, window, count, evidence, same[-1].result.excerpt)
 
 
-def _is_banned(transcript: ParsedTranscript, action: Action) -> bool:
+def _is_banned(transcript: ParsedTranscript, call: ParsedCall) -> bool:
     marks = transcript.lasting_marks
-    return any(mark.state.get("ban") == action.exact and mark.action != "observe" for mark in marks)
+    return any(mark.state.get("ban") == call.exact and mark.action != "observe" for mark in marks)
 
 
 def _literal(
-    transcript: ParsedTranscript, proposed: Sequence[Action], options: ToolLoopOptions
+    transcript: ParsedTranscript, proposed: Sequence[ParsedCall], options: ToolLoopOptions
 ) -> Detection | None:
     steps = transcript.steps()
-    calls = [*(step.action.exact for _, step in steps), *(action.exact for action in proposed)]
+    calls = [*(step.call.exact for _, step in steps), *(call.exact for call in proposed)]
     window = _shortest_period(calls[::-1], options.block_after) if calls.count(calls[-1]) > 1 else 0
     if not window:
         return None
@@ -181,7 +185,7 @@ def _shortest_period(items: Sequence[str], repeats: int) -> int:
 
 
 def _detection(
-    action: Action,
+    call: ParsedCall,
     level: Level,
     options: ToolLoopOptions,
     window: int,
@@ -190,19 +194,19 @@ def _detection(
     result: str | None = None,
 ) -> Detection:
     banned = level == "block" and options.ban == 2
-    what = f"{name(action.name)} was called" if window == 1 else f"a cycle of {window} calls ran"
+    what = f"{name(call.name)} was called" if window == 1 else f"a cycle of {window} calls ran"
     outcome = "" if result is None else f" It returned the same each time: {result or '(nothing)'}"
     return Detection(
         ID,
         level,
         f"{what} {count} times" + ("" if result is None else " with nothing new in the results"),
         "MSG_TOOL_LOOP",
-        {"windowSize": window, "call": action.label, "count": count, "outcome": outcome},
-        {"toolName": action.name, "windowSize": window, "banned": banned, "count": count},
-        unit=action.label,
+        {"windowSize": window, "call": call.label, "count": count, "outcome": outcome},
+        {"toolName": call.name, "windowSize": window, "banned": banned, "count": count},
+        unit=call.label,
         indexes=evidence,
-        tool=action.name,
-        state={"ban": action.exact} if banned else {},
+        tool=call.name,
+        state={"ban": call.exact} if banned else {},
     )
 
 
@@ -219,6 +223,6 @@ batch of three or more calls gets its note one turn sooner.
 These pass: a result that changes, a check that is run again after a new edit, a batch with one new call in
 it, repeats that the instruction asks for ("run it ten times"), and polling, which gets `patience`.""",
     ToolLoopOptions,
-    Detector(_review, _check, from_start=True),
+    HistoryDetector(_review, _check, from_start=True),
     {"MSG_TOOL_LOOP": ("windowSize", "call", "count", "outcome")},
 )

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
-from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding
-from loopbreak_detectors.stream.tape import Reader, Tape
-from loopbreak_detectors.stream.tolerance import Bar, Context
+from loopbreak_detectors.stream.base import CONTEXT_HELP, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.tape import Tape, TapeReader
+from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 _NUMERALS = {numeral: value for value, numeral in enumerate("零一二三四五六七八九")}
 _TENS = {"十": 10, "百": 100, "千": 1000}
@@ -33,16 +33,16 @@ class CountersOptions:
     context: bool = option(True, CONTEXT_HELP)
 
 
-class Counters(Detector):
+class Counters(TapeDetector):
     """Finds an exact cycle with the numbers masked, then checks that the numbers only count."""
 
     stride = 256
     reach = 2 * _WINDOW
 
-    def __init__(self, options: CountersOptions, context: Context) -> None:
+    def __init__(self, options: CountersOptions, context: PromptContext) -> None:
         self._options = options
-        self._bar = Bar(context, options.context)
-        self._reader = Reader()
+        self._tolerance = Tolerance(context, options.context)
+        self._reader = TapeReader()
         self._masked, self._in_number = "", False
         self._looks: deque[tuple[int, int]] = deque(maxlen=_WINDOW // self.stride)
         """Where each recent look was, and how much masked text it added."""
@@ -71,7 +71,7 @@ class Counters(Detector):
             back -= size
         return self._looks[0][0]
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         self._follow(tape)
         options, length = self._options, tape.end - self._start
         if not self._period or length < options.min_span / 2:
@@ -81,7 +81,7 @@ class Counters(Detector):
         if count < options.copies or not slots:
             return None
         period = length // count
-        demand = self._bar.demand(tape, self._start, period, "rows")
+        demand = self._tolerance.demand(tape, self._start, period, "rows")
         span = options.min_span * demand.factor / demand.density
         if length < max(span, demand.floor) or count < options.copies * demand.factor:
             return None
@@ -91,7 +91,7 @@ class Counters(Detector):
             self._start, self._run = tape.end, 0
         if not counters or (counters > 1 and length < span * _DERIVED_FACTOR):
             return None
-        return Finding(
+        return TapeFinding(
             "counter",
             f"repeated a {period:,}-character passage {count:,} times with only a counter changing",
             tape.plain(tape.end - period),

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.options import FractionalCopies, option
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
-from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding, Watch
+from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Bar, Context
+from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 PLACEHOLDERS = ("count", "period", "length")
 _ALWAYS = 4096
@@ -40,13 +40,13 @@ class CycleOptions:
     context: bool = option(True, CONTEXT_HELP)
 
 
-class Cycle(Detector):
-    def __init__(self, options: CycleOptions, context: Context) -> None:
+class Cycle(TapeDetector):
+    def __init__(self, options: CycleOptions, context: PromptContext) -> None:
         self._options = options
         self.stride = options.stride
         self.reach = max(self._span(options.max_period), self._span(1), options.max_period + options.stride)
         self.reach += _FAR_EVERY + options.stride
-        self._bar = Bar(context, options.context)
+        self._tolerance = Tolerance(context, options.context)
         self._period = self._start = self._seen = 0
 
     def _block(self, period: int) -> int:
@@ -56,7 +56,7 @@ class Cycle(Detector):
         options = self._options
         return max(options.min_span, math.ceil(options.copies * self._block(period)))
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         options = self._options
         text, low, end = tape.view()
         fresh, self._seen = tape.end - self._seen, tape.end
@@ -69,14 +69,14 @@ class Cycle(Detector):
             self._start = tape.end - self._period - matched(text, low, end, self._period, self.reach)
 
         period, length = self._period, tape.end - self._start
-        demand = self._bar.demand(tape, self._start, period, "copies")
+        demand = self._tolerance.demand(tape, self._start, period, "copies")
         span = max(options.min_span * demand.factor, demand.floor, options.min_run * (period == 1))
         # Long units need more copies in such places too, but each copy already says a lot.
         copies = options.copies + min(2 * (demand.factor - 1), 3)
         if length < max(span, copies * period):
             return None
         count, first = round(length / period), end - period - length % period
-        return Finding(
+        return TapeFinding(
             "character",
             f"repeated a {period:,}-character passage {count:,} times",
             text[first : first + period],
@@ -86,5 +86,7 @@ class Cycle(Detector):
         )
 
 
-def watch(channel: Channel) -> Watch:
-    return Watch((channel,), Cycle, lambda o, _: o.min_span and o.copies and o.min_period and o.max_period)
+def spec(channel: Channel) -> DetectorSpec:
+    return DetectorSpec(
+        (channel,), Cycle, lambda o, _: o.min_span and o.copies and o.min_period and o.max_period
+    )

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import without_ordinals
-from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Bar, Context
+from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 _SAMPLE = 2048
 _ANCHOR = 6
@@ -31,18 +31,18 @@ class DriftOptions:
     context: bool = option(True, CONTEXT_HELP)
 
 
-class Drift(Detector):
+class Drift(TapeDetector):
     """Splits the latest text at a piece that recurs, and looks at where the parts differ."""
 
     stride = 1024
 
-    def __init__(self, options: DriftOptions, context: Context) -> None:
+    def __init__(self, options: DriftOptions, context: PromptContext) -> None:
         self._options = options
-        self._bar = Bar(context, options.context)
+        self._tolerance = Tolerance(context, options.context)
         self._anchor, self._start = "", 0
         self._words: set[str] = set()
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         text = tape.plain(tape.end - _SAMPLE)
         slots = _slots(text, self._anchor)
         if not slots:
@@ -60,7 +60,7 @@ class Drift(Detector):
         count = length // period
         if count < options.copies:
             return None
-        demand = self._bar.demand(tape, self._start, period, "rows")
+        demand = self._tolerance.demand(tape, self._start, period, "rows")
         # A real list keeps finding new words.
         fresh = len(self._words) > count * len(words) / len(slots) / 2
         factor = demand.factor * (_FRESH_FACTOR if fresh else 1)
@@ -69,7 +69,7 @@ class Drift(Detector):
             or count < options.copies * factor
         ):
             return None
-        return Finding(
+        return TapeFinding(
             "drift",
             f"repeated one frame of words about {count:,} times with only a word or two changing",
             self._anchor + text.split(self._anchor)[-2],

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import SHORT_ITEM, Passages
-from loopbreak_detectors.stream.base import CONTEXT_HELP, UNIT_LENGTH, Detector, Finding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, UNIT_LENGTH, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Bar, Context
+from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 _PROBE = 32
 _STEP = 16
@@ -37,15 +37,15 @@ class NearCopiesOptions:
     context: bool = option(True, CONTEXT_HELP)
 
 
-class NearCopies(Detector):
+class NearCopies(TapeDetector):
     """Follows a stretch of text that was all said before, and counts what recurs within that stretch.
 
     A draft or a list that is quoted again makes such a stretch too, but does not repeat inside it.
     """
 
-    def __init__(self, options: NearCopiesOptions, context: Context) -> None:
+    def __init__(self, options: NearCopiesOptions, context: PromptContext) -> None:
         self._options = options
-        self._bar = Bar(context, options.context)
+        self._tolerance = Tolerance(context, options.context)
         self._passages = Passages()
         self._text = bytearray()
         self._next = 0
@@ -77,7 +77,7 @@ class NearCopies(Detector):
             self._evidence += _STEP
             self._period += (self._lag - self._period) / 8 if self._period else self._lag
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         text = self._text
         if len(text) > _WINDOW + 2048:
             spare = len(text) - _WINDOW
@@ -95,17 +95,17 @@ class NearCopies(Detector):
             end = self._next + _STEP
         return self._judge(tape) if self._evidence >= self._options.min_repeated else None
 
-    def _judge(self, tape: Tape) -> Finding | None:
+    def _judge(self, tape: Tape) -> TapeFinding | None:
         options, length = self._options, tape.end - self._start
         copies = 1 + (self._next - self._first) / self._period
         period = int(length / (copies - 1))
         changing = self._quiet < 1.5 * self._period
         varied = changing or (self._passages.numbered > self._start and period <= SHORT_ITEM)
-        demand = self._bar.demand(tape, self._start - period, period, "rows" if varied else "pieces")
+        demand = self._tolerance.demand(tape, self._start - period, period, "rows" if varied else "pieces")
         needed = options.copies * (_CHANGING * min(demand.factor, 2) if changing else 1)
         if self._evidence < options.min_repeated * demand.factor or copies < needed or length < demand.floor:
             return None
-        return Finding(
+        return TapeFinding(
             "near_copy",
             f"repeated itself with small changes for {length:,} characters",
             tape.plain(tape.end - min(max(period, 40), UNIT_LENGTH)),

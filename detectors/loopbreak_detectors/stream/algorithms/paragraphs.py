@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.options import Copies, option
-from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding, Watch
+from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Bar, Context
+from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 PLACEHOLDERS = ("count",)
 _FENCE = "```"
@@ -33,10 +33,10 @@ class ParagraphsOptions:
     context: bool = option(True, CONTEXT_HELP)
 
 
-class Paragraphs(Detector):
-    def __init__(self, options: ParagraphsOptions, context: Context) -> None:
+class Paragraphs(TapeDetector):
+    def __init__(self, options: ParagraphsOptions, context: PromptContext) -> None:
         self._options, self.stride = options, options.stride
-        self._bar = Bar(context, options.context)
+        self._tolerance = Tolerance(context, options.context)
         self._kept = max(options.fingerprint_length, options.min_length) + 64
         self._trifle = min(len(_FENCE), options.min_length)
         """A shorter paragraph is neither counted, nor news, nor a fence."""
@@ -50,7 +50,7 @@ class Paragraphs(Detector):
         """Sightings since the last new paragraph, which ended at `_start`."""
         self._start = self._again = 0
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         text = tape.since(self._read)
         # What may be the start of a separator or a fence waits for its end.
         held = text[-1:] == "\n" and text[-2:] != "\n\n"
@@ -84,7 +84,7 @@ class Paragraphs(Detector):
     def _sightings(self, key: int) -> int:
         return self._recent.get(key) or self._older.get(key, 0)
 
-    def _close(self, tape: Tape) -> Finding | None:
+    def _close(self, tape: Tape) -> TapeFinding | None:
         options, finding = self._options, None
         counted = self._fingerprint()
         # Any new paragraph is progress, also one that is too short to count or is code.
@@ -105,7 +105,7 @@ class Paragraphs(Detector):
         self._head, self._fences, self._begins = "", 0, self._read
         return finding
 
-    def _judge(self, tape: Tape, unit: str, count: int) -> Finding | None:
+    def _judge(self, tape: Tape, unit: str, count: int) -> TapeFinding | None:
         options = self._options
         if count < options.threshold:
             return None
@@ -114,12 +114,12 @@ class Paragraphs(Detector):
         if options.min_span and (length < options.min_span or self._again < max(2, 0.8 * len(self._stretch))):
             return None
         period = length // (count - 1) if options.min_span else 0
-        demand = self._bar.demand(tape, start, period, "pieces")
+        demand = self._tolerance.demand(tape, start, period, "pieces")
         if length < max(options.min_span * demand.factor, demand.floor):
             return None
         did = f"began a paragraph in the same way {count:,} times"
-        return Finding("semantic", did, unit, start - period, start, {"count": count})
+        return TapeFinding("semantic", did, unit, start - period, start, {"count": count})
 
 
-def watch(channel: Channel) -> Watch:
-    return Watch((channel,), Paragraphs, lambda options, _: options.threshold)
+def spec(channel: Channel) -> DetectorSpec:
+    return DetectorSpec((channel,), Paragraphs, lambda options, _: options.threshold)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from loopbreak_detectors.stream.tape import Reader, Tape
+from loopbreak_detectors.stream.tape import Tape, TapeReader
 
 SHORT_ITEM = 64
 """Numbered items this short may be equal and still be what was wanted, like the blanks of a form."""
@@ -24,7 +24,7 @@ class Passages:
     __slots__ = ("_held", "_reader", "numbered", "start")
 
     def __init__(self) -> None:
-        self._reader, self._held = Reader(), "\n"
+        self._reader, self._held = TapeReader(), "\n"
         self.start = 0
         """About where the latest piece begins."""
         self.numbered = 0

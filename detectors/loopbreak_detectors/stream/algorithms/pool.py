@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import SHORT_ITEM, Passages
-from loopbreak_detectors.stream.base import CONTEXT_HELP, Detector, Finding
-from loopbreak_detectors.stream.tape import Reader, Tape
-from loopbreak_detectors.stream.tolerance import Bar, Context
+from loopbreak_detectors.stream.base import CONTEXT_HELP, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.tape import Tape, TapeReader
+from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 PLACEHOLDERS = ("count", "phrases", "length")
 _SENTENCE = re.compile(r"\n|[。！？।؟۔]|[.!?](?<!\.\.) ")
@@ -53,13 +53,13 @@ class PoolOptions:
     context: bool = option(True, CONTEXT_HELP)
 
 
-class Pool(Detector):
+class Pool(TapeDetector):
     """Counts phrases over a stretch that holds next to nothing new."""
 
-    def __init__(self, options: PoolOptions, context: Context) -> None:
+    def __init__(self, options: PoolOptions, context: PromptContext) -> None:
         self._options, self.stride = options, options.stride
-        self._bar = Bar(context, options.context)
-        self._passages, self._reader, self._line = Passages(), Reader(), ""
+        self._tolerance = Tolerance(context, options.context)
+        self._passages, self._reader, self._line = Passages(), TapeReader(), ""
         self._recent: set[int] = set()
         self._older: set[int] = set()
         self._counts: dict[int, int] = {}
@@ -114,7 +114,7 @@ class Pool(Detector):
         if count == 2 and self._options.context:
             self._shapes.add(hash(_SLOT.sub("", phrase)))
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         options = self._options
         at, phrases = self._read(tape)
         stops, count, end = ".!?" * options.sentences, self._count, tape.end
@@ -127,7 +127,7 @@ class Pool(Detector):
             self._restart(tape.end)
         return self._judge(tape) if self._repeated >= options.min_repeated / 2 else None
 
-    def _judge(self, tape: Tape) -> Finding | None:
+    def _judge(self, tape: Tape) -> TapeFinding | None:
         options, distinct = self._options, len(self._counts)
         # Where every round brings a new phrase, as in letters to several people, more rounds are needed.
         changing = options.restart and self._quiet * self._phrases < 1.2 * self._total * distinct
@@ -140,7 +140,7 @@ class Pool(Detector):
         period = length * distinct // self._phrases
         short = distinct <= _LABELS and self._total <= SHORT_ITEM / 2 * self._phrases
         varied = short and self._passages.numbered > self._start
-        demand = self._bar.demand(tape, self._start - period, period, "rows" if varied else "pieces")
+        demand = self._tolerance.demand(tape, self._start - period, period, "rows" if varied else "pieces")
         # Lines that differ only in numbers or letters are moves or records, and the more, the more they say.
         moves = options.context and distinct >= 4 * len(self._shapes) + 2
         # Numbered labels carry news in their order, and so may a list of plain words.
@@ -151,7 +151,7 @@ class Pool(Detector):
         )
         if self._repeated < options.min_repeated * factor or length < demand.floor:
             return None
-        return Finding(
+        return TapeFinding(
             "phrases",
             f"went round the same {distinct:,} phrase{'s' * (distinct > 1)} for {length:,} characters",
             self._unit,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
-from loopbreak_detectors.stream.base import Detector, Finding
-from loopbreak_detectors.stream.tape import Reader, Tape
-from loopbreak_detectors.stream.tolerance import Context
+from loopbreak_detectors.stream.base import TapeDetector, TapeFinding
+from loopbreak_detectors.stream.tape import Tape, TapeReader
+from loopbreak_detectors.stream.tolerance import PromptContext
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\u2800\u3164\ufeff"), " ")
 
@@ -20,12 +20,12 @@ class WhitespaceOptions:
     )
 
 
-class Whitespace(Detector):
-    def __init__(self, options: WhitespaceOptions, context: Context) -> None:
+class Whitespace(TapeDetector):
+    def __init__(self, options: WhitespaceOptions, context: PromptContext) -> None:
         self._span = (context.json_mode and options.json_span) or options.min_span
-        self._reader, self._run, self._start = Reader(), 0, 0
+        self._reader, self._run, self._start = TapeReader(), 0, 0
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         text = self._reader.read(tape)
         ink = text.rstrip()
         if ink and ord(ink[-1]) in _INVISIBLE:
@@ -38,4 +38,4 @@ class Whitespace(Detector):
         if self._run < self._span:
             return None
         did = f"ran on for {self._run:,} characters of whitespace"
-        return Finding("whitespace", did, text[-16:], self._start, self._start + 1, {"length": self._run})
+        return TapeFinding("whitespace", did, text[-16:], self._start, self._start + 1, {"length": self._run})

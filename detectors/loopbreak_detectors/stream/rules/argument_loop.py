@@ -15,6 +15,6 @@ characters. The passage may be one character long or `max_period`, in any script
 Arguments hold files and data, so with `context` on they need at least twice `min_span` and two more
 copies. Grids and repetition that the prompt asks for must run longer still.""",
     options=cycle.CycleOptions,
-    detector=cycle.watch("tool_arguments"),
+    detector=cycle.spec("tool_arguments"),
     messages={"MSG_ARGUMENT_LOOP": cycle.PLACEHOLDERS},
 )

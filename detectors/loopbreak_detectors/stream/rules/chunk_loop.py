@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms.chunks import Chunks, ChunksOptions
-from loopbreak_detectors.stream.base import Watch
+from loopbreak_detectors.stream.base import DetectorSpec
 
 RULE = Rule(
     id="chunk_loop",
@@ -17,6 +17,6 @@ copies of a single character count as one chunk.
 It ignores the context, so it also cuts a long row of zeros. `output_loop` finds the same loops a little
 later and more safely.""",
     options=ChunksOptions,
-    detector=Watch(("content",), Chunks, lambda options, _: options.copies),
+    detector=DetectorSpec(("content",), Chunks, lambda options, _: options.copies),
     messages={"MSG_CHUNK_LOOP": ("count", "period", "length")},
 )

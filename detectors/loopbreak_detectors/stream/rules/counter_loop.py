@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms.counters import Counters, CountersOptions
-from loopbreak_detectors.stream.base import ALL_CHANNELS, Watch
+from loopbreak_detectors.stream.base import ALL_CHANNELS, DetectorSpec
 
 RULE = Rule(
     id="counter_loop",
@@ -16,6 +16,6 @@ moves by a fixed step. It watches reasoning, answers and tool-call arguments.
 Rows of real data pass, since their numbers do more than count. Tables, code, dumps and cases that work out
 a value from the counter must run several times longer, and a count in the prompt is allowed in full.""",
     options=CountersOptions,
-    detector=Watch(ALL_CHANNELS, Counters, lambda options, _: options.min_span),
+    detector=DetectorSpec(ALL_CHANNELS, Counters, lambda options, _: options.min_span),
     messages={"MSG_COUNTER_LOOP": ("count", "period", "length")},
 )

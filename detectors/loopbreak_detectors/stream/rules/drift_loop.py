@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms.drift import Drift, DriftOptions
-from loopbreak_detectors.stream.base import ALL_CHANNELS, Watch
+from loopbreak_detectors.stream.base import ALL_CHANNELS, DetectorSpec
 
 RULE = Rule(
     id="drift_loop",
@@ -16,6 +16,6 @@ than about two words. It watches reasoning, answers and tool-call arguments.
 A real list can look the same, so the rule is patient. Lists of paths, records and code must run several
 times longer, a count in the prompt is allowed in full, and copies that differ in their numbers pass.""",
     options=DriftOptions,
-    detector=Watch(ALL_CHANNELS, Drift, lambda options, _: options.copies),
+    detector=DetectorSpec(ALL_CHANNELS, Drift, lambda options, _: options.copies),
     messages={"MSG_DRIFT_LOOP": ("count", "period", "length")},
 )

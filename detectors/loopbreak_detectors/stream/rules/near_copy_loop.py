@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms.near_copies import NearCopies, NearCopiesOptions
-from loopbreak_detectors.stream.base import ALL_CHANNELS, Watch
+from loopbreak_detectors.stream.base import ALL_CHANNELS, DetectorSpec
 
 RULE = Rule(
     id="near_copy_loop",
@@ -17,6 +17,6 @@ arguments.
 A draft or list that is quoted again passes, however often, as long as new text comes between the quotes.
 So do a few siblings that differ in a name.""",
     options=NearCopiesOptions,
-    detector=Watch(ALL_CHANNELS, NearCopies, lambda options, _: options.min_repeated),
+    detector=DetectorSpec(ALL_CHANNELS, NearCopies, lambda options, _: options.min_repeated),
     messages={"MSG_NEAR_COPY_LOOP": ("count", "length")},
 )

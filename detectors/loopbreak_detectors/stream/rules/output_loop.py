@@ -15,6 +15,6 @@ characters. The passage may be one character long or `max_period`, in any script
 Refrains and dividers pass. Code, tables, grids and repetition that the prompt asks for must run longer
 before they are cut.""",
     options=cycle.CycleOptions,
-    detector=cycle.watch("content"),
+    detector=cycle.spec("content"),
     messages={"MSG_OUTPUT_LOOP": cycle.PLACEHOLDERS},
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms import pool
-from loopbreak_detectors.stream.base import Watch
+from loopbreak_detectors.stream.base import DetectorSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ with next to no new phrase, the rule fires when repeated phrases reach `min_repe
 
 Refrains and boilerplate pass. Moves or records that differ only in their numbers must run longer.""",
     options=OutputPhraseLoopOptions,
-    detector=Watch(
+    detector=DetectorSpec(
         ("content", "tool_arguments"),
         pool.Pool,
         lambda options, channel: options.min_repeated and (options.arguments or channel == "content"),

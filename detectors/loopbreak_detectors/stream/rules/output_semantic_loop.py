@@ -15,6 +15,6 @@ Paragraphs in code fences are not counted.
 
 A chorus between new verses passes, unless `min_span` is 0.""",
     options=paragraphs.ParagraphsOptions,
-    detector=paragraphs.watch("content"),
+    detector=paragraphs.spec("content"),
     messages={"MSG_OUTPUT_SEMANTIC_LOOP": paragraphs.PLACEHOLDERS},
 )

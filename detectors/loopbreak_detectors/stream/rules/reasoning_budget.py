@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
-from loopbreak_detectors.stream.base import Detector, Finding, Watch
+from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import Context
+from loopbreak_detectors.stream.tolerance import PromptContext
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,26 +17,26 @@ class ReasoningBudgetOptions:
     max_seconds: float = option(0.0, "Seconds from the request to the end of the reasoning. 0 is no limit.")
 
 
-class Length(Detector):
-    def __init__(self, options: ReasoningBudgetOptions, context: Context) -> None:
+class Length(TapeDetector):
+    def __init__(self, options: ReasoningBudgetOptions, context: PromptContext) -> None:
         self._limit = options.max_chars
         self.stride = options.max_chars + 1
 
-    def look(self, tape: Tape) -> Finding | None:
+    def look(self, tape: Tape) -> TapeFinding | None:
         return _over(self._limit, "characters", tape.end) if tape.end > self._limit else None
 
 
-def overtime(options: ReasoningBudgetOptions, seconds: float, length: int) -> Finding | None:
+def overtime(options: ReasoningBudgetOptions, seconds: float, length: int) -> TapeFinding | None:
     """For reasoning that is still going this long after the request."""
     if not 0 < options.max_seconds < seconds:
         return None
     return _over(max(1, round(options.max_seconds)), "seconds", length)
 
 
-def _over(limit: int, measure: str, length: int) -> Finding:
+def _over(limit: int, measure: str, length: int) -> TapeFinding:
     # Nothing repeated, so all of the reasoning is kept.
     did = f"passed its budget of {limit:,} {measure}"
-    return Finding(measure, did, "", length, length, {"limit": limit, "length": length})
+    return TapeFinding(measure, did, "", length, length, {"limit": limit, "length": length})
 
 
 RULE = Rule(
@@ -50,6 +50,6 @@ request was sent. The time includes the wait for the first token.
 
 It does not look for repetition, so it also cuts long reasoning that is getting somewhere.""",
     options=ReasoningBudgetOptions,
-    detector=Watch(("reasoning",), Length, lambda options, _: options.max_chars),
+    detector=DetectorSpec(("reasoning",), Length, lambda options, _: options.max_chars),
     messages={"MSG_REASONING_BUDGET": ("limit", "length")},
 )

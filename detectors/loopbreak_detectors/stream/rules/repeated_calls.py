@@ -10,7 +10,7 @@ from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.options import Copies, option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import UNIT_LENGTH
-from loopbreak_detectors.stream.tolerance import Context
+from loopbreak_detectors.stream.tolerance import PromptContext
 
 _MAX_BATCH = 64
 
@@ -22,8 +22,8 @@ class RepeatedCallsOptions:
     context: bool = option(True, "Allow as many copies as the prompt asks for.")
 
 
-class Calls:
-    def __init__(self, context: Context) -> None:
+class CallCycle:
+    def __init__(self, context: PromptContext) -> None:
         self._context = context
         self._keys: deque[int] = deque(maxlen=_MAX_BATCH)
         self._runs = [0] * _MAX_BATCH
@@ -77,6 +77,6 @@ Fires when the reply's calls end in `copies` equal batches of up to 64 calls, an
 Parallel calls with different arguments pass, as do a few equal ones, such as key presses, and as many as the
 prompt asks for.""",
     options=RepeatedCallsOptions,
-    detector=Calls,
+    detector=CallCycle,
     messages={"MSG_REPEATED_CALLS": ("tool", "count", "calls")},
 )

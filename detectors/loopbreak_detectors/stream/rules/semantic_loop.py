@@ -15,6 +15,6 @@ Paragraphs in code fences are not counted.
 
 Reasoning that restates its goal between new steps passes, unless `min_span` is 0.""",
     options=paragraphs.ParagraphsOptions,
-    detector=paragraphs.watch("reasoning"),
+    detector=paragraphs.spec("reasoning"),
     messages={"MSG_SEMANTIC_LOOP": paragraphs.PLACEHOLDERS},
 )

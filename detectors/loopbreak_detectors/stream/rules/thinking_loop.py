@@ -15,6 +15,6 @@ characters. The passage may be one character long or `max_period`, in any script
 A draft that is quoted again passes. Code, grids, repetition that the prompt asks for, and reasoning that is
 only a filler word from its start must run longer before they are cut.""",
     options=cycle.CycleOptions,
-    detector=cycle.watch("reasoning"),
+    detector=cycle.spec("reasoning"),
     messages={"MSG_THINKING_LOOP": cycle.PLACEHOLDERS},
 )

@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms import pool
-from loopbreak_detectors.stream.base import Watch
+from loopbreak_detectors.stream.base import DetectorSpec
 
 RULE = Rule(
     id="thinking_phrase_loop",
@@ -16,6 +16,6 @@ with next to no new phrase, the rule fires when repeated phrases reach `min_repe
 
 Code quoted before and after an edit passes, as does a list of facts that is read through again.""",
     options=pool.PoolOptions,
-    detector=Watch(("reasoning",), pool.Pool, lambda options, _: options.min_repeated),
+    detector=DetectorSpec(("reasoning",), pool.Pool, lambda options, _: options.min_repeated),
     messages={"MSG_THINKING_PHRASE_LOOP": pool.PLACEHOLDERS},
 )

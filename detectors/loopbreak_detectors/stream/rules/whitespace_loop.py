@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.algorithms.whitespace import Whitespace, WhitespaceOptions
-from loopbreak_detectors.stream.base import ALL_CHANNELS, Watch
+from loopbreak_detectors.stream.base import ALL_CHANNELS, DetectorSpec
 
 RULE = Rule(
     id="whitespace_loop",
@@ -15,6 +15,6 @@ reasoning, answers and tool-call arguments, where an escaped line break counts t
 
 Padded tables, indented code and text drawings pass, since any visible character ends the run.""",
     options=WhitespaceOptions,
-    detector=Watch(ALL_CHANNELS, Whitespace, lambda options, _: options.min_span),
+    detector=DetectorSpec(ALL_CHANNELS, Whitespace, lambda options, _: options.min_span),
     messages={"MSG_WHITESPACE_LOOP": ("length",)},
 )

@@ -11,7 +11,7 @@ from typing import Any
 from loopbreak_detectors.message import Call
 from loopbreak_detectors.transcript.calls import shell_parser
 from loopbreak_detectors.transcript.calls.shell_effects import (
-    Effect,
+    CallEffect,
     effect_of,
     locate,
     patched_files,
@@ -59,7 +59,7 @@ _DIGITS = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Action:
+class ParsedCall:
     """One call. It keeps only short pieces of its arguments."""
 
     name: str
@@ -95,7 +95,7 @@ class Action:
     """If it fails, that may be a program's failure after its edit was made."""
 
 
-def understand(call: Call, classes: Mapping[str, str], speaker: str = "") -> Action:
+def understand(call: Call, classes: Mapping[str, str], speaker: str = "") -> ParsedCall:
     """Never raises. `classes` are the user's, by lower-cased tool name."""
     arguments, canonical = _arguments(call.arguments)
     name = call.name[:200]
@@ -113,7 +113,7 @@ def understand(call: Call, classes: Mapping[str, str], speaker: str = "") -> Act
     values = [value if isinstance(value := arguments[key], str) else _dump(value) for key in keys]
     text, shown = (" ".join(values), call.arguments) if command is None else (command, command)
     kind = given or effect.kind
-    return Action(
+    return ParsedCall(
         name=name,
         speaker=speaker,
         kind=kind,
@@ -167,7 +167,7 @@ def _command(arguments: Mapping[str, Any]) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _by_name(name: str, arguments: Mapping[str, Any]) -> Effect:
+def _by_name(name: str, arguments: Mapping[str, Any]) -> CallEffect:
     """The first verb in the tool's name decides. A tool that calls another is judged by the other."""
     own = (_first(arguments, ("tool_name", "toolname"))[:200] or name).rpartition("__")[2]
     parts = [part.lower() for part in _NAME_WORD.findall(own)]
@@ -189,7 +189,7 @@ def _by_name(name: str, arguments: Mapping[str, Any]) -> Effect:
         ]
     pattern = _first(arguments, _PATTERN_KEYS) if kind == "search" else ""
     checks = kind != "edit" and _CHECKS.intersection(parts) and (kind != "read" or parts[-1] != "build")
-    return Effect(kind, paths, pattern, own if checks and kind in ("run", "read", "other") else "")
+    return CallEffect(kind, paths, pattern, own if checks and kind in ("run", "read", "other") else "")
 
 
 def _listed_path(arguments: Mapping[str, Any]) -> str:
@@ -198,23 +198,23 @@ def _listed_path(arguments: Mapping[str, Any]) -> str:
     return _first(only, _PATH_KEYS) if isinstance(only, dict) else only if isinstance(only, str) else ""
 
 
-def _by_command(command: str, folder: str) -> tuple[Effect, str]:
+def _by_command(command: str, folder: str) -> tuple[CallEffect, str]:
     """The effect, and the command without its comments. An empty command asks for more output."""
     if not command.strip():
-        return Effect("wait"), ""
+        return CallEffect("wait"), ""
     script = shell_parser.parse(command)
-    return Effect("read") if _SQL_READ.match(command) else effect_of(script, folder), script.bare
+    return CallEffect("read") if _SQL_READ.match(command) else effect_of(script, folder), script.bare
 
 
-def _by_content(code: str, otherwise: Effect) -> Effect:
+def _by_content(code: str, otherwise: CallEffect) -> CallEffect:
     """SQL, an edit block, or JavaScript that calls Codex's tools."""
     if otherwise.kind not in ("run", "other"):
         return otherwise
     head = code[:20_000]
     if _SQL_READ.match(head):
-        return Effect("read")
+        return CallEffect("read")
     if "<<<<<<< SEARCH" in head:
-        return Effect("edit")
+        return CallEffect("edit")
     effects = []
     commands = [_unescape(found[2]) for found in _SCRIPT_COMMAND.finditer(head)][:8]
     for tool in dict.fromkeys(_SCRIPT_TOOL.findall(head)):
@@ -222,7 +222,7 @@ def _by_content(code: str, otherwise: Effect) -> Effect:
             effects += [effect_of(shell_parser.parse(command)) for command in commands]
         else:
             inner = _by_name(tool, {"input": head, "chars": re.search(r"chars\W{1,4}[\w\\]{1,}", head)})
-            effects.append(inner if inner.kind != "other" else Effect("run"))
+            effects.append(inner if inner.kind != "other" else CallEffect("run"))
     return strongest(effects) if effects else otherwise
 
 

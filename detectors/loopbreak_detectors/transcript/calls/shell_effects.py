@@ -46,7 +46,7 @@ _STRENGTH = ("edit", "run", "wait", "search", "read")
 
 
 @dataclass(slots=True)
-class Effect:
+class CallEffect:
     """What a call does, as far as its text shows."""
 
     kind: str
@@ -67,9 +67,9 @@ def patched_files(text: str) -> list[str]:
     return _PATCHED.findall(ends(text, 50_000))[:20]
 
 
-def effect_of(script: shell_parser.Script, folder: str = "", depth: int = 0) -> Effect:
+def effect_of(script: shell_parser.Script, folder: str = "", depth: int = 0) -> CallEffect:
     """The strongest effect among a script's commands, with paths taken from `folder`."""
-    effects: list[Effect] = []
+    effects: list[CallEffect] = []
     brief = True
     for words in filter(None, map(_unwrapped, script.commands)):
         program, arguments = posixpath.basename(words[0]).lower(), words[1:]
@@ -84,21 +84,21 @@ def effect_of(script: shell_parser.Script, folder: str = "", depth: int = 0) -> 
         if effect.kind == "wait":
             brief &= program == "sleep" and all(map(_BRIEF_SLEEP.fullmatch, arguments))
     if targets := [locate(folder, path) for path in script.targets if not path.startswith("/dev/")]:
-        effects.append(Effect("edit", targets))
+        effects.append(CallEffect("edit", targets))
     kinds = {effect.kind for effect in effects}
     if not script.whole:
-        effects.append(Effect("run"))
+        effects.append(CallEffect("run"))
     elif "wait" in kinds and not brief:  # A real pause makes whatever follows it a poll.
         effects = [effect for effect in effects if effect.kind != "run"]
     if "run" in kinds and _SCRIPT_WRITES.search(ends(script.bare, 10_000)):
-        effects.append(Effect("edit"))
+        effects.append(CallEffect("edit"))
     found = strongest(effects)
     if found.kind == "edit":
         found.paths = patched_files(script.bare) or found.paths
     return found
 
 
-def strongest(effects: Sequence[Effect]) -> Effect:
+def strongest(effects: Sequence[CallEffect]) -> CallEffect:
     """Several effects as one: an edit outweighs a run, a run a wait, a wait a search, a search a read."""
     kinds = {effect.kind for effect in effects}
     kind = next((each for each in _STRENGTH if each in kinds), "read")
@@ -110,7 +110,7 @@ def strongest(effects: Sequence[Effect]) -> Effect:
     check = next((effect.check for effect in effects if effect.check), "")
     runs = any(effect.runs or effect.kind == "run" for effect in effects)
     filing = kind == "edit" and all(effect.filing for effect in chosen)
-    return Effect(kind, paths, pattern, check, all(effect.inert for effect in effects), runs, filing)
+    return CallEffect(kind, paths, pattern, check, all(effect.inert for effect in effects), runs, filing)
 
 
 def locate(folder: str, path: str) -> str:
@@ -139,66 +139,66 @@ def _unwrapped(words: list[str]) -> list[str]:
     return words
 
 
-def _program(program: str, arguments: list[str]) -> Effect:
+def _program(program: str, arguments: list[str]) -> CallEffect:
     operands = [word for word in arguments if not word.startswith("-") and not _NUMBER.fullmatch(word)]
     if program in _INERT:
-        return Effect("read", inert=program != "test" and not any("$" in word for word in arguments))
+        return CallEffect("read", inert=program != "test" and not any("$" in word for word in arguments))
     if program in _WAITS or (program == "tail" and "-f" in arguments):
-        return Effect("wait")
+        return CallEffect("wait")
     if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z0]{0,3}i|--in-place", w) for w in arguments):
-        return Effect("edit", operands[-1:])
+        return CallEffect("edit", operands[-1:])
     if program in _EDITS and (operands or program != "tee"):
         changed = operands[-1:] if program in ("cp", "chmod", "chown") else operands
-        return Effect("edit", changed, filing=program in _FILING)
+        return CallEffect("edit", changed, filing=program in _FILING)
     if program in _GREPS:
         return _grep(arguments)
     if program in ("find", "fd", "locate"):
         return _find(program, arguments, operands)
     if program in _READS or program == "command":
         files = operands[1:] if program in ("sed", "awk") else operands
-        return Effect("read", files if program in _SHOWS_FILES else [])
+        return CallEffect("read", files if program in _SHOWS_FILES else [])
     if program == "git":
         return _git(arguments)
     return _other(program, arguments, operands)
 
 
-def _other(program: str, arguments: list[str], operands: list[str]) -> Effect:
+def _other(program: str, arguments: list[str], operands: list[str]) -> CallEffect:
     if program in _CLIENTS and {"wait", "watch", "--watch"}.intersection(arguments[:4]):
-        return Effect("wait")
+        return CallEffect("wait")
     if program in _CLIENTS and _CLIENT_READS.intersection(operands[: 2 if program == "gh" else 1]):
-        return Effect("read")
+        return CallEffect("read")
     if program == "curl" and not any(map(_SENDS.match, arguments)):
-        return Effect("read")
+        return CallEffect("read")
     if (program == "node" and "--check" in arguments) or (program == "ruby" and "-c" in arguments):
-        return Effect("read" if program == "node" else "run", check=program)
+        return CallEffect("read" if program == "node" else "run", check=program)
     if program in _BUILDERS and (verb := next(filter(_BUILD_VERB.match, operands[:2]), "")):
-        return Effect("run", check=f"{program} {verb[:40]}")
-    return Effect("run", check=program if program in _CHECKERS else "")
+        return CallEffect("run", check=f"{program} {verb[:40]}")
+    return CallEffect("run", check=program if program in _CHECKERS else "")
 
 
-def _grep(arguments: list[str]) -> Effect:
+def _grep(arguments: list[str]) -> CallEffect:
     operands = [
         word
         for before, word in zip(["", *arguments], arguments, strict=False)
         if before == "-e" or not (word.startswith("-") or before in _VALUE_FLAGS)
     ]
-    return Effect("search", operands[1:], operands[0] if operands else "")
+    return CallEffect("search", operands[1:], operands[0] if operands else "")
 
 
-def _find(program: str, arguments: list[str], operands: list[str]) -> Effect:
+def _find(program: str, arguments: list[str], operands: list[str]) -> CallEffect:
     if program != "find":
-        return Effect("search", operands[1:], operands[0] if operands else "")
+        return CallEffect("search", operands[1:], operands[0] if operands else "")
     pairs = list(pairwise(arguments))
     started = [word for flag, word in pairs if flag in ("-exec", "-execdir")]
     if "-delete" in arguments or _EDITS.intersection(started) or ("sed" in started and "-i" in arguments):
-        return Effect("edit", filing=_FILING.issuperset(started))
+        return CallEffect("edit", filing=_FILING.issuperset(started))
     if not (_READS | _GREPS).issuperset(started):
-        return Effect("run")
+        return CallEffect("run")
     pattern = " ".join(word for flag, word in pairs if flag in ("-name", "-iname", "-path", "-regex"))
-    return Effect("search", [word for word in arguments[:1] if not word.startswith("-")], pattern)
+    return CallEffect("search", [word for word in arguments[:1] if not word.startswith("-")], pattern)
 
 
-def _git(arguments: list[str]) -> Effect:
+def _git(arguments: list[str]) -> CallEffect:
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):
         at += 2 if arguments[at] in ("-C", "-c") else 1
@@ -207,5 +207,5 @@ def _git(arguments: list[str]) -> Effect:
         return _grep(rest)
     lists = verb in ("branch", "remote", "tag") and all(word.startswith("-") for word in rest)
     if verb in _GIT_READS or lists or (verb == "stash" and rest[:1] in (["list"], ["show"])):
-        return Effect("read")
-    return Effect("edit" if verb in _GIT_EDITS else "run")
+        return CallEffect("read")
+    return CallEffect("edit" if verb in _GIT_EDITS else "run")

@@ -1,4 +1,4 @@
-"""Actions that an agent writes in its reply, where the API's tool calls are not used."""
+"""Calls that an agent writes in its reply, where the API's tool calls are not used."""
 
 from __future__ import annotations
 
@@ -27,22 +27,22 @@ _THOUGHTS = names("thought thoughts thinking reasoning analysis plan current_sta
 
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class WrittenCall:
     call: Call
     certain: bool
     """False for a code block, which an ordinary answer can hold too."""
 
 
-def written_action(text: str) -> Written | None:
-    """The action in a reply: an XML element, an `Action:` line, a JSON object, or a closing code block."""
+def written_call(text: str) -> WrittenCall | None:
+    """The call in a reply: an XML element, an `Action:` line, a JSON object, or a closing code block."""
     body = text.rpartition("</think>")[2].strip()
     fenced = _fenced(body)
     if fenced and fenced.name == "bash" and not body.startswith("<"):
-        return Written(fenced, False)
+        return WrittenCall(fenced, False)
     call = _element(body) or _action_line(body)
-    found = Written(call, True) if call else None
+    found = WrittenCall(call, True) if call else None
     if found is None and (plain := _from_json(body) or fenced or _closing_snippet(body)):
-        found = Written(plain, False)
+        found = WrittenCall(plain, False)
     return None if found is None or found.call.name.lower() in _ENDINGS else found
 
 

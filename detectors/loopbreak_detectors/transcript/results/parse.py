@@ -37,7 +37,7 @@ _FORM = re.compile(r"\w*\d\w*|\b[a-f]{6,}\b")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Result:
+class ToolResult:
     """One result. It keeps only a short piece of its text."""
 
     key: str
@@ -62,14 +62,14 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class ToolOutput:
     text: str
     exit_code: int | None = None
     failed: bool = False
 
 
-def result_of(message: Message) -> Result:
-    found: Result | None = message.memo.get("result")
+def result_of(message: Message) -> ToolResult:
+    found: ToolResult | None = message.memo.get("result")
     if found is None:
         found = message.memo["result"] = _read(message)
     return found
@@ -89,7 +89,7 @@ def lines_of(message: Message) -> array[int]:
     return found
 
 
-def output_of(message: Message) -> Output:
+def output_of(message: Message) -> ToolOutput:
     """What the tool printed, without the agent's wrapping."""
     text = _without_footers(message.text).strip()
     if len(text) <= _EXAMINED and "\x1b" in text:
@@ -102,7 +102,7 @@ def output_of(message: Message) -> Output:
     if code is not None and (footer := _EXIT_FOOTER.search(text, max(0, len(text) - 60))):
         text = text[: footer.start()]
     value = load_object(text)
-    return Output(text.strip(), code) if value is None else _from_json(value, text, code)
+    return ToolOutput(text.strip(), code) if value is None else _from_json(value, text, code)
 
 
 def _exit_code(text: str) -> int | None:
@@ -115,12 +115,12 @@ def _exit_code(text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _read(message: Message) -> Result:
+def _read(message: Message) -> ToolResult:
     output = output_of(message)
     text, code = output.text, output.exit_code
     failed = message.is_error or output.failed or bool(code) or (code is None and status.opens_badly(text))
     complains, error = status.complains(text), status.error_line(text)
-    return Result(
+    return ToolResult(
         key=digest(mask(text, failed=failed or complains or bool(error)), str(code), *message.media),
         content=digest(text, *message.media),
         form=digest(_FORM.sub("", text), *message.media) if len(text) <= 100 else "",
@@ -152,7 +152,7 @@ def _without_footers(text: str) -> str:
     return text + news
 
 
-def _from_json(value: dict[str, Any], text: str, code: int | None) -> Output:
+def _from_json(value: dict[str, Any], text: str, code: int | None) -> ToolOutput:
     code = next((value[key] for key in _EXIT_KEYS if type(value.get(key)) is int), code)
     failed = (
         bool(value.get("error"))
@@ -165,10 +165,10 @@ def _from_json(value: dict[str, Any], text: str, code: int | None) -> Output:
         k: v for k, v in value.items() if k not in (*_EXIT_KEYS, *_OUTPUT_KEYS) and k not in _VOLATILE_KEYS
     }
     if not printed or any(isinstance(value.get(key), dict | list) for key in (*_OUTPUT_KEYS, *rest)):
-        return Output(text, code, failed)
+        return ToolOutput(text, code, failed)
     notes = [f"{k}: {v}" for k, v in rest.items() if v not in ("", None) and not _is_timing(k)]
     output = "\n".join([*printed, *notes]).strip()
-    return Output(_ANSI.sub("", output), code, failed)
+    return ToolOutput(_ANSI.sub("", output), code, failed)
 
 
 def _is_timing(key: str) -> bool:
