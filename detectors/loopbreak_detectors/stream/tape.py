@@ -9,7 +9,9 @@ from loopbreak_detectors.detection import Channel
 
 _FENCE = re.compile(r"\n[ \t]{0,12}(?:```|~~~)")
 _FENCE_LENGTH = 16
+"""The longest match of `_FENCE`. This much is scanned again, since a fence may be half written."""
 _SLACK = 4096
+"""Trimming copies the text, so it waits until this much is out of reach."""
 _HALF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
 _DECODER = json.JSONDecoder(strict=False)
 

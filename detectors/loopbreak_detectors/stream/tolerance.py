@@ -23,9 +23,11 @@ _FLAT = 5
 _WIDTH_PER_FACTOR = 6
 """A grid's factor is its width over this, which allows a narrow one about a hundred rows."""
 _INVITED = 2
+"""The factor where the prompt asks for something repetitive."""
 _MARGIN = 1.25
 """Models miscount."""
 _MOST_ASKED = 200_000
+"""A count in the prompt delays a cut by at most this many characters, so it never turns a rule off."""
 _PLACEHOLDER_SPAN = 8000
 _SAMPLE = 512
 _RECHECK = 512

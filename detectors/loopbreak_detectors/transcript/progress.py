@@ -18,9 +18,12 @@ WEAK = 0.15
 SURE = 0.5
 """The least weight that can lead to a block."""
 _MISSED = 0.4
+"""The weight of a repeated "not found". It is under `SURE`, so it never leads to a block."""
 _SUBSTANTIAL = 120
+"""A shorter result, such as "ok", is the same for the different items of a batch."""
 _LOOKBACK = 6
 _WHOLE_COMMAND = 600
+"""A call keeps only this much of its command, and a clipped one cannot be compared."""
 _MISS = re.compile(r"not found|no such|does not exist|404|not available|unavailable", re.I)
 
 

@@ -23,6 +23,7 @@ from loopbreak_detectors.transcript.turns import ToolStep
 ID = "error_loop"
 _TIERS = ("nudge", "redirect", "switch", "consult")
 _CLEARED_RANK = 1_000_000
+"""Above every tier, so that no earlier note on the incident silences this one."""
 _LISTED_ATTEMPTS = 5
 
 

@@ -23,6 +23,7 @@ from loopbreak_detectors.transcript.turns import ToolStep
 
 ID = "no_progress"
 _NEWS_OUTWEIGHS = 4
+"""One turn with something new cancels this many without, so a stray result does not hide a long stall."""
 _COMPARED_TURNS = 8
 
 

@@ -22,6 +22,7 @@ _SAMPLED = 8
 """Copies whose numbers are compared, at least."""
 _WINDOW = (_SAMPLED + 1) * _MAX_PERIOD
 _DERIVED_FACTOR = 2.5
+"""Several counters may be values worked out from one, as in test cases, so they must run longer."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,9 @@ _WORD_PROBES = 3
 _WORD_COST = 4
 _SENTENCE_COST = 32
 _MOST_CREDIT = 1024
+"""Known text earns credit and new text spends it. The cap lets new text soon end even a long stretch."""
 _CHANGING = 3
+"""Copies that each gain something new may be siblings that differ in a name, so more are needed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ PLACEHOLDERS = ("count", "phrases", "length")
 _SENTENCE = re.compile(r"\n|[。！？।؟۔]|[.!?](?<!\.\.) ")
 _SLOT = re.compile(r"\d+|\b[A-Za-z]\b")
 _RUN_ON = 384
+"""Text this long with no sentence end is split at clauses or words instead."""
 _CLAUSE = re.compile(r"[,;，、；]")
 _DATA = re.compile(r"[\d\"'=>→]")
 _LETTER = re.compile(r"[^\W\d]")
@@ -24,6 +25,7 @@ _CHANGING = 2
 _LIST_FACTOR = 4
 _NOVELTY_COST = 4
 _MOST_CREDIT = 768
+"""Known phrases earn credit and new ones spend it. The cap lets new text soon end even a long stretch."""
 _LONGEST_LINE = 16_384
 _MOVES_FACTOR = 6
 
