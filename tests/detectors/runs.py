@@ -7,6 +7,13 @@ from loopbreak.settings.templates import Templates
 from loopbreak_detectors import Call, Config, Mark, Message, Transcript
 from loopbreak_detectors.history.registry import RULES
 
+EVERYTHING = Config({rule.id: {"action": "block"} for rule in RULES})
+LITERAL = Config(
+    {
+        rule.id: {"action": "block"} | ({"progress": False} if hasattr(rule.options(), "progress") else {})
+        for rule in RULES
+    }
+)
 AGENT = "You are an agent. Give one command or tool action a reply, and the environment will execute it."
 
 

@@ -5,7 +5,7 @@ import pytest
 from loopbreak_detectors import Call
 from loopbreak_detectors.transcript.calls.classify import understand
 from loopbreak_detectors.transcript.calls.text_calls import written_call
-from tests.history.runs import bash, call
+from tests.detectors.runs import bash, call
 
 PATCH = "*** Begin Patch\n*** Update File: src/a.py\n@@\n-a\n+b\n*** End Patch"
 

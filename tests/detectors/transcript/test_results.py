@@ -3,8 +3,8 @@ import pytest
 from loopbreak_detectors import Message
 from loopbreak_detectors.transcript.results.error_fingerprint import fault_of
 from loopbreak_detectors.transcript.results.parse import result_of
-from tests.history import formats
-from tests.history.runs import Run, bash, call, read
+from tests.detectors import formats
+from tests.detectors.runs import Run, bash, call, read
 
 
 def key(text, **more):

@@ -3,7 +3,7 @@
 import json
 
 from loopbreak_detectors import Call
-from tests.history.runs import bash, call
+from tests.detectors.runs import bash, call
 
 
 def codex(command, output, code, n):

@@ -5,7 +5,7 @@ import pytest
 
 from loopbreak_detectors import Call, Config, Mark, Message, Transcript
 from loopbreak_detectors.history.judge import check, review
-from tests.history.runs import AGENT, Run, bash
+from tests.detectors.runs import AGENT, Run, bash
 
 ASKED = Message("assistant", calls=(Call("ls", "{}", "1"),))
 ANSWERED = Message("tool", "a", call_id="1")

@@ -1,8 +1,8 @@
 import pytest
 
 from loopbreak_detectors import Config, ConfigError
-from tests.history import formats
-from tests.history.runs import Run, bash, call, edit, note, only, read
+from tests.detectors import formats
+from tests.detectors.runs import Run, bash, call, edit, note, only, read
 
 LITERAL = {"progress": False, "nudge": 2, "redirect": 3, "switch": 4, "consult": 5, "block_edits": 3}
 

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from loopbreak_detectors import Config, Message
-from tests.history import formats
-from tests.history.runs import Run, bash, call, edit, note, only, read
+from tests.detectors import formats
+from tests.detectors.runs import Run, bash, call, edit, note, only, read
 
 NOTE_THEN_BLOCK = [(3, "tool_loop", "advise"), (5, "tool_loop", "block")]
 

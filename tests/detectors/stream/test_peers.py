@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from loopbreak_detectors import Config
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.watcher import scan
-from tests.stream.cases import PHRASES, fill, prose
+from tests.detectors.stream.cases import PHRASES, fill, prose
 
 
 def only(**rules):

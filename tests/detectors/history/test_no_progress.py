@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from loopbreak_detectors import Config
-from tests.history.runs import Run, bash, call, edit, note, read
-from tests.history.test_healthy import page
+from tests.detectors.history.test_healthy import page
+from tests.detectors.runs import Run, bash, call, edit, note, read
 
 FLAGS = [
     "",

@@ -3,7 +3,7 @@
 import pytest
 
 from loopbreak_detectors import Mark
-from tests.history.runs import Run, bash, call, note, only
+from tests.detectors.runs import Run, bash, call, note, only
 
 PLAN = " ".join(f"word{n}" for n in range(40))
 LONG = " ".join(f"idea{n}" for n in range(400))

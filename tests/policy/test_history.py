@@ -11,15 +11,8 @@ from loopbreak.settings.templates import Templates, defaults
 from loopbreak_detectors import Call, Config, Message, Transcript
 from loopbreak_detectors.history.judge import review
 from loopbreak_detectors.history.registry import RULES
-from tests.history.runs import Run, bash, call, note
+from tests.detectors.runs import EVERYTHING, LITERAL, Run, bash, call, note
 
-EVERYTHING = Config({rule.id: {"action": "block"} for rule in RULES})
-LITERAL = Config(
-    {
-        rule.id: {"action": "block"} | ({"progress": False} if hasattr(rule.options(), "progress") else {})
-        for rule in RULES
-    }
-)
 SAID = {"text": "Let me look at this once more.", "reasoning": "It must be in the folder. " * 100}
 
 

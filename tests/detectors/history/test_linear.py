@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.history_cost import SHAPES, judge
 from loopbreak_detectors import Message
-from tests.history.test_policy import EVERYTHING, LITERAL
+from tests.detectors.runs import EVERYTHING, LITERAL
 
 
 def lines_run(messages, reply, config):

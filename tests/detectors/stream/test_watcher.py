@@ -11,7 +11,7 @@ from loopbreak_detectors import Config, ConfigError, Span
 from loopbreak_detectors.stream import requested_repetition
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
-from tests.stream.cases import LOOPS, OPENING, PARAGRAPH, prose
+from tests.detectors.stream.cases import LOOPS, OPENING, PARAGRAPH, prose
 
 THRESHOLDS = {"phrase": "min_repeated", "near": "min_repeated", "semantic": "threshold", "drift": "copies"}
 A_CASE = {case.rule: case for case in LOOPS.values()}

@@ -4,7 +4,7 @@ import pytest
 
 from loopbreak_detectors import Config
 from loopbreak_detectors.stream.watcher import scan
-from tests.stream.cases import HEALTHY, LOOPS, OPENING, prose
+from tests.detectors.stream.cases import HEALTHY, LOOPS, OPENING, prose
 
 
 def found(case, text=None, config=None):

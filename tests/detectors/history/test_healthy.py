@@ -6,8 +6,8 @@ import random
 import pytest
 
 from loopbreak_detectors import Call, Message
-from tests.history import formats
-from tests.history.runs import Run, bash, call, edit, read
+from tests.detectors import formats
+from tests.detectors.runs import Run, bash, call, edit, read
 
 NAMES = [f"{a}{b}" for a in ("re", "con", "sub", "pre", "ex") for b in ("port", "tract", "vert", "fix")]
 

@@ -14,8 +14,8 @@ from loopbreak_detectors.stream.algorithms.periodic import tail_period
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.tape import Tape, TapeReader
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
-from tests.stream.cases import HEALTHY, LOOPS, prose
-from tests.stream.test_peers import DSH, PI
+from tests.detectors.stream.cases import HEALTHY, LOOPS, prose
+from tests.detectors.stream.test_peers import DSH, PI
 
 quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 channels = st.sampled_from(["reasoning", "content", "tool_arguments"])
