@@ -6,9 +6,9 @@ import runpy
 
 import pytest
 
+from loopbreak.settings.keys import keys_of, walk
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.model import Settings
-from loopbreak.settings.shape import shape_of, walk
 from loopbreak_detectors.config import all_rules
 from tests.support.shared import ROOT
 
@@ -27,8 +27,8 @@ def test_the_page_has_not_drifted(name):
 
 def test_every_setting_is_explained():
     text = GENERATE["regenerated"]("settings.md")
-    for key, shape in walk(shape_of(Settings)):
-        if shape.kind != "section" and key[0] not in ("rules", "messages"):
+    for key, kind in walk(Settings):
+        if not keys_of(kind) and key[0] not in ("rules", "messages"):
             assert f"`{'.'.join(key)}`" in text
     assert not re.search(r"(?m)\|  \|$", text)
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from loopbreak.settings.assignments import variable
+from loopbreak.settings.keys import walk
 from loopbreak.settings.load import load_settings, parse_assignments
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
-from loopbreak.settings.shape import shape_of, walk
+from loopbreak.settings.sources import variable
 from loopbreak_detectors import ConfigError
 from tests.support.shared import ROOT
 
@@ -66,7 +66,7 @@ def test_a_variable_names_the_file(tmp_path):
 
 
 def test_every_key_has_a_variable_that_reaches_it():
-    keys = [key for key, shape in walk(shape_of(Settings)) if shape.kind == "scalar"]
+    keys = [key for key, kind in walk(Settings) if kind in (bool, int, float)]
     assert len(keys) > 20
     for key in keys:
         with pytest.raises(ConfigError, match=re.escape(".".join(key)) + ".*" + variable(key)):
@@ -290,7 +290,5 @@ def test_the_example_loads_as_it_is_and_with_every_line_switched_on(load, tmp_pa
 
 
 def test_loading_imports_nothing_heavy():
-    code = (
-        "import sys, loopbreak.settings.load; print(*{'rich', 'yaml', 'dotenv', 'click'} & set(sys.modules))"
-    )
+    code = "import sys, loopbreak.settings.load; print(*{'rich', 'yaml', 'click'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""

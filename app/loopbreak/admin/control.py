@@ -15,10 +15,10 @@ from loopbreak.admin.replies import HEADERS, reply
 from loopbreak.control.overrides import Control, Controls, nested
 from loopbreak.events.hub import Hub
 from loopbreak.events.payload import clean, printable, timestamp
-from loopbreak.settings.check import merge
 from loopbreak.settings.load import parse_assignments
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
+from loopbreak.settings.tables import merge
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.learned_fixes import Fixes
 from loopbreak_detectors import ConfigError

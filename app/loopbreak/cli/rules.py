@@ -15,9 +15,9 @@ from rich.text import Text
 from loopbreak.cli.offline import reference
 from loopbreak.cli.offline.terminal import BadInput, printable, settings_from, settings_options
 from loopbreak.settings.profile import Profile, Profiles
-from loopbreak.settings.shape import spelled
 from loopbreak_detectors.config import all_rules, suggest
 from loopbreak_detectors.rule import Rule
+from loopbreak_detectors.spelling import spelled
 
 
 @click.command("rules")

@@ -8,24 +8,24 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from loopbreak.settings.check import merge
+from loopbreak.settings.keys import fold, is_table, type_at
 from loopbreak.settings.model import Behaviour, Settings
 from loopbreak.settings.profile import Profiles
-from loopbreak.settings.shape import fold, spelled
+from loopbreak.settings.tables import flatten, merge, nest
 from loopbreak.store.base import Store, StoreError
 from loopbreak_detectors import ConfigError
 from loopbreak_detectors.config import all_rules, suggest
+from loopbreak_detectors.spelling import spelled
 
 POLL_SECONDS = 1.0
 UNSAVED_SECONDS = 24 * 3600.0
 """How long a setting lasts unless it is saved."""
 _RELOAD_SECONDS = 30
 _SPACE = "controls"
-_WHOLE = ("sampling", "prefill_fields", "prefill_message_fields")
 _PAUSED: Mapping[str, Any] = {"mode": "off"}
 logger = logging.getLogger("loopbreak")
 
@@ -50,23 +50,10 @@ class Control:
         return self.kind in ("saved", "set")
 
 
-def _leaves(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping) and key not in _WHOLE:
-            yield from _leaves(value, (*path, key))
-        else:
-            yield (*path, key), value
-
-
 def nested(controls: Iterable[Control]) -> dict[str, Any]:
     """These controls' settings as one table. An unsaved value hides a saved one."""
-    layers = []
-    for control in sorted((each for each in controls if each.is_setting), key=lambda each: each.key):
-        layer = control.value
-        for name in reversed(control.path):
-            layer = {name: layer}
-        layers.append(layer)
-    return merge(Behaviour, *layers)
+    settings = sorted((each for each in controls if each.is_setting), key=lambda each: each.key)
+    return merge(Behaviour, *(nest({tuple(each.path): each.value}) for each in settings))
 
 
 def _groups(controls: Iterable[Control]) -> dict[str, list[Control]]:
@@ -204,11 +191,13 @@ class Controls:
         return [c for c in self._controls.values() if c.is_setting and c.conversation == conversation]
 
     def _unsaved(self, table: Mapping[str, Any], conversation: str) -> list[Control]:
-        table = merge(Settings, table)
-        if fixed := [key for key in table if key not in Behaviour.model_fields]:
+        flat = flatten(Settings, table)
+        if fixed := [key[0] for key in flat if key[0] not in Behaviour.model_fields]:
             raise ConfigError(f"{fixed[0]}: can be set only at start-up")
         expires = time.time() + UNSAVED_SECONDS
-        return [Control("set", conversation, path, value, expires) for path, value in _leaves(table)]
+        # An empty table sets nothing.
+        paths = [path for path in flat if not is_table(type_at(Behaviour, path))]
+        return [Control("set", conversation, path, flat[path], expires) for path in paths]
 
     async def _mark(self, control: Control) -> None:
         async with self._lock:

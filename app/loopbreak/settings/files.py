@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import re
+import tomllib
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
@@ -42,3 +45,29 @@ def read_text(path: Path, name: str = "") -> str:
     if "\0" in text:
         raise ConfigError(f"{name} holds binary data, not text")
     return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Raises ConfigError. The TOML source of pydantic-settings reads only UTF-8, and skips a missing file."""
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError(f"{path}: is nested too deep") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: is not valid TOML: {error}{_toml_hint(text, str(error))}") from None
+
+
+def _toml_hint(text: str, problem: str) -> str:
+    """The likely cause. The line itself is never shown, since it may hold a secret."""
+    number = re.search(r"at line (\d+)", problem)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    if re.search("[“”‘’]", line):
+        return "; use straight quotes"
+    if re.search("[\u00a0\u200b\u3000\ufeff]", line):
+        return "; the line holds an invisible or non-breaking space"
+    if re.search(r'"[A-Za-z]:\\', line):
+        return "; put a Windows path in 'single quotes'"
+    if problem.startswith("Invalid value"):
+        return "; text needs quotes, and true and false are lower case"
+    return ""

@@ -3,27 +3,77 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from loopbreak.settings.errors import SettingError, first_mistake
+from loopbreak.settings.field_types import (
+    BaseUrl,
+    HeaderName,
+    HeaderSecret,
+    Partial,
+    RequestFields,
+    SigningKey,
+    StoreAddress,
+    UpstreamName,
+    WebhookUrl,
+)
+from loopbreak.settings.keys import find_key
+from loopbreak.settings.presets import PresetName
+from loopbreak.settings.templates import placeholders
+from loopbreak_detectors.config import TOOL_CLASSES, all_rules
 from loopbreak_detectors.rule import Sensitivity
 
 MB = 1 << 20
 Mode = Literal["enforce", "watch", "off"]
-Table = dict[str, dict[str, Any]]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation in (int, float):
+            raise ValueError(f"expected a number, got {str(value).lower()}")
+        return value
+
+
+def _section(name: str, types: dict[str, Any]) -> type[Section]:
+    """A section whose keys the rules declare. It has no defaults, so it is used only through `Partial`."""
+    fields: dict[str, Any] = {key: (kind, None) for key, kind in types.items()}
+    return create_model(name, __base__=Section, **fields)
+
+
+RuleSections = _section("RuleSections", {id: rule.model for id, rule in all_rules().items()})
+MessageTexts = _section("MessageTexts", dict.fromkeys(placeholders(), str))
+
+
+class ToolSection(Section):
+    kind: Literal[TOOL_CLASSES] = Field(default="other", alias="class")  # type: ignore[valid-type]
+    rules: Annotated[dict[str, dict[str, Any]], Partial(RuleSections)] = {}
 
 
 class Upstream(Section):
-    url: str
+    url: BaseUrl
     """Base URL, as an SDK takes it."""
-    api_key: SecretStr | None = None
+    api_key: HeaderSecret | None = None
     """Key that the proxy adds in place of the caller's. Needs `client_tokens`."""
-    api_key_header: str = ""
+    api_key_header: HeaderName = ""
     """Header for that key. By default `x-api-key` for Messages, and a bearer token otherwise."""
 
 
@@ -51,13 +101,13 @@ class Retry(Section):
     """Extra upstream calls for one request. At 0 the response ends and the next request gets the note."""
     note: bool = True
     """Tell the model why it was cut. Off, a cut request is only asked again."""
-    sampling: dict[str, Any] = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}
+    sampling: RequestFields = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}
     """Request fields for a retry. A higher number in the request is kept."""
     prefill: bool = False
     """Let the model continue one copy of its looped answer, in place of the note."""
-    prefill_fields: dict[str, Any] = {}
+    prefill_fields: RequestFields = {}
     """Request fields that the upstream needs for a prefill, such as `continue_final_message`."""
-    prefill_message_fields: dict[str, Any] = {}
+    prefill_message_fields: RequestFields = {}
     """Fields that it needs on the prefill message, such as `prefix`."""
     consecutive_limit: int = Field(default=2, ge=0)
     """Cuts in a row after which the note is `MSG_CONSECUTIVE_LOOP`. 0 turns that off."""
@@ -107,30 +157,32 @@ class Behaviour(Section):
     retry: Retry = Retry()
     fallback: Fallback = Fallback()
     advisor: Advisor = Advisor()
-    rules: Table = {}
+    rules: Annotated[dict[str, dict[str, Any]], Partial(RuleSections)] = {}
     """Each rule's `action` and options, by rule id."""
-    tools: Table = {}
+    tools: dict[str, Annotated[dict[str, Any], Partial(ToolSection)]] = {}
     """Each tool's `class` and `rules`, by tool name."""
-    messages: dict[str, str] = {}
+    messages: Annotated[dict[str, str], Partial(MessageTexts)] = {}
     """Templates that replace ours, by name."""
 
 
-class Settings(Behaviour):
+class Settings(Behaviour, BaseSettings):
     """All settings. Those added here, except `models`, are read only at start-up."""
 
-    models: Table = {}
+    model_config = SettingsConfigDict(validate_default=False)
+
+    models: dict[str, Annotated[dict[str, Any], Partial(Behaviour)]] = {}
     """Behaviour settings for the models that match a glob. Later entries win."""
-    preset: str = ""
+    preset: Literal["", PresetName] = ""
     """Start from another tool's rules: `pi`, `tota`, `dsh`, `rabadon` or `linter`."""
-    upstream: str = "https://api.openai.com/v1"
+    upstream: BaseUrl = "https://api.openai.com/v1"
     """Base URL of the default upstream, as an SDK takes it."""
-    upstream_api_key: SecretStr | None = None
+    upstream_api_key: HeaderSecret | None = None
     """Key that the proxy adds for the default upstream. Needs `client_tokens`."""
-    upstreams: dict[str, Upstream] = {}
+    upstreams: dict[UpstreamName, Upstream] = {}
     """More upstreams by name, each served under `/loopbreak/to/NAME/v1`."""
     ca_file: Path | None = None
     """PEM file of a private CA to trust for upstreams, beside the system's."""
-    client_tokens: tuple[SecretStr, ...] = ()
+    client_tokens: tuple[HeaderSecret, ...] = ()
     """If set, a client must give one, as its API key or in `x-loopbreak-token`."""
     host: str = "127.0.0.1"
     """Address to listen on."""
@@ -140,7 +192,7 @@ class Settings(Behaviour):
     """PEM certificate chain. With it the listener speaks HTTPS."""
     tls_key: Path | None = None
     """PEM key of that certificate."""
-    store: str = ""
+    store: StoreAddress = ""
     """A SQLite path, or a `redis://` or `rediss://` URL. By default a file in the user's state folder."""
     store_password: SecretStr | None = None
     """Redis password, if it is not in the URL."""
@@ -154,9 +206,9 @@ class Settings(Behaviour):
     """Most events that are kept."""
     tenant: str = ""
     """One fixed tenant for all callers, in place of their credential."""
-    tenant_header: str = ""
+    tenant_header: HeaderName = ""
     """Header that names the tenant, in place of the credential."""
-    admin_token: SecretStr | None = None
+    admin_token: HeaderSecret | None = None
     """Token for control, events and the dashboard. Made at first start if not set."""
     override_headers: tuple[str, ...] = ()
     """Behaviour settings, by dotted key, that a request may change with `x-loopbreak-set`."""
@@ -166,9 +218,9 @@ class Settings(Behaviour):
     """Command to run for each detection, with the event as its last argument. No shell."""
     hook_timeout_ms: int = Field(default=5000, gt=0)
     """Milliseconds after which the command is killed and the webhook abandoned."""
-    webhook_url: str = ""
+    webhook_url: WebhookUrl = ""
     """URL that gets each detection as a POST."""
-    webhook_secret: SecretStr | None = None
+    webhook_secret: SigningKey | None = None
     """Key that signs the webhook."""
     excerpts: bool = False
     """Put conversation text in the log file, command and webhook events."""
@@ -178,3 +230,41 @@ class Settings(Behaviour):
     """Least level that is logged."""
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
+
+    def __init__(self, **values: Any) -> None:
+        """Raises SettingError, since pydantic's own error would show secrets."""
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise first_mistake(error) from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """The `sources` that `load_settings` gives, of which the first wins, or else only the arguments."""
+        return tuple(init_settings().get("sources", [init_settings]))
+
+    @field_validator("override_headers")
+    @classmethod
+    def _behaviour_keys(cls, keys: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return tuple(".".join(find_key(Behaviour, key.split("."))) for key in keys)
+        except SettingError as error:
+            raise ValueError(str(error)) from None
+
+    @model_validator(mode="after")
+    def _keys_that_need_another(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            given, missing = ("tls_cert", "tls_key") if self.tls_cert else ("tls_key", "tls_cert")
+            raise SettingError((given,), f"needs {missing} too")
+        held: list[tuple[str, ...]] = [("upstream_api_key",)] if self.upstream_api_key else []
+        held += [("upstreams", name, "api_key") for name, each in self.upstreams.items() if each.api_key]
+        if held and not self.client_tokens:
+            raise SettingError(held[0], "needs client_tokens, or anyone who reaches the proxy could use it")
+        return self

@@ -9,10 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from loopbreak.settings.check import merge, validate
+from pydantic import ValidationError
+
+from loopbreak.settings.errors import SettingError, first_mistake
 from loopbreak.settings.model import Behaviour, Settings
+from loopbreak.settings.tables import flatten, merge
 from loopbreak.settings.templates import Templates
-from loopbreak_detectors import Config, ConfigError
+from loopbreak_detectors import Config
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +30,14 @@ class Profiles:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._base = settings.model_dump(include=set(Behaviour.model_fields))
+        self._base = flatten(Behaviour, settings.model_dump(include=set(Behaviour.model_fields)))
         self._build = functools.lru_cache(maxsize=256)(self._build_uncached)
         self._build((), "")
         for pattern in settings.models:
             try:
                 self._build((pattern,), "")
-            except ConfigError as error:
-                raise ConfigError(f'models."{pattern}".{error}') from error
+            except SettingError as error:
+                raise SettingError(("models", pattern, *error.key), error.problem) from None
 
     def get(self, model: str = "", overrides: Sequence[Mapping[str, Any]] = ()) -> Profile:
         """Overrides are nested tables of behaviour settings, and later ones win. Raises ConfigError."""
@@ -44,9 +47,12 @@ class Profiles:
 
     def _build_uncached(self, patterns: tuple[str, ...], overrides: str) -> Profile:
         layers = [self._settings.models[pattern] for pattern in patterns] + json.loads(overrides or "[]")
-        behaviour = validate(Behaviour, merge(Behaviour, self._base, *layers))
+        try:
+            behaviour = Behaviour.model_validate(merge(Behaviour, *layers, base=self._base))
+        except ValidationError as error:
+            raise first_mistake(error) from None
         for role, helper in (("fallback", behaviour.fallback), ("advisor", behaviour.advisor)):
             if helper.upstream not in ("", "default", *self._settings.upstreams):
-                raise ConfigError(f"{role}.upstream: no upstream is named '{helper.upstream}'")
+                raise SettingError((role, "upstream"), f"no upstream is named '{helper.upstream}'")
         config = Config(behaviour.rules, sensitivity=behaviour.sensitivity, tools=behaviour.tools)
         return Profile(behaviour, config, Templates(behaviour.messages))

@@ -8,7 +8,8 @@ import tomllib
 from collections.abc import Mapping
 from importlib import resources
 
-from loopbreak_detectors.config import ConfigError, all_rules, suggest
+from loopbreak.settings.errors import SettingError
+from loopbreak_detectors.config import all_rules, suggest
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _OWN: dict[str, tuple[str, ...]] = {
@@ -42,21 +43,18 @@ def defaults() -> dict[str, str]:
 
 
 class Templates:
-    """Raises ConfigError for an unknown name or placeholder."""
+    """`given` has names in our spelling. Raises SettingError for an empty text or an unknown placeholder."""
 
     def __init__(self, given: Mapping[str, str]) -> None:
         self._texts = dict(defaults())
-        known = placeholders()
-        for key, text in given.items():
-            name = key.upper()
-            if name not in known:
-                raise ConfigError(f"messages: unknown '{key}'; {suggest(key, known)}")
+        for name, text in given.items():
+            known = placeholders()[name]
             if not text.strip() and name != "MSG_SUFFIX":
-                raise ConfigError(f"messages.{name}: must not be empty")
+                raise SettingError(("messages", name), "must not be empty")
             for word in _PLACEHOLDER.findall(text):
-                if word not in known[name]:
-                    hint = suggest(word, known[name]) if known[name] else "this template has none"
-                    raise ConfigError(f"messages.{name}: unknown placeholder '{{{word}}}'; {hint}")
+                if word not in known:
+                    hint = suggest(word, known) if known else "this template has none"
+                    raise SettingError(("messages", name), f"unknown placeholder '{{{word}}}'; {hint}")
             self._texts[name] = text
 
     def fill(self, name: str, values: Mapping[str, object] | None = None) -> str:

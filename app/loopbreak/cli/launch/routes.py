@@ -6,9 +6,8 @@ import os
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from loopbreak.settings.assignments import PREFIX
-from loopbreak.settings.crosscheck import crosscheck
-from loopbreak.settings.model import Settings, Upstream
+from loopbreak.settings.model import Settings
+from loopbreak.settings.sources import PREFIX
 from loopbreak_detectors import ConfigError
 
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
@@ -42,7 +41,7 @@ class Routes:
         """The route of one more upstream. Raises ConfigError, which names `source`."""
         while name in self.settings.upstreams:
             name += "_"
-        self._change(source, upstreams=self.settings.upstreams | {name: Upstream(url=url)})
+        self._change(source, upstreams={**self.settings.upstreams, name: {"url": url}})
         return _named(name)
 
     def environment(self, environ: Mapping[str, str], origin: str) -> dict[str, str]:
@@ -58,9 +57,9 @@ class Routes:
         return found
 
     def _change(self, source: str, **values: object) -> None:
-        self.settings = self.settings.model_copy(update=values)
+        given = {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
         try:
-            crosscheck(self.settings)
+            self.settings = Settings(**given | values)
         except ConfigError as error:
             raise ConfigError(f"{error} (from {source})") from None
 

@@ -15,10 +15,10 @@ from loopbreak.cli.offline.sessions import Session, agent_of
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.think import split_think
-from loopbreak.settings.shape import spelled
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.config import suggest
 from loopbreak_detectors.detection import Channel
+from loopbreak_detectors.spelling import spelled
 
 DONE = "[DONE]"
 _ANSWERS = ("text", "content", "completion", "response", "output")

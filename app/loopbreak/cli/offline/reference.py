@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from loopbreak.settings.keys import FILE_SUFFIX, keys_of
 from loopbreak.settings.model import Behaviour, Settings, Upstream
-from loopbreak.settings.shape import shape_of
 from loopbreak.settings.templates import defaults, placeholders
 from loopbreak_detectors.config import all_rules
 from loopbreak_detectors.options import bounds, levels
@@ -110,15 +110,16 @@ def _settings_table(rows: Iterable[Sequence[str]]) -> str:
 
 def _setting_rows(model: type[BaseModel], names: Iterable[str], prefix: str = "") -> Iterator[Sequence[str]]:
     for name in names:
-        field, shape = model.model_fields[name], shape_of(model).keys[name]
+        field, kind = model.model_fields[name], keys_of(model)[name]
         if isinstance(field.default, BaseModel):
             section = type(field.default)
             yield from _setting_rows(section, section.model_fields, f"{prefix}{name}.")
             continue
         meaning = field.description or ""
-        if shape.kind == "choice" and not all(f"`{word}`" in meaning for word in shape.choices if word):
-            meaning += " One of " + ", ".join(f"`{word}`" for word in shape.choices if word) + "."
-        if shape.secret:
+        choices = [f"`{word}`" for word in get_args(kind) if word] if get_origin(kind) is Literal else []
+        if not all(choice in meaning for choice in choices):
+            meaning += f" One of {', '.join(choices)}."
+        if name + FILE_SUFFIX in keys_of(model):
             meaning += f" Or `{name}_file`."
         empty = field.default in (None, "", (), {})
         default = "required" if field.is_required() else "" if empty else f"`{literal(field.default)}`"

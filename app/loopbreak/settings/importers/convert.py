@@ -14,6 +14,7 @@ from loopbreak.settings.importers.keys import KEYS, TITLES, loose
 from loopbreak.settings.importers.sources import Found
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.presets import preset_file
+from loopbreak.settings.tables import nest
 from loopbreak_detectors.config import ConfigError, suggest
 
 Table = dict[str, Any]
@@ -87,8 +88,7 @@ def _translate(tool: str, values: Mapping[str, Any], imported: Imported) -> dict
             ours, rest = {}, str(error)
         if rest:
             imported.dropped[key] = rest
-        tables = [reduce(lambda v, k: {k: v}, reversed(path.split(".")), v) for path, v in ours.items()]
-        changes[key] = reduce(_join, tables, {})
+        changes[key] = nest({tuple(path.split(".")): item for path, item in ours.items()})
     return changes
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopbreak.settings.model import Retry
-from loopbreak.settings.shape import spelled
+from loopbreak_detectors.spelling import spelled
 
 TITLES = {
     "pi": "pi-loop-police",

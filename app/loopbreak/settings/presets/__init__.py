@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import tomllib
 from importlib import resources
-from typing import Any
+from typing import Any, Literal, get_args
 
-from loopbreak.settings.check import shown
-from loopbreak.settings.shape import spelled
-from loopbreak_detectors.config import ConfigError, all_rules, suggest
+from loopbreak_detectors.config import all_rules
 
-PRESETS = ("pi", "tota", "dsh", "rabadon", "linter")
-
-
-def preset_name(word: object) -> str:
-    """The preset that `word` spells. Raises ConfigError."""
-    name = spelled(str(word), PRESETS)
-    if name is None:
-        raise ConfigError(f"preset: unknown {shown(word)}; {suggest(str(word), PRESETS)}")
-    return name
+PresetName = Literal["pi", "tota", "dsh", "rabadon", "linter"]
+PRESETS: tuple[str, ...] = get_args(PresetName)
 
 
 def preset_file(name: str) -> dict[str, Any]:
     """What a preset's file says."""
-    file = resources.files(__name__) / f"{preset_name(name)}.toml"
-    return tomllib.loads(file.read_text(encoding="utf-8"))
+    return tomllib.loads((resources.files(__name__) / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def preset(name: str) -> dict[str, Any]:
