@@ -30,28 +30,28 @@ CHANGE_SECONDS = 365 * 86_400
 logger = logging.getLogger("loopbreak")
 
 
-class Scope(BaseModel):
+class ControlBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
     conversation: str = Field(default="", max_length=200, pattern=r"^[!-~]*$")
 
 
-class Change(Scope):
+class SettingsBody(ControlBody):
     settings: dict[str, Any] = {}
     assignments: list[str] = []
 
 
-class Keys(Scope):
+class KeysBody(ControlBody):
     keys: list[str] = Field(min_length=1)
 
 
-class RuleId(Scope):
+class RuleBody(ControlBody):
     rule: str
 
 
-S = TypeVar("S", bound=Scope)
+BodyT = TypeVar("BodyT", bound=ControlBody)
 
 
-async def _body(request: Request, model: type[S]) -> S:
+async def _body(request: Request, model: type[BodyT]) -> BodyT:
     """JSON whatever the content type says, and an empty body is an empty object."""
     raw = b""
     async for chunk in request.stream():
@@ -149,7 +149,7 @@ class ControlRoutes:
             raise ConfigError("a changed setting holds null, which TOML cannot express") from None
 
     async def set(self, request: Request) -> Response:
-        body = await _body(request, Change)
+        body = await _body(request, SettingsBody)
         table = merge(Settings, body.settings, parse_assignments(body.assignments))
         if not table:
             raise ConfigError("give `settings` or `assignments`")
@@ -157,37 +157,37 @@ class ControlRoutes:
         return await self._record(request, "set", body.conversation, settings=table)
 
     async def unset(self, request: Request) -> Response:
-        body = await _body(request, Keys)
+        body = await _body(request, KeysBody)
         await self._controls.unset(body.keys, body.conversation)
         return await self._record(request, "unset", body.conversation, keys=body.keys)
 
     async def save(self, request: Request) -> Response:
-        body = await _body(request, Scope)
+        body = await _body(request, ControlBody)
         keys = await self._controls.save(body.conversation)
         return await self._record(request, "save", body.conversation, keys=keys)
 
     async def disable(self, request: Request) -> Response:
-        body = await _body(request, RuleId)
+        body = await _body(request, RuleBody)
         await self._controls.disable(body.rule, body.conversation)
         return await self._record(request, "disable", body.conversation, rule=body.rule)
 
     async def enable(self, request: Request) -> Response:
-        body = await _body(request, RuleId)
+        body = await _body(request, RuleBody)
         await self._controls.enable(body.rule, body.conversation)
         return await self._record(request, "enable", body.conversation, rule=body.rule)
 
     async def pause(self, request: Request) -> Response:
-        body = await _body(request, Scope)
+        body = await _body(request, ControlBody)
         await self._controls.pause(body.conversation)
         return await self._record(request, "pause", body.conversation)
 
     async def resume(self, request: Request) -> Response:
-        body = await _body(request, Scope)
+        body = await _body(request, ControlBody)
         await self._controls.resume(body.conversation)
         return await self._record(request, "resume", body.conversation)
 
     async def reset(self, request: Request) -> Response:
-        body = await _body(request, Scope)
+        body = await _body(request, ControlBody)
         await self._controls.reset(body.conversation)
         return await self._record(request, "reset", body.conversation)
 

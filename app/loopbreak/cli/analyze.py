@@ -16,7 +16,7 @@ from rich.progress import Progress
 from loopbreak.cli.offline import formats
 from loopbreak.cli.offline.files import File, find_files, read_lines
 from loopbreak.cli.offline.findings import find
-from loopbreak.cli.offline.model import Finding, Problem
+from loopbreak.cli.offline.model import FoundLoop, Problem
 from loopbreak.cli.offline.terminal import printable, settings_from, settings_options
 from loopbreak.settings.profile import Profiles
 from loopbreak_detectors.detection import Channel
@@ -25,11 +25,11 @@ _UNIT_SHOWN = 160
 
 
 @dataclasses.dataclass(slots=True)
-class _Report:
+class _AnalysisReport:
     files: int = 0
     replies: int = 0
-    loops: list[tuple[Path, Finding]] = dataclasses.field(default_factory=list)
-    observed: list[tuple[Path, Finding]] = dataclasses.field(default_factory=list)
+    loops: list[tuple[Path, FoundLoop]] = dataclasses.field(default_factory=list)
+    observed: list[tuple[Path, FoundLoop]] = dataclasses.field(default_factory=list)
     errors: list[tuple[Path, Problem]] = dataclasses.field(default_factory=list)
     skipped: list[Path] = dataclasses.field(default_factory=list)
 
@@ -57,7 +57,7 @@ def command(
     """
     profiles = Profiles(settings_from(**settings))
     files = find_files(paths)
-    report = _Report()
+    report = _AnalysisReport()
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Analyzing", total=sum(file.size for file in files) or None)
         for file in files:
@@ -75,7 +75,7 @@ def _analyze(
     profiles: Profiles,
     channel: Channel,
     prompt: str,
-    report: _Report,
+    report: _AnalysisReport,
     advance: Callable[[int], None],
 ) -> None:
     try:
@@ -102,8 +102,8 @@ def _analyze(
         report.files += 1
 
 
-def _as_json(report: _Report) -> str:
-    def rows(findings: list[tuple[Path, Finding]]) -> list[dict[str, Any]]:
+def _as_json(report: _AnalysisReport) -> str:
+    def rows(findings: list[tuple[Path, FoundLoop]]) -> list[dict[str, Any]]:
         return [{"file": str(path), **dataclasses.asdict(finding)} for path, finding in findings]
 
     errors = [
@@ -116,7 +116,7 @@ def _as_json(report: _Report) -> str:
     )
 
 
-def _as_text(report: _Report, show_all: bool) -> str:
+def _as_text(report: _AnalysisReport, show_all: bool) -> str:
     blocks = [_block(*each) for each in (*report.loops, *(report.observed if show_all else ()))]
     wasted = sum(finding.wasted_chars for _, finding in report.loops)
     total = f"{_count(len(report.loops), 'loop')} in {_count(report.files, 'file')}"
@@ -131,7 +131,7 @@ def _as_text(report: _Report, show_all: bool) -> str:
     return "\n\n".join((*blocks, total))
 
 
-def _block(path: Path, finding: Finding) -> str:
+def _block(path: Path, finding: FoundLoop) -> str:
     where = [finding.id] if finding.id else []
     where += [] if finding.message is None else [f"message {finding.message}"]
     where += [finding.channel] if finding.channel else []

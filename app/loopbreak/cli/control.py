@@ -60,11 +60,11 @@ _tenant = click.option("--tenant", callback=_named, help="Only this tenant's.")
 
 
 def _token() -> str:
-    from loopbreak.settings.files import read_text
-    from loopbreak_detectors import ConfigError
-
     token = os.environ.get("LOOPBREAK_ADMIN_TOKEN", "")
     if file := _option("token_file") or (not token and os.environ.get("LOOPBREAK_ADMIN_TOKEN_FILE")):
+        from loopbreak.settings.files import read_text
+        from loopbreak_detectors import ConfigError
+
         try:
             token = read_text(Path(file))
         except ConfigError as error:

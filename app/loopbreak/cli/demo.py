@@ -21,7 +21,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from loopbreak.cli.demo_agent import MAX_TOKENS, MAX_TURNS, Agent, Turn
+from loopbreak.cli.demo_agent import MAX_TOKENS, MAX_TURNS, DemoAgent, DemoTurn
 from loopbreak.cli.demo_model import RESULTS, STUCK, ScriptedModel
 from loopbreak.server import Server
 from loopbreak.settings.load import load_settings
@@ -43,12 +43,12 @@ SCENES = (
 
 
 @dataclass(slots=True)
-class Run:
+class DemoRun:
     """One scene played one way. The model's side is counted at the model."""
 
     scene: Scene
     proxied: bool
-    agent: Agent
+    agent: DemoAgent
     notes: dict[int, str] = field(default_factory=dict)
     """By turn: what the model was last given, less what the agent sent."""
     calls: int = 0
@@ -82,7 +82,7 @@ async def _proxy(upstream: str) -> AsyncIterator[str]:
             await asyncio.wait([serving])
 
 
-async def _play(console: Console, model: ScriptedModel, run: Run) -> None:
+async def _play(console: Console, model: ScriptedModel, run: DemoRun) -> None:
     calls, tokens, started = model.calls, model.tokens, time.monotonic()
     sent = run.scene.task
     with Live(console=console, get_renderable=lambda: _transcript(run), refresh_per_second=20):
@@ -102,7 +102,7 @@ def _times(count: int) -> tuple[str, str]:
     return f" x{count}" if count > 1 else "", "bold yellow"
 
 
-def _rows(turn: Turn, note: str, count: int) -> list[tuple[str, Text]]:
+def _rows(turn: DemoTurn, note: str, count: int) -> list[tuple[str, Text]]:
     """A turn that came `count` times in a row, with the proxy's part where it happened."""
     rows = []
     opening, stuck, _ = turn.text.partition(STUCK)
@@ -122,7 +122,7 @@ def _rows(turn: Turn, note: str, count: int) -> list[tuple[str, Text]]:
     return rows
 
 
-def _transcript(run: Run) -> RenderableType:
+def _transcript(run: DemoRun) -> RenderableType:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", justify="right", min_width=7)
     table.add_column(overflow="fold")
@@ -135,7 +135,7 @@ def _transcript(run: Run) -> RenderableType:
     return table
 
 
-def _summary(runs: list[Run]) -> Table:
+def _summary(runs: list[DemoRun]) -> Table:
     table = Table("", "Proxy", "Ending", box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
     for heading in ("Tokens", "Model calls", "Tool runs", "Seconds"):
         table.add_column(heading, justify="right")
@@ -147,12 +147,12 @@ def _summary(runs: list[Run]) -> Table:
     return table
 
 
-async def _demo(console: Console) -> list[Run]:
+async def _demo(console: Console) -> list[DemoRun]:
     model, runs = ScriptedModel(), []
     async with model.serving(), _proxy(model.url) as proxy_url:
         for scene, proxied in itertools.product(SCENES, (False, True)):
-            run = Run(
-                scene, proxied, Agent(proxy_url if proxied else model.url, scene.task, scene.uses_tools)
+            run = DemoRun(
+                scene, proxied, DemoAgent(proxy_url if proxied else model.url, scene.task, scene.uses_tools)
             )
             title = f"{scene.title}, {'with' if proxied else 'without'} loopbreak"
             console.rule(Text(title, "bold"), align="left", style="green" if proxied else "red")

@@ -18,7 +18,7 @@ _BASH = {"type": "function", "function": {"name": "bash", "parameters": _PARAMET
 
 
 @dataclass(slots=True)
-class Turn:
+class DemoTurn:
     text: str = ""
     call: dict[str, Any] | None = None
     finish: str = ""
@@ -31,18 +31,18 @@ class Turn:
 
 
 @dataclass(slots=True)
-class Agent:
+class DemoAgent:
     url: str
     task: str
     uses_tools: bool
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[DemoTurn] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:
         last = self.turns[-1]
         return last.finish == "stop" and (last.intervention or {}).get("action") != "halt"
 
-    async def work(self) -> AsyncIterator[Turn]:
+    async def work(self) -> AsyncIterator[DemoTurn]:
         """Yields each turn when it is complete. `turns` also has the one under way."""
         messages: list[dict[str, Any]] = [{"role": "user", "content": self.task}]
         request = {"model": "scripted", "messages": messages, "stream": True, "max_tokens": MAX_TOKENS}
@@ -58,8 +58,8 @@ class Agent:
                 result = RESULTS[turn.command]
                 messages.append({"role": "tool", "tool_call_id": turn.call["id"], "content": result})
 
-    async def _ask(self, session: aiohttp.ClientSession, request: dict[str, Any]) -> Turn:
-        self.turns.append(turn := Turn())
+    async def _ask(self, session: aiohttp.ClientSession, request: dict[str, Any]) -> DemoTurn:
+        self.turns.append(turn := DemoTurn())
         async with session.post(self.url + "/chat/completions", json=request) as response:
             async for line in response.content:
                 if not line.startswith(b"data: {"):

@@ -16,7 +16,7 @@ import click
 from pydantic import SecretStr
 
 from loopbreak.cli import serve
-from loopbreak.cli.launch.agents import Agent, recognise
+from loopbreak.cli.launch.agents import AgentCommand, recognise
 from loopbreak.cli.launch.child import run_child
 from loopbreak.cli.launch.routes import Routes
 from loopbreak.cli.launch.summary import Summary, summarise
@@ -82,7 +82,7 @@ def _private(settings: Settings) -> Settings:
     return settings.model_copy(update=values)
 
 
-async def _run(routes: Routes, agent: Agent) -> Summary:
+async def _run(routes: Routes, agent: AgentCommand) -> Summary:
     server = Server(routes.settings)
     serving = asyncio.create_task(server.serve())
     try:

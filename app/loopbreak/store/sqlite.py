@@ -78,7 +78,7 @@ def _use_wal(db: Db, patience: float) -> None:
             time.sleep(0.01)
 
 
-class _Lane:
+class _ConnectionThread:
     """One connection on one thread. Reads have their own, so a lock or a full disk does not stop them."""
 
     def __init__(self, path: Path, timeout: float, *, writes: bool) -> None:
@@ -166,8 +166,8 @@ def _sweep(db: Db) -> int:
 
 class SqliteStore:
     def __init__(self, path: Path, timeout: float) -> None:
-        self._reader = _Lane(path, timeout, writes=False)
-        self._writer = _Lane(path, timeout, writes=True)
+        self._reader = _ConnectionThread(path, timeout, writes=False)
+        self._writer = _ConnectionThread(path, timeout, writes=True)
         self._touches: set[asyncio.Task[None]] = set()
         self._sweeper = asyncio.create_task(self._keep_sweeping())
 

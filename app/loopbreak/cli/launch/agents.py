@@ -13,13 +13,13 @@ from typing import Any
 from loopbreak.cli.launch.routes import Routes
 from loopbreak_detectors import ConfigError
 
-Table = dict[str, Any]
+AgentConfig = dict[str, Any]
 _LAUNCHERS = ("env", "nice", "nohup", "time", "timeout", "npx", "bunx", "pnpm", "yarn", "node")
 _JSON_EXTRAS = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 
 
-class Agent:
+class AgentCommand:
     """Any command that reads the base URL variables."""
 
     def __init__(self, command: Sequence[str]) -> None:
@@ -30,12 +30,12 @@ class Agent:
         return self.command, {}
 
 
-class Codex(Agent):
+class Codex(AgentCommand):
     def __init__(self, command: Sequence[str], at: int, routes: Routes, environ: Mapping[str, str]) -> None:
         super().__init__(command)
         home = Path(environ.get("CODEX_HOME") or _home(environ) / ".codex")
         overrides = list(_options(command, at, "-c", "--config"))
-        given: Table = {}
+        given: AgentConfig = {}
         for _, text in overrides:
             given = _merged(given, _toml_assignment(text))
         config = _toml(home / "config.toml")
@@ -60,11 +60,11 @@ class Codex(Agent):
         return [*self.command[: self._place], *ours, *self.command[self._place :]], {}
 
 
-class Opencode(Agent):
+class Opencode(AgentCommand):
     def __init__(self, command: Sequence[str], at: int, routes: Routes, environ: Mapping[str, str]) -> None:
         super().__init__(command)
         self._inline = _jsonc(environ.get("OPENCODE_CONFIG_CONTENT", ""), "OPENCODE_CONFIG_CONTENT")
-        config: Table = {}
+        config: AgentConfig = {}
         for path in _opencode_files(environ):
             config = _merged(config, _jsonc(_text(path), str(path)))
         config = _merged(config, self._inline)
@@ -93,7 +93,7 @@ class Opencode(Agent):
         }
 
 
-def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]) -> Agent:
+def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]) -> AgentCommand:
     """Adds the upstreams that the agent's configuration names to `routes`. Raises ConfigError."""
     names = [PurePath(re.sub(r"(?<=\w)@[^/]*$", "", word)).stem for word in command]
     for at, name in enumerate(names if names[0] in _LAUNCHERS else names[:1]):
@@ -101,7 +101,7 @@ def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]
             return Codex(command, at, routes, environ)
         if name in ("opencode", "opencode-ai") and "=" not in command[at]:
             return Opencode(command, at, routes, environ)
-    return Agent(command)
+    return AgentCommand(command)
 
 
 def _options(command: Sequence[str], start: int, short: str, long: str) -> Iterator[tuple[int, str]]:
@@ -151,14 +151,14 @@ def _text(path: Path) -> str:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _toml(path: Path) -> Table:
+def _toml(path: Path) -> AgentConfig:
     try:
         return tomllib.loads(_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: is not valid TOML: {error}") from None
 
 
-def _toml_assignment(text: str) -> Table:
+def _toml_assignment(text: str) -> AgentConfig:
     """As Codex reads `-c`: a value that is not TOML is a string."""
     key, _, raw = text.partition("=")
     try:
@@ -172,7 +172,7 @@ def _toml_assignment(text: str) -> Table:
     return table
 
 
-def _jsonc(text: str, source: str) -> Table:
+def _jsonc(text: str, source: str) -> AgentConfig:
     """JSON with comments and trailing commas."""
     for pattern in (_JSON_EXTRAS, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or "", text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from loopbreak.cli.offline.model import Conversation
+from loopbreak.cli.offline.model import SavedConversation
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.cache import MessageCache
@@ -69,10 +69,10 @@ def event_dialect(event: Json) -> str:
     return "" if whole else "chat"
 
 
-def answered(request: Request | None, reply: Message, line: int, id: str, model: object) -> Conversation:
+def answered(request: Request | None, reply: Message, line: int, id: str, model: object) -> SavedConversation:
     """A reply, with its request as context."""
     before = request.messages if request else ()
-    return Conversation(
+    return SavedConversation(
         [*before, reply],
         [line] * (len(before) + 1),
         id,
@@ -82,7 +82,7 @@ def answered(request: Request | None, reply: Message, line: int, id: str, model:
     )
 
 
-class Stream:
+class SavedStream:
     """One streamed reply, put together from its events."""
 
     def __init__(self, dialect: str, line: int, request: Request | None) -> None:
@@ -98,7 +98,7 @@ class Stream:
         name = "" if self.dialect == "chat" else str(event["type"]).encode("ascii", "replace").decode()
         self._choices.update(piece[0] for piece in self._reader.read(wire.sse(event, name)).pieces)
 
-    def conversations(self) -> Iterator[Conversation]:
+    def conversations(self) -> Iterator[SavedConversation]:
         self._choices.update(piece[0] for piece in self._reader.flush())
         for choice in sorted(self._choices):
             id = f"choice {choice}" if len(self._choices) > 1 else ""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from loopbreak.cli.offline.model import Conversation, Finding
+from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.policy.history import Verdict
 from loopbreak.policy.simulate import simulate
 from loopbreak_detectors import Config, Detection, Message, Span
@@ -22,7 +22,7 @@ _EVIDENCE = 50_000
 _DIGIT = re.compile(r"\d")
 
 
-def find(conversation: Conversation, config: Config) -> list[Finding]:
+def find(conversation: SavedConversation, config: Config) -> list[FoundLoop]:
     """Every loop in the conversation, in order."""
     found = list(_in_history(conversation, config))
     prompt = ""
@@ -30,19 +30,19 @@ def find(conversation: Conversation, config: Config) -> list[Finding]:
         if message.role == "user":
             prompt = message.text
         elif message.role == "assistant" and index >= conversation.context:
-            found += _Reply(conversation, index, config, prompt).findings()
+            found += _ReplayedReply(conversation, index, config, prompt).findings()
     found.sort(key=lambda finding: (finding.line, finding.message or 0))
     lone = len(conversation.messages) - conversation.context <= 2
     return [replace(finding, message=None) for finding in found] if lone else found
 
 
-class _Reply:
+class _ReplayedReply:
     """The stream rules on one reply."""
 
-    def __init__(self, conversation: Conversation, index: int, config: Config, prompt: str) -> None:
+    def __init__(self, conversation: SavedConversation, index: int, config: Config, prompt: str) -> None:
         self._conversation, self._index, self._config, self._prompt = conversation, index, config, prompt
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[FoundLoop]:
         message = self._conversation.messages[self._index]
         yield from self._text("reasoning", message.reasoning)
         yield from self._text("content", message.text)
@@ -60,9 +60,9 @@ class _Reply:
     def _watcher(self) -> StreamWatcher:
         return StreamWatcher(self._config, prompt=self._prompt, json_mode=self._conversation.json_mode)
 
-    def _text(self, channel: Channel, text: str) -> list[Finding]:
+    def _text(self, channel: Channel, text: str) -> list[FoundLoop]:
         """The proxy would stop at the first cut. Here the rules start again where that loop ends."""
-        found: list[Finding] = []
+        found: list[FoundLoop] = []
         offset, last = 0, None
         while offset < len(text):
             cut = None
@@ -95,8 +95,8 @@ class _Reply:
         action = self._config.action(detection.rule, detection.tool)
         return action if action != "block" else "advise" if detection.level == "advise" else "cut"
 
-    def _finding(self, detection: Detection, wasted: int) -> Finding:
-        return Finding(
+    def _finding(self, detection: Detection, wasted: int) -> FoundLoop:
+        return FoundLoop(
             self._conversation.lines[self._index],
             self._conversation.id,
             detection.rule,
@@ -107,7 +107,7 @@ class _Reply:
             message=self._index,
         )
 
-    def _placed(self, finding: Finding, text: str, span: Span) -> Finding:
+    def _placed(self, finding: FoundLoop, text: str, span: Span) -> FoundLoop:
         line = finding.line
         if plain := self._conversation.plain:
             line += plain.count("\n", 0, plain.find(text) + span.start)
@@ -142,7 +142,7 @@ def _loop_end(text: str, span: Span) -> int:
 
 
 @dataclass(slots=True, eq=False)
-class _Stall:
+class _HistoryLoop:
     """Verdicts that are about one loop, and the model turns that it took."""
 
     observed: bool
@@ -152,13 +152,13 @@ class _Stall:
     verdicts: list[tuple[int, Verdict]]
 
 
-def _stalls(conversation: Conversation, config: Config) -> list[_Stall]:
+def _stalls(conversation: SavedConversation, config: Config) -> list[_HistoryLoop]:
     """Verdicts belong together if they name one incident or share a wasted turn."""
     messages = conversation.messages
     # A request that ends with a result is judged too, though its reply is not on record.
     pending = [] if messages[-1].role == "assistant" else [Message("assistant")]
     turn_of = list(accumulate((at * (each.role == "assistant") for at, each in enumerate(messages)), max))
-    stalls: list[_Stall] = []
+    stalls: list[_HistoryLoop] = []
     for index, verdict in simulate([*messages, *pending], config):
         detection = verdict.detection
         if verdict.action == "remember" or not conversation.context <= index < len(messages):
@@ -167,7 +167,7 @@ def _stalls(conversation: Conversation, config: Config) -> list[_Stall]:
             continue
         turns = sorted({turn_of[at] for at in (index, *detection.indexes) if at < len(messages)})
         names: set[object] = {detection.incident or detection.rule, *(turns[1:] or turns)}
-        stall = _Stall(verdict.action == "observe", names, set(turns), [(index, verdict)])
+        stall = _HistoryLoop(verdict.action == "observe", names, set(turns), [(index, verdict)])
         same = [each for each in stalls if each.observed == stall.observed and each.names & names]
         for each in reversed(same):
             stalls.remove(each)
@@ -178,13 +178,13 @@ def _stalls(conversation: Conversation, config: Config) -> list[_Stall]:
     return stalls
 
 
-def _in_history(conversation: Conversation, config: Config) -> Iterator[Finding]:
+def _in_history(conversation: SavedConversation, config: Config) -> Iterator[FoundLoop]:
     """One finding for each loop, however many turns and rules saw it."""
     messages = conversation.messages
     for stall in _stalls(conversation, config) if len(messages) > 2 else ():
         index, verdict = max(stall.verdicts, key=lambda each: (_STRENGTH.index(each[1].action), -each[0]))
         wasted = [messages[at] for at in sorted(stall.turns)[1:]]
-        yield Finding(
+        yield FoundLoop(
             conversation.lines[index],
             conversation.id,
             verdict.detection.rule,

@@ -9,8 +9,8 @@ from itertools import chain, groupby
 from typing import Any
 
 from loopbreak.cli.offline.files import File, Line, whole
-from loopbreak.cli.offline.model import Conversation, Problem
-from loopbreak.cli.offline.records import DONE, Record, conversations, is_known, reply_of
+from loopbreak.cli.offline.model import Problem, SavedConversation
+from loopbreak.cli.offline.records import DONE, JsonRecord, conversations, is_known, reply_of
 from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
@@ -26,7 +26,7 @@ _SNIFFED = 60
 
 def read(
     file: File, lines: Iterator[Line], channel: Channel, prompt: str
-) -> Iterator[Conversation | Problem]:
+) -> Iterator[SavedConversation | Problem]:
     """All that a file holds. `channel` and `prompt` are for text that does not give its own."""
     head: list[Line] = []
     filled: list[str] = []
@@ -37,7 +37,7 @@ def read(
             break
     first = filled[0] if filled else ""
     lines = chain(head, lines)
-    records: Iterable[Record | Problem]
+    records: Iterable[JsonRecord | Problem]
     if file.suffix not in _JSON_SUFFIXES and _is_binary("".join(filled)):
         yield Problem(0, "holds binary data, not text", foreign=True)
         return
@@ -52,7 +52,7 @@ def read(
     else:
         text = whole(lines)
         records = list(_json(text)) if first.startswith(("{", "[")) else []
-        if not any(isinstance(each, Record) and is_known(each.value) for each in records):
+        if not any(isinstance(each, JsonRecord) and is_known(each.value) for each in records):
             yield _plain(text, channel, prompt)
             return
     yield from conversations(records, file.path, channel, prompt)
@@ -63,21 +63,21 @@ def _is_binary(start: str) -> bool:
     return 20 * start.count("\0") > len(start)
 
 
-def _plain(text: str, channel: Channel, prompt: str) -> Conversation:
+def _plain(text: str, channel: Channel, prompt: str) -> SavedConversation:
     text = text.replace("\0", "")
-    return Conversation([Message("user", prompt), reply_of(text, channel)], [1, 1], plain=text)
+    return SavedConversation([Message("user", prompt), reply_of(text, channel)], [1, 1], plain=text)
 
 
 def _parsed(text: str) -> Any:
     record = _record(0, text)
-    return record.value if isinstance(record, Record) else None
+    return record.value if isinstance(record, JsonRecord) else None
 
 
-def _record(number: int, text: str) -> Record | Problem:
+def _record(number: int, text: str) -> JsonRecord | Problem:
     if "\0" in text:
         return Problem(number, "holds binary data, not text")
     try:
-        return Record(number, json.loads(text, strict=False))
+        return JsonRecord(number, json.loads(text, strict=False))
     except (ValueError, RecursionError) as error:
         return _problem(number, error)
 
@@ -88,20 +88,20 @@ def _problem(number: int, error: ValueError | RecursionError) -> Problem:
     return Problem(number, "is nested too deep" if isinstance(error, RecursionError) else str(error))
 
 
-def _json_lines(lines: Iterable[Line]) -> Iterator[Record | Problem]:
+def _json_lines(lines: Iterable[Line]) -> Iterator[JsonRecord | Problem]:
     return (_record(number, text) for number, line in lines if (text := line.strip().strip("\x1a\x1e")))
 
 
-def _json(text: str) -> Iterator[Record | Problem]:
+def _json(text: str) -> Iterator[JsonRecord | Problem]:
     """One JSON document or several in a row, as jq prints them, or else JSONL with a broken line."""
-    records: list[Record] = []
+    records: list[JsonRecord] = []
     decoder, line, seen = json.JSONDecoder(strict=False), 1, 0
     try:
         text, end = text.rstrip("\x1a"), 0
         while start := _VALUE_START.search(text, end):
             line, seen = line + text.count("\n", seen, start.start()), start.start()
             value, end = decoder.raw_decode(text, seen)
-            records.append(Record(line, value))
+            records.append(JsonRecord(line, value))
     except (ValueError, RecursionError) as error:
         lines = text.split("\n")
         if not text.lstrip().startswith("[") and any(is_known(_parsed(x)) for x in lines if x[:1] == "{"):
@@ -113,7 +113,7 @@ def _json(text: str) -> Iterator[Record | Problem]:
         yield from records
 
 
-def _sse(lines: Iterable[Line]) -> Iterator[Record | Problem]:
+def _sse(lines: Iterable[Line]) -> Iterator[JsonRecord | Problem]:
     """Each event's data. Blank lines between events may be missing, as they are after `grep data:`."""
     stripped = ((number, line.strip()) for number, line in lines)
     for is_data, group in groupby(stripped, lambda line: line[1].startswith("data:")):
@@ -122,7 +122,9 @@ def _sse(lines: Iterable[Line]) -> Iterator[Record | Problem]:
             yield from (Problem(number, "is not a line of an SSE event") for number in odd)
             continue
         data = [(number, line[5:].strip()) for number, line in group]
-        if len(data) > 1 and isinstance(joined := _record(data[0][0], whole(data)), Record):
+        if len(data) > 1 and isinstance(joined := _record(data[0][0], whole(data)), JsonRecord):
             yield joined
         else:
-            yield from (Record(at, DONE) if text == DONE else _record(at, text) for at, text in data if text)
+            yield from (
+                JsonRecord(at, DONE) if text == DONE else _record(at, text) for at, text in data if text
+            )

@@ -9,7 +9,7 @@ from loopbreak_detectors import Message
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
+class SavedConversation:
     """Messages to judge. A lone text is a conversation with one reply."""
 
     messages: Sequence[Message]
@@ -35,7 +35,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class FoundLoop:
     """One loop. The fields are those of `--json`."""
 
     line: int

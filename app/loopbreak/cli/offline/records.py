@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 from loopbreak.cli.offline import bodies
 from loopbreak.cli.offline.files import read_lines, whole
-from loopbreak.cli.offline.model import Conversation, Problem
-from loopbreak.cli.offline.sessions import Session, agent_of
+from loopbreak.cli.offline.model import Problem, SavedConversation
+from loopbreak.cli.offline.sessions import SessionLog, agent_of
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.think import split_think
@@ -28,7 +28,7 @@ _UNKNOWN = "is not a request, a reply, a stream event, a session log entry or an
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class JsonRecord:
     line: int
     value: Any
 
@@ -70,10 +70,10 @@ def _kind(record: Json) -> str:
 
 
 def conversations(
-    records: Iterable[Record | Problem], path: Path, channel: Channel, prompt: str
-) -> Iterator[Conversation | Problem]:
+    records: Iterable[JsonRecord | Problem], path: Path, channel: Channel, prompt: str
+) -> Iterator[SavedConversation | Problem]:
     """The conversations in one file's records, and the records that could not be read."""
-    reader = _Reader(path, channel, prompt)
+    reader = _RecordReader(path, channel, prompt)
     for record in records:
         if isinstance(record, Problem):
             yield record
@@ -91,15 +91,15 @@ def conversations(
     yield from reader.finish()
 
 
-class _Reader:
+class _RecordReader:
     def __init__(self, path: Path, channel: Channel, prompt: str) -> None:
         self._path, self._channel, self._prompt = path, channel, prompt
-        self._session = Session()
-        self._stream: bodies.Stream | None = None
+        self._session = SessionLog()
+        self._stream: bodies.SavedStream | None = None
         self._kinds: set[str] = set()
         self._unknown: list[int] = []
 
-    def take(self, line: int, value: Any, place: str) -> Iterator[Conversation]:
+    def take(self, line: int, value: Any, place: str) -> Iterator[SavedConversation]:
         if value == DONE:
             yield from self._end_stream()
             return
@@ -119,11 +119,11 @@ class _Reader:
         else:
             self._unknown.append(line)
 
-    def end_session(self) -> Iterator[Conversation | Problem]:
+    def end_session(self) -> Iterator[SavedConversation | Problem]:
         yield from self._session.conversations()
-        self._session = Session()
+        self._session = SessionLog()
 
-    def finish(self) -> Iterator[Conversation | Problem]:
+    def finish(self) -> Iterator[SavedConversation | Problem]:
         yield from self._end_stream()
         yield from self.end_session()
         if self._kinds == {""}:
@@ -131,16 +131,16 @@ class _Reader:
         elif not self._kinds & {"event", "entry"}:  # Streams and logs have many kinds of record.
             yield from (Problem(line, _UNKNOWN) for line in dict.fromkeys(self._unknown))
 
-    def _event(self, line: int, event: Json) -> Iterator[Conversation]:
+    def _event(self, line: int, event: Json) -> Iterator[SavedConversation]:
         dialect = bodies.event_dialect(event)
         if not dialect:
             raise Unreadable("the event's keys are not in lower case")
         if self._stream and (self._stream.dialect != dialect or event.get("type") in _FIRST_EVENTS):
             yield from self._end_stream()
-        self._stream = self._stream or bodies.Stream(dialect, line, self._saved_request())
+        self._stream = self._stream or bodies.SavedStream(dialect, line, self._saved_request())
         self._stream.add(event)
 
-    def _end_stream(self) -> Iterator[Conversation]:
+    def _end_stream(self) -> Iterator[SavedConversation]:
         stream, self._stream = self._stream, None
         yield from stream.conversations() if stream else ()
 
@@ -155,14 +155,14 @@ class _Reader:
             asked = {"messages": [{"role": "user", "content": self._prompt}]}
             return bodies.view("chat", asked) if self._prompt else None
 
-    def _standalone(self, kind: str, line: int, record: Json) -> Iterator[Conversation]:
+    def _standalone(self, kind: str, line: int, record: Json) -> Iterator[SavedConversation]:
         if kind == "text":
             yield self._text(line, record)
             return
         asked = record if kind == "request" else _body(record.get("request") or record.get("body"))
         request = bodies.request_of(asked) if asked and _kind(asked) == "request" else None
         if request:
-            yield Conversation(request.messages, [line] * len(request.messages), model=request.model)
+            yield SavedConversation(request.messages, [line] * len(request.messages), model=request.model)
         answer = record if kind == "reply" else _body(record.get("response"))
         if dialect := bodies.reply_dialect(answer):
             replies = bodies.view(dialect).whole(wire.dumps(answer)).replies
@@ -172,7 +172,7 @@ class _Reader:
         elif not request:
             raise Unreadable(_UNKNOWN)
 
-    def _text(self, line: int, record: Json) -> Conversation:
+    def _text(self, line: int, record: Json) -> SavedConversation:
         def first(keys: Iterable[str]) -> str:
             return next((record[key] for key in keys if isinstance(record.get(key), str)), "")
 
@@ -183,7 +183,7 @@ class _Reader:
         reply = reply_of(first(_ANSWERS), channel)
         reply = replace(reply, reasoning=first(_THOUGHTS) + reply.reasoning)
         asked = Message("user", first(["prompt"]) or self._prompt)
-        return Conversation([asked, reply], [line, line], model=first(["model"]))
+        return SavedConversation([asked, reply], [line, line], model=first(["model"]))
 
 
 def _body(value: Any) -> Json:

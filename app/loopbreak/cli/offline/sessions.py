@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopbreak.cli.offline.bodies import objects, request_of, view
-from loopbreak.cli.offline.model import Conversation, Problem
+from loopbreak.cli.offline.model import Problem, SavedConversation
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Unreadable
 from loopbreak_detectors import Call, Message
 
 
 @dataclasses.dataclass(slots=True)
-class _Turn:
+class _LoggedTurn:
     """The entries that make one message. A log writes each block of a reply on a line of its own."""
 
     agent: str
@@ -41,12 +41,12 @@ def agent_of(entry: Json) -> str:
     return "bare" if "role" in entry else ""
 
 
-class Session:
+class SessionLog:
     """Collects one file's entries. Each sub-agent has a conversation of its own."""
 
     def __init__(self) -> None:
-        self._threads: dict[str, list[_Turn]] = {}
-        self._replies: dict[tuple[str, str], _Turn] = {}
+        self._threads: dict[str, list[_LoggedTurn]] = {}
+        self._replies: dict[tuple[str, str], _LoggedTurn] = {}
         self._seen: set[str] = set()
         self._model = ""
 
@@ -69,7 +69,7 @@ class Session:
         if same_reply and _by_model(part):
             turns[-1].parts.append(part)
         else:
-            turns.append(_Turn(agent, line, [part]))
+            turns.append(_LoggedTurn(agent, line, [part]))
 
     def _add_claude(self, line: int, entry: Json) -> None:
         message, uuid = entry["message"], str(entry.get("uuid") or line)
@@ -87,10 +87,10 @@ class Session:
         if role == "assistant" and key in self._replies:
             self._replies[key].parts[0]["content"] += blocks
             return
-        self._replies[key] = _Turn("claude", line, [part])
+        self._replies[key] = _LoggedTurn("claude", line, [part])
         self._threads.setdefault(thread, []).append(self._replies[key])
 
-    def conversations(self) -> Iterator[Conversation | Problem]:
+    def conversations(self) -> Iterator[SavedConversation | Problem]:
         for thread, turns in self._threads.items():
             messages: list[Message] = []
             lines: list[int] = []
@@ -102,7 +102,7 @@ class Session:
                     continue
                 messages += found
                 lines += [turn.line] * len(found)
-            yield Conversation(messages, lines, thread, self._model)
+            yield SavedConversation(messages, lines, thread, self._model)
 
 
 def _by_model(item: Json) -> bool:
@@ -110,7 +110,7 @@ def _by_model(item: Json) -> bool:
     return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
-def _messages(turn: _Turn) -> list[Message]:
+def _messages(turn: _LoggedTurn) -> list[Message]:
     if turn.agent == "pi":
         return _pi(turn.parts[0])
     if turn.agent == "codex":

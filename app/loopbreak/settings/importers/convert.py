@@ -17,13 +17,13 @@ from loopbreak.settings.presets import preset_file
 from loopbreak.settings.tables import nest
 from loopbreak_detectors.config import ConfigError, suggest
 
-Table = dict[str, Any]
+SettingsTable = dict[str, Any]
 
 
 @dataclass(slots=True)
 class Imported:
     tools: list[str]
-    settings: Table
+    settings: SettingsTable
     """Valid for `load_settings`."""
     dropped: dict[str, str] = field(default_factory=dict)
     """Each key that was not carried over, and why."""
@@ -60,7 +60,7 @@ def convert(found: Found) -> Imported:
             raise ConfigError(f"{TITLES[tool]} and another of these tools both set {shared}; import one")
         taken.update(own["rules"])
         imported.settings = _join(imported.settings, own)
-    changes: dict[str, Table] = {}
+    changes: dict[str, SettingsTable] = {}
     for tool, values in found.items():
         if tool == "pi":
             values, dropped, notes = pi.migrate(values)
@@ -71,10 +71,10 @@ def convert(found: Found) -> Imported:
     return imported
 
 
-def _translate(tool: str, values: Mapping[str, Any], imported: Imported) -> dict[str, Table]:
+def _translate(tool: str, values: Mapping[str, Any], imported: Imported) -> dict[str, SettingsTable]:
     """Our table for each of the tool's keys."""
     known = {loose(key): key for key in KEYS[tool]}
-    changes: dict[str, Table] = {}
+    changes: dict[str, SettingsTable] = {}
     for word, value in values.items():
         key = known.get(loose(word))
         if key is None:
@@ -98,7 +98,7 @@ def _join(under: Any, over: Any) -> Any:
     return under | {key: _join(under.get(key), value) for key, value in over.items()}
 
 
-def _apply(changes: dict[str, Table], imported: Imported) -> None:
+def _apply(changes: dict[str, SettingsTable], imported: Imported) -> None:
     """Takes every change that loads. Some are valid only together, so all are tried at once first."""
     together = reduce(_join, changes.values(), imported.settings)
     if not _problem(together):
@@ -118,7 +118,7 @@ def _apply(changes: dict[str, Table], imported: Imported) -> None:
     imported.dropped |= problems
 
 
-def _problem(settings: Table) -> str:
+def _problem(settings: SettingsTable) -> str:
     try:
         load_settings(settings, environ={})
     except ConfigError as error:

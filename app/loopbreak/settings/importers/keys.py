@@ -73,7 +73,7 @@ def _positive(value: Any) -> int | float | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Key:
+class ImportedKey:
     targets: tuple[str, ...]
     """Our dotted keys. With none, the note says why the value has no place."""
     convert: Callable[[Any], Any] = _number
@@ -89,9 +89,9 @@ class Key:
         return {target: item for target, item in pairs if item is not None}, each.rest
 
 
-def _option(rules: str, name: str, convert: Callable[[Any], Any] = _number, note: str = "") -> Key:
+def _option(rules: str, name: str, convert: Callable[[Any], Any] = _number, note: str = "") -> ImportedKey:
     """A key that sets one option of some rules."""
-    return Key(tuple(f"rules.{rule}.{name}" for rule in rules.split()), convert, note)
+    return ImportedKey(tuple(f"rules.{rule}.{name}" for rule in rules.split()), convert, note)
 
 
 _CYCLES = "thinking_loop output_loop"
@@ -117,20 +117,20 @@ _PI = {
     "REDERIVE_THRESHOLD": _option("rederived_reasoning", "threshold"),
     "TOOL_LOOP_BAN": _option("tool_loop", "ban"),
     "TOOL_LOOP_EXEMPT": _option("tool_loop", "exempt", _names),
-    "CONSECUTIVE_LOOP_LIMIT": Key(("retry.consecutive_limit",)),
-    "HOOK_CMD": Key(("hook_cmd",), lambda value: _text(value) or None, "Runs where the proxy runs."),
-    "HOOK_TIMEOUT_MS": Key(("hook_timeout_ms",), _positive),
-    "HOOK_LOG": Key(
+    "CONSECUTIVE_LOOP_LIMIT": ImportedKey(("retry.consecutive_limit",)),
+    "HOOK_CMD": ImportedKey(("hook_cmd",), lambda value: _text(value) or None, "Runs where the proxy runs."),
+    "HOOK_TIMEOUT_MS": ImportedKey(("hook_timeout_ms",), _positive),
+    "HOOK_LOG": ImportedKey(
         ("hook_log",), lambda value: _text(value) or None, "A relative path starts at the settings file."
     ),
-    **{f"MSG_{name}": Key((f"messages.MSG_{name}",), _text) for name in _PI_MESSAGES.split()},
+    **{f"MSG_{name}": ImportedKey((f"messages.MSG_{name}",), _text) for name in _PI_MESSAGES.split()},
 }
 
 _TOTA = {
     "LOOP_ABSOLUTE_MAX": _option("caps", "calls"),
     "LOOP_FAILED_ABSOLUTE_MAX": _option("caps", "failures"),
     "LOOP_MAX_STEPS": _option("caps", "steps"),
-    "LOOP_NO_ACTION_MAX": Key(("rules.no_action.advise_after", "rules.no_action.block_after")),
+    "LOOP_NO_ACTION_MAX": ImportedKey(("rules.no_action.advise_after", "rules.no_action.block_after")),
     "LOOP_IDENTICAL_THRESHOLD": _option("identical_calls", "limit"),
     "LOOP_SIMILAR_THRESHOLD": _option("failing_calls", "limit"),
     "LOOP_SAME_TOOL_THRESHOLD": _option("same_tool", "limit"),
@@ -147,7 +147,7 @@ def _escalate(value: Any) -> str:
 
 
 _DSH = {
-    "maxRepeatedText": Key(
+    "maxRepeatedText": ImportedKey(
         ("rules.chunk_loop.copies", "rules.whitespace_loop.min_span"),
         lambda value: Each((_number(value), 4 * _number(value))),
         "The span is four characters for each chunk.",
@@ -172,13 +172,15 @@ _DSH = {
         _escalate,
         "`warn` is `observe`, `steer` is `advise`, `cancel` is `block`.",
     ),
-    "resumeAfterBreak": Key(
+    "resumeAfterBreak": ImportedKey(
         ("retry.budget",), lambda value: Retry().budget if _flag(value) else 0, "On gives our default budget."
     ),
-    "breakCorrection": Key(("retry.note",), _flag),
-    "disabled": Key(("mode",), lambda value: "off" if _flag(value) else None, "Of the plugin's entry."),
-    "breakCode": Key((), note="The rule's id is the label in logs and events."),
-    "cancelCause": Key((), note="The rule's id is the cause."),
+    "breakCorrection": ImportedKey(("retry.note",), _flag),
+    "disabled": ImportedKey(
+        ("mode",), lambda value: "off" if _flag(value) else None, "Of the plugin's entry."
+    ),
+    "breakCode": ImportedKey((), note="The rule's id is the label in logs and events."),
+    "cancelCause": ImportedKey((), note="The rule's id is the cause."),
 }
 
 
@@ -206,7 +208,7 @@ def _hard_threshold(value: Any) -> Each | None:
 
 _LINTER = {
     "OMA_SOFT_THRESHOLD": _option("error_loop", "nudge", _unless_0),
-    "OMA_HARD_THRESHOLD": Key(
+    "OMA_HARD_THRESHOLD": ImportedKey(
         tuple(f"rules.error_loop.{name}" for name in ("redirect", "block_edits", "switch")),
         _hard_threshold,
         "`switch` is one higher.",
@@ -217,7 +219,7 @@ _LINTER = {
     "OMA_COOLDOWN_NUCLEAR_MINUTES": _option("error_loop", "consult_cooldown_minutes", _unless_0),
     "OMA_PINGPONG_THRESHOLD": _option("error_loop", "ping_pong", _unless_0),
     "OMA_PINGPONG_WINDOW": _option("error_loop", "ping_pong_window", _unless_0),
-    "OMA_HOOK_DEBUG": Key(("log_level",), lambda value: "debug" if _flag(value) else None),
+    "OMA_HOOK_DEBUG": ImportedKey(("log_level",), lambda value: "debug" if _flag(value) else None),
 }
 
 KEYS = {"pi": _PI, "tota": _TOTA, "dsh": _DSH, "rabadon": _RABADON, "linter": _LINTER}
