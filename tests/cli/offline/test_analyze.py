@@ -11,8 +11,8 @@ import pytest
 import zstandard
 
 from loopbreak.cli.offline import files
-from tests.offline import samples
-from tests.offline.samples import HEALTHY, HISTORIES, INTRO, LOOP, TEXTS, TURNS, UNIT, jsonl
+from tests.cli.offline import samples
+from tests.cli.offline.samples import HEALTHY, HISTORIES, INTRO, LOOP, TEXTS, TURNS, UNIT, jsonl
 from tests.support.shared import SHARED, needs_shared
 
 

@@ -1,3 +1,5 @@
+"""The `run` fixture, for the tests of the offline commands."""
+
 import os
 
 import pytest

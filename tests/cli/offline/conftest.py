@@ -1,0 +1,3 @@
+from tests.support.cli import run
+
+__all__ = ["run"]
