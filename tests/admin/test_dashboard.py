@@ -11,6 +11,7 @@ from tests.support.proxy import ADMIN_TOKEN
 from tests.support.require import require
 from tests.support.upstream import Say, eventually
 
+pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>"
 
 

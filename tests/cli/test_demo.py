@@ -73,6 +73,7 @@ def test_it_fails_if_the_proxy_does_not_help(monkeypatch):
     assert [row[1] for row in summary(done.output)] == ["out of turns"] * 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_it_cleanly(tmp_path):
     with subprocess.Popen(
         COMMAND,

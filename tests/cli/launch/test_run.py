@@ -72,6 +72,7 @@ def test_each_api_goes_where_the_environment_said(launch, upstream):
     assert errors == "loopbreak: 2 requests inspected, 0 loops detected\n"
 
 
+@pytest.mark.slow
 def test_a_given_upstream_serves_both_apis_and_the_summary_counts_this_run_alone(launch, upstream, tmp_path):
     for _ in range(2):
         with Upstream(Say(LOOP), Say("Better.")) as given:
@@ -116,6 +117,7 @@ def test_secrets_stay_out_of_the_agents_environment(launch):
     assert not any(secret in output for secret in secrets.values())
 
 
+@pytest.mark.slow
 def test_the_agent_cannot_ask_the_store_for_a_token(launch, tmp_path):
     code = "import subprocess, sys; chat(); os.environ['LOOPBREAK_STORE'] = 'store.db'\n"
     status, output, errors = ended(
@@ -126,6 +128,7 @@ def test_the_agent_cannot_ask_the_store_for_a_token(launch, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+@pytest.mark.slow
 def test_a_signal_reaches_the_agent_and_the_proxy_outlives_it(launch, tmp_path, name):
     process = launch(WAIT % name)
     eventually((tmp_path / "ready").exists, 60)
@@ -133,6 +136,7 @@ def test_a_signal_reaches_the_agent_and_the_proxy_outlives_it(launch, tmp_path, 
     assert ended(process)[0] == 41
 
 
+@pytest.mark.slow
 def test_control_c_arrives_once(launch, tmp_path):
     keyboard, terminal = pty.openpty()
     take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
@@ -147,6 +151,7 @@ def test_control_c_arrives_once(launch, tmp_path):
         os.close(terminal)
 
 
+@pytest.mark.slow
 def test_an_agent_that_a_signal_ends_gives_the_shells_status(launch):
     assert ended(launch("chat(); os.kill(os.getpid(), 9)"))[0] == 137
 
@@ -161,6 +166,7 @@ def test_an_agent_that_a_signal_ends_gives_the_shells_status(launch):
         (("--port", "taken"), {}, 2, "cannot listen"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_cannot_start_says_why(launch, upstream, options, more, status, message):
     options = [str(upstream.port) if option == "taken" else option for option in options]
     found, output, errors = ended(launch("print('started')", *options, **more))
