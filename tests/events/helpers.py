@@ -4,7 +4,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loopbreak.events.hub import Hub
-from loopbreak.events.record import Call, Incident
+from loopbreak.events.record import Incident, RequestInfo
 from loopbreak.settings.model import Settings
 from loopbreak.store.open import open_store
 from loopbreak_detectors import Detection, Message
@@ -27,13 +27,13 @@ async def running(folder, **given):
 
 def call(**fields):
     usual = {"id": uuid.uuid4().hex, "started": 1.0, "dialect": "chat", "upstream": "default", "model": "m"}
-    return Call(**usual | {"mode": "enforce", "tenant": "t", "conversation": "c"} | fields)
+    return RequestInfo(**usual | {"mode": "enforce", "tenant": "t", "conversation": "c"} | fields)
 
 
 def incident(detection=None, *, of=None, **fields):
     detection = detection or Detection("tool_loop", "block", "ls was called 4 times")
     usual = {"id": uuid.uuid4().hex, "time": 1700000000.25, "action": "block", "outcome": "recovered"}
-    return Incident(call=of or call(), detection=detection, **usual | fields)
+    return Incident(request=of or call(), detection=detection, **usual | fields)
 
 
 def stream_incident(lead="Start. ", unit="again and ", copies=50, tail="", **fields):

@@ -79,7 +79,7 @@ async def test_no_key_or_broken_text_reaches_the_store_or_a_log(tmp_path, caplog
     bad = incident(found, of=call(model=dirty, session=dirty, messages=messages), note=dirty)
     log = tmp_path / "log.jsonl"
     async with running(tmp_path, hook_log=log, excerpts=True, admin_token="operators-own") as running_hub:
-        running_hub.opened(bad.call)
+        running_hub.opened(bad.request)
         running_hub.detected(bad)
         running_hub.resolved(bad)
         shown = [await running_hub.live.view(), await running_hub.stats.report()]

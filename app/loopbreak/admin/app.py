@@ -93,7 +93,7 @@ def _open_routes(hub: Hub, ready: Callable[[], bool]) -> APIRouter:
     async def metrics() -> Response:
         from loopbreak.events.metrics import exposition
 
-        body = exposition(hub.stats.own, len(hub.live.calls), hub.store_up)
+        body = exposition(hub.stats.own, len(hub.live.requests), hub.store_up)
         return Response(body, headers=HEADERS, media_type="text/plain; version=0.0.4")
 
     return router

@@ -27,7 +27,7 @@ class Unreadable(ValueError):
 
 
 @dataclass(slots=True)
-class Event:
+class StreamEvent:
     """One SSE frame, read."""
 
     raw: bytes
@@ -184,10 +184,10 @@ class Reader(ABC):
         """A quick look, without parsing: true only if the frame can be no call, ending or error."""
 
     @abstractmethod
-    def read(self, frame: bytes) -> Event:
+    def read(self, frame: bytes) -> StreamEvent:
         """Runs for every token. A comment, or a frame that it cannot parse, is an Event with only `raw`."""
 
-    def read_text(self, frames: Sequence[bytes]) -> Sequence[Event]:
+    def read_text(self, frames: Sequence[bytes]) -> Sequence[StreamEvent]:
         """Frames that passed `is_text` and were already sent, so one event may stand for several."""
         return list(map(self.read, frames))
 
@@ -215,10 +215,10 @@ class Writer(ABC):
     """The response id that the client was given."""
 
     @abstractmethod
-    def relay(self, event: Event) -> bytes:
+    def relay(self, event: StreamEvent) -> bytes:
         """Pass on an event. Until one of the methods that intervene is called, that is `event.raw`.
 
-        Events come in order, and an attempt's held events may never come. `Event.ending` events come
+        Events come in order, and an attempt's held events may never come. `StreamEvent.ending` events come
         here only if nothing intervened, and otherwise go to `close`.
         """
 
@@ -239,8 +239,8 @@ class Writer(ABC):
         return b""
 
     @abstractmethod
-    def close(self, events: Sequence[Event], closing: Closing) -> bytes:
-        """End with the last attempt's own `Event.ending` events, patched. There may be none.
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
+        """End with the last attempt's own `StreamEvent.ending` events, patched. There may be none.
 
         After advice alone there was no `cut`, and only the `loopbreak` object is new.
         """

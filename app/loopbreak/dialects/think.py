@@ -10,6 +10,8 @@ TAGS = {
     "<thought>": "</thought>",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
+NO_REASONING = "..."
+"""Some upstreams demand reasoning on every assistant message, and refuse an empty string."""
 _MOST_SPACE = 16
 
 

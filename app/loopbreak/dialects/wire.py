@@ -86,6 +86,19 @@ def field(fields: Mapping[str, msgspec.Raw], name: str, kind: type[Any]) -> Any:
     return value if isinstance(value, kind) else None
 
 
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def arguments_text(value: Any) -> str:
+    """Arguments as text, though some servers send an object or null."""
+    return value if isinstance(value, str) else "" if value is None else dumps(value).decode()
+
+
 def resample(fields: Mapping[str, msgspec.Raw], sampling: Mapping[str, Any]) -> Json:
     """The sampling fields to set: a retry never lowers a number that the request chose."""
     changed = {}

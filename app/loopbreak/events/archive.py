@@ -6,16 +6,16 @@ import asyncio
 import json
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from loopbreak.dialects.base import Json
 from loopbreak.events.excerpt import redacted
-from loopbreak.events.outbox import Item
+from loopbreak.events.outbox import Delivery
 from loopbreak.events.stats import Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
 
 T = TypeVar("T")
-Json = dict[str, Any]
 RETRY_SECONDS = 1.0
 _PAGE = 500
 _LOG, _EXCERPTS, _ESCALATIONS = "events", "excerpts", "escalations"
@@ -37,7 +37,7 @@ class Archive:
         self.closing = False
         """Once set, a store that is down is not waited for."""
 
-    async def send(self, item: Item) -> None:
+    async def send(self, item: Delivery) -> None:
         store, ttl = self._store, self._ttl
         packed = await asyncio.to_thread(self._pack, item) if item.excerpt else b""
         position = await self._insist(lambda: store.append(_LOG, item.body, limit=self._limit, ttl=ttl))
@@ -84,7 +84,7 @@ class Archive:
         kept = dict(json.loads(zlib.decompress(packed)) for packed in found.values())
         return [kept.get(event["id"]) for event in events]
 
-    def _pack(self, item: Item) -> bytes:
+    def _pack(self, item: Delivery) -> bytes:
         return zlib.compress(json.dumps([item.id, redacted(item.excerpt, self._secrets)]).encode())
 
     async def _insist(self, write: Callable[[], Awaitable[T]]) -> T:

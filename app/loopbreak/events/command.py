@@ -11,7 +11,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from loopbreak.events.outbox import Item, SinkError
+from loopbreak.events.outbox import Delivery, SinkError
 from loopbreak_detectors import ConfigError
 
 
@@ -30,7 +30,7 @@ class CommandSink:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
 
-    async def send(self, item: Item) -> None:
+    async def send(self, item: Delivery) -> None:
         await asyncio.wrap_future(self._threads.submit(self._run, item.body.decode()))
 
     async def close(self) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from loopbreak.dialects.base import Json
 from loopbreak.events.record import OPERATOR, Incident
 from loopbreak.store.redact import head, redact, tail
 from loopbreak_detectors import Message
 
-Json = dict[str, Any]
 MESSAGES = 80
 CALLS = 16
 """Most calls that are kept of one message."""
@@ -32,7 +32,7 @@ def looped_text(incident: Incident) -> str:
 def excerpt_of(incident: Incident) -> Json:
     """Only slices text, so it is cheap on the request path. `redacted` must follow before it is stored."""
     detection = incident.detection
-    history = list(incident.call.messages)
+    history = list(incident.request.messages)
     repeated = set(detection.indexes)
     if incident.reply is not None and detection.span is None:
         if detection.rule != OPERATOR:

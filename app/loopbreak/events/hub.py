@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from loopbreak.events.archive import Archive
 from loopbreak.events.excerpt import excerpt_of, weight
 from loopbreak.events.live import Live
-from loopbreak.events.outbox import Item, Outbox, Sink
+from loopbreak.events.outbox import Delivery, Outbox, Sink
 from loopbreak.events.payload import event_of, printable
-from loopbreak.events.record import OPERATOR, Call, Incident
+from loopbreak.events.record import OPERATOR, Incident, RequestInfo
 from loopbreak.events.stats import COUNTERS, Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
@@ -110,17 +110,17 @@ class Hub:
         else:
             self.stats.add(name)
 
-    def opened(self, call: Call) -> None:
+    def opened(self, request: RequestInfo) -> None:
         self.stats.add("requests")
-        self.live.calls[call.id] = call
+        self.live.requests[request.id] = request
 
-    def closed(self, call: Call) -> None:
-        self.live.calls.pop(call.id, None)
+    def closed(self, request: RequestInfo) -> None:
+        self.live.requests.pop(request.id, None)
         if self._tracing:
-            self._tracing.forget(call)
+            self._tracing.forget(request)
 
     def detected(self, incident: Incident) -> None:
-        call, detection = incident.call, incident.detection
+        request, detection = incident.request, incident.detection
         with self._guard("events"):
             logger.warning(
                 "%s: %s (action=%s%s model=%s conversation=%s event=%s)",
@@ -128,41 +128,41 @@ class Hub:
                 printable(detection.summary, 300, self._secrets),
                 incident.action,
                 f" would={incident.would}" if incident.would else "",
-                printable(call.model, 100, self._secrets),
-                printable(call.conversation, 100),
+                printable(request.model, 100, self._secrets),
+                printable(request.conversation, 100),
                 incident.id,
             )
 
     def resolved(self, incident: Incident) -> None:
         with self._guard("events"):
-            event = event_of(incident, (*self._secrets, *incident.call.secrets), excerpts=self._excerpts)
-            model = printable(incident.call.model, 100, self._secrets) or "unknown"
+            event = event_of(incident, (*self._secrets, *incident.request.secrets), excerpts=self._excerpts)
+            model = printable(incident.request.model, 100, self._secrets) or "unknown"
             self.stats.add("detections", event["rule"], model, incident.action)
             self.stats.add("tokens_saved", amount=event["tokensSaved"])
             if incident.action != "observe" and event["rule"] != OPERATOR:
                 self.stats.add("outcomes", incident.outcome)
             body = json.dumps(event, separators=(",", ":")).encode()
             for outbox in self._outboxes:
-                outbox.offer(Item(incident.id, body, len(body)))
+                outbox.offer(Delivery(incident.id, body, len(body)))
             excerpt = None
             with self._guard("excerpt"):
                 # When the store falls behind, events matter more than their text.
                 excerpt = (
                     None
                     if self._stored.crowded
-                    else without_keys(excerpt_of(incident), incident.call.secrets)
+                    else without_keys(excerpt_of(incident), incident.request.secrets)
                 )
-            self._stored.offer(Item(incident.id, body, len(body) + weight(excerpt), excerpt))
+            self._stored.offer(Delivery(incident.id, body, len(body) + weight(excerpt), excerpt))
 
     def escalated(self, event_id: str, would: str) -> None:
         self.archive.escalate(event_id, would)
 
     def attempt(
-        self, call: Call, number: int, model: str, headers: list[tuple[str, str]]
+        self, request: RequestInfo, number: int, model: str, headers: list[tuple[str, str]]
     ) -> Callable[[str], None]:
         if self._tracing:
             with self._guard("tracing"):
-                return self._tracing.attempt(call, number, printable(model, 200, self._secrets), headers)
+                return self._tracing.attempt(request, number, printable(model, 200, self._secrets), headers)
         return _nothing
 
     @contextlib.contextmanager

@@ -7,7 +7,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from loopbreak.events.outbox import Item, SinkError
+from loopbreak.events.outbox import Delivery, SinkError
 
 # Without O_NONBLOCK a pipe that nobody reads would hold the thread, and the process's exit, for ever.
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NONBLOCK", 0)
@@ -22,7 +22,7 @@ class JsonlSink:
         self._thread = ThreadPoolExecutor(1, "loopbreak-log")
         self._torn = False
 
-    async def send(self, item: Item) -> None:
+    async def send(self, item: Delivery) -> None:
         try:
             await asyncio.wrap_future(self._thread.submit(self._append, item.body))
         except OSError as error:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.events.payload import timestamp
-from loopbreak.events.record import Call
+from loopbreak.events.record import RequestInfo
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.redact import brief
 
@@ -24,17 +24,17 @@ class Live:
         self._hidden = hidden
         self._replica = secrets.token_hex(4)
         self._published = False
-        self.calls: dict[str, Call] = {}
+        self.requests: dict[str, RequestInfo] = {}
 
     async def sync(self) -> None:
         """Tell the other replicas what is open here, and stop what they were asked to. Raises StoreError."""
-        if self.calls:
+        if self.requests:
             # The short life removes the list of a replica that died.
             await self._store.put(_LIVE, self._replica, json.dumps(self._own()).encode(), ttl=5)
             self._published = True
             for id in await self._store.scan(_STOPS):
-                if call := self.calls.get(id):
-                    call.stop()
+                if request := self.requests.get(id):
+                    request.stop()
                     await self._store.delete(_STOPS, [id])
         elif self._published:
             await self._store.delete(_LIVE, [self._replica])
@@ -54,9 +54,9 @@ class Live:
 
     async def stop(self, id: str) -> str | None:
         """The request's conversation, if it is open. Another replica stops it at its next sync."""
-        if call := self.calls.get(id):
-            call.stop()
-            return call.conversation
+        if request := self.requests.get(id):
+            request.stop()
+            return request.conversation
         for stream in (each for view in await self._others() for each in view["streams"]):
             if stream["id"] == id:
                 await self._store.put(_STOPS, id, b"", ttl=30)
@@ -70,16 +70,16 @@ class Live:
     def _own(self) -> dict[str, Any]:
         streams = [
             {
-                "id": call.id,
-                "started": timestamp(call.started),
-                "model": brief(call.model, 200, self._hidden),
-                "dialect": call.dialect,
-                "mode": call.mode,
-                "conversation": call.conversation,
-                "turn": call.turn,
-                "length": call.length(),
+                "id": request.id,
+                "started": timestamp(request.started),
+                "model": brief(request.model, 200, self._hidden),
+                "dialect": request.dialect,
+                "mode": request.mode,
+                "conversation": request.conversation,
+                "turn": request.turn,
+                "length": request.length(),
                 "replica": self._replica,
             }
-            for call in itertools.islice(self.calls.values(), SHOWN)
+            for request in itertools.islice(self.requests.values(), SHOWN)
         ]
-        return {"open": len(self.calls), "streams": streams}
+        return {"open": len(self.requests), "streams": streams}

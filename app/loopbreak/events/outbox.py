@@ -18,7 +18,7 @@ logger = logging.getLogger("loopbreak")
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class Delivery:
     id: str
     body: bytes
     """The event, as one line of ASCII JSON."""
@@ -35,7 +35,7 @@ class Sink(Protocol):
     workers: int
     """Deliveries at once. With one, events keep their order."""
 
-    async def send(self, item: Item) -> None: ...
+    async def send(self, item: Delivery) -> None: ...
 
     async def close(self) -> None: ...
 
@@ -44,7 +44,7 @@ class Outbox:
     def __init__(self, sink: Sink, stats: Stats) -> None:
         self._sink = sink
         self._stats = stats
-        self._queue: asyncio.Queue[Item] = asyncio.Queue()
+        self._queue: asyncio.Queue[Delivery] = asyncio.Queue()
         self._size = 0
         self._quiet_until = 0.0
         self._workers: list[asyncio.Task[None]] = []
@@ -56,7 +56,7 @@ class Outbox:
     def start(self) -> None:
         self._workers = [asyncio.create_task(self._work()) for _ in range(self._sink.workers)]
 
-    def offer(self, item: Item) -> None:
+    def offer(self, item: Delivery) -> None:
         if self._size + item.size > CAPACITY:
             self._fail("sink_drops", "its queue is full, so events are dropped")
         else:

@@ -44,19 +44,19 @@ def clean(value: Any, secrets: Sequence[str] = (), depth: int = 3) -> Any:
 
 def tokens_saved(incident: Incident) -> int:
     """What a cut stream had left of its token limit. Tool loops have no such end, and count nothing."""
-    call, span = incident.call, incident.detection.span
+    request, span = incident.request, incident.detection.span
     # A retry that loops again is counted by its own incident.
     if span is None or incident.action in ("observe", "advise") or incident.outcome == "looped_again":
         return 0
     if len(looped_text(incident)) > span.end + 2000:
         return 0  # The reply came whole, so its tokens were spent.
-    spent = max(call.length(), span.end) // CHARACTERS_A_TOKEN
-    return max(0, min(call.token_limit or ASSUMED_LIMIT, 128_000) - spent)
+    spent = max(request.length(), span.end) // CHARACTERS_A_TOKEN
+    return max(0, min(request.token_limit or ASSUMED_LIMIT, 128_000) - spent)
 
 
 def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> dict[str, Any]:
-    call, detection = incident.call, incident.detection
-    model = brief(call.model, 200, secrets)
+    request, detection = incident.request, incident.detection
+    model = brief(request.model, 200, secrets)
     details = clean(detection.details, secrets)
     if detection.span:
         details = {"stream": _STREAMS[detection.span.channel]} | details | {"escalated": incident.escalated}
@@ -64,17 +64,17 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
         "id": incident.id,
         "event": detection.rule,
         "timestamp": timestamp(incident.time),
-        "model": {"id": model, "name": model, "provider": call.upstream},
-        "sessionId": brief(call.session, 200, secrets) or call.conversation,
+        "model": {"id": model, "name": model, "provider": request.upstream},
+        "sessionId": brief(request.session, 200, secrets) or request.conversation,
         "sessionFile": None,
         "cwd": None,
-        "turnIndex": call.turn,
+        "turnIndex": request.turn,
         "consecutiveLoops": incident.consecutive,
         "details": details,
         "rule": detection.rule,
         "action": incident.action,
         "would": incident.would or None,
-        "mode": call.mode,
+        "mode": request.mode,
         "outcome": incident.outcome,
         "evidence": {
             "summary": brief(detection.summary, 500, secrets),
@@ -83,10 +83,10 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
             "span": dataclasses.asdict(detection.span) if detection.span else None,
         },
         "tokensSaved": tokens_saved(incident),
-        "conversation": call.conversation,
-        "tenant": brief(call.tenant, 200, secrets),
-        "request": call.id,
-        "dialect": call.dialect,
+        "conversation": request.conversation,
+        "tenant": brief(request.tenant, 200, secrets),
+        "request": request.id,
+        "dialect": request.dialect,
     }
     if excerpts:
         unit, note = brief(detection.unit, 2000, secrets), brief(incident.note, 4000, secrets)

@@ -14,7 +14,7 @@ OPERATOR = "operator"
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class RequestInfo:
     """One inspected client request, from its arrival to its end."""
 
     id: str
@@ -47,7 +47,7 @@ class Incident:
 
     id: str
     time: float
-    call: Call
+    request: RequestInfo
     detection: Detection
     action: str
     """What was done: observe, advise, resume, block, switch, cut or halt."""

@@ -17,7 +17,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from loopbreak import __version__
 from loopbreak.events.payload import printable
-from loopbreak.events.record import Call
+from loopbreak.events.record import RequestInfo
 
 
 class Tracing:
@@ -33,20 +33,22 @@ class Tracing:
         self._parents: dict[str, Context] = {}
 
     def attempt(
-        self, call: Call, number: int, model: str, headers: list[tuple[str, str]]
+        self, request: RequestInfo, number: int, model: str, headers: list[tuple[str, str]]
     ) -> Callable[[str], None]:
         # A retry's headers may hold the last attempt's span, so the caller's is remembered.
-        if call.id not in self._parents:
-            self._parents[call.id] = self._propagator.extract({k.lower(): v for k, v in headers}, Context())
-        parent = self._parents[call.id]
+        if request.id not in self._parents:
+            self._parents[request.id] = self._propagator.extract(
+                {k.lower(): v for k, v in headers}, Context()
+            )
+        parent = self._parents[request.id]
         attributes: dict[str, str | int] = {
             "gen_ai.request.model": model,
-            "gen_ai.conversation.id": call.conversation,
-            "loopbreak.request": call.id,
+            "gen_ai.conversation.id": request.conversation,
+            "loopbreak.request": request.id,
             "loopbreak.attempt": number,
-            "loopbreak.dialect": call.dialect,
-            "loopbreak.upstream": call.upstream,
-            "loopbreak.mode": call.mode,
+            "loopbreak.dialect": request.dialect,
+            "loopbreak.upstream": request.upstream,
+            "loopbreak.mode": request.mode,
         }
         span = self._tracer.start_span("loopbreak.attempt", parent, SpanKind.CLIENT, attributes)
         carried: dict[str, str] = {}
@@ -66,8 +68,8 @@ class Tracing:
 
         return end
 
-    def forget(self, call: Call) -> None:
-        self._parents.pop(call.id, None)
+    def forget(self, request: RequestInfo) -> None:
+        self._parents.pop(request.id, None)
 
     async def close(self, patience: float) -> None:
         """Send what is left. A daemon thread does it, so a collector that hangs cannot hold the exit."""

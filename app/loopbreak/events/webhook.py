@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from loopbreak.events.outbox import Item, SinkError
+from loopbreak.events.outbox import Delivery, SinkError
 from loopbreak.settings.model import Settings
 from loopbreak_detectors import ConfigError
 
@@ -48,7 +48,7 @@ class WebhookSink:
                 raise ConfigError(f"ca_file: cannot read {settings.ca_file}: {error.strerror}") from None
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, item: Item) -> None:
+    async def send(self, item: Delivery) -> None:
         self._session = self._session or aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(self._timeout), cookie_jar=aiohttp.DummyCookieJar(), trust_env=True
         )

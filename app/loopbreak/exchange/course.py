@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from loopbreak.dialects.base import Reply
 from loopbreak.events.hub import Hub
-from loopbreak.events.record import Call, Incident, Outcome
+from loopbreak.events.record import Incident, Outcome, RequestInfo
 from loopbreak.exchange import chain
 from loopbreak.exchange.attempts import Attempts
 from loopbreak.exchange.commands import Journal
@@ -36,7 +36,7 @@ class Course:
         self,
         history: History,
         profile: Profile,
-        call: Call,
+        call: RequestInfo,
         hub: Hub,
         clock: Callable[[], float],
         *,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from loopbreak.dialects.base import Closing, Reply, Usage
 from loopbreak.events.hub import Hub
-from loopbreak.events.record import Call, Incident, Outcome
+from loopbreak.events.record import Incident, Outcome, RequestInfo
 from loopbreak.exchange.entries import Record
 from loopbreak_detectors import Detection, Message
 
@@ -15,7 +15,7 @@ _BYTES_A_TOKEN = 4
 
 
 class Ledger:
-    def __init__(self, call: Call, hub: Hub, clock: Callable[[], float]) -> None:
+    def __init__(self, call: RequestInfo, hub: Hub, clock: Callable[[], float]) -> None:
         self._call, self._hub, self._clock = call, hub, clock
         self.open: list[Incident] = []
         """Interventions whose outcome is not yet known."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from loopbreak.dialects.base import Event, Reply
+from loopbreak.dialects.base import Reply, StreamEvent
 from loopbreak.dialects.framer import Framer
 from loopbreak.events.record import OPERATOR
 from loopbreak.exchange.commands import Command, Done, Hangup, Journal, Retry
@@ -38,9 +38,9 @@ class StreamExchange:
         course = self._course
         self._framer, self._reader = Framer(), course.request.reader()
         self._watch = Watch(course, self._reader)
-        self._held: list[Event] = []
+        self._held: list[StreamEvent] = []
         self._held_bytes = 0
-        self._endings: list[Event] = []
+        self._endings: list[StreamEvent] = []
         self._refused: list[Hit] | None = None
         self._holds_text = course.holds_text and course.enforcing
         self._began = self._quiet_since = course.clock()
@@ -174,7 +174,7 @@ class StreamExchange:
         elif self._watch.length > self._limits.reply:
             self._too_large("reply", "one reply", out, b"")
 
-    def _read_unread(self) -> Sequence[Event]:
+    def _read_unread(self) -> Sequence[StreamEvent]:
         frames, self._unread, self._unread_text = self._unread, [], 0
         events = self._reader.read_text(frames) if frames else ()
         for event in events:
@@ -223,7 +223,7 @@ class StreamExchange:
         elif self._watch.length > self._limits.reply and not self._held:
             self._too_large("reply", "one reply", out, b"")
 
-    def _must_hold(self, event: Event) -> bool:
+    def _must_hold(self, event: StreamEvent) -> bool:
         if not self._course.enforcing or not (
             event.call or any(piece[1] == "content" for piece in event.pieces)
         ):
@@ -231,7 +231,7 @@ class StreamExchange:
         self._quiet_since, self._sends_first = self._course.clock(), False
         return True
 
-    def _on_ending(self, event: Event, hits: Sequence[Hit], out: list[Command]) -> None:
+    def _on_ending(self, event: StreamEvent, hits: Sequence[Hit], out: list[Command]) -> None:
         course = self._course
         self._endings.append(event)
         self._quiet_since, self._sends_first = course.clock(), False
@@ -306,7 +306,7 @@ class StreamExchange:
             last_one = self._reader.drop(choice)
         if last_one and not self._endings:
             self._refused = self._judge()
-            self._endings.append(Event(b""))
+            self._endings.append(StreamEvent(b""))
             self._conclude(out)
 
     def _end(self, stop: Stop, replies: dict[int, Reply], out: list[Command]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from loopbreak.dialects.base import Dialect
-from loopbreak.events.record import Call
+from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Journal
 from loopbreak.exchange.course import Course
 from loopbreak.exchange.entries import Entry
@@ -64,7 +64,7 @@ class Intake:
             anchor = await self._stored(lambda: journal.reset_anchor(reset_id, history))
             history.reset_at = history.anchors.keys.index(anchor) if anchor in history.anchors.keys else -1
         profile = self._profile(request.model, conversation)
-        call = Call(
+        call = RequestInfo(
             id=os.urandom(8).hex(),
             started=time.time(),
             dialect=self._dialect.name,

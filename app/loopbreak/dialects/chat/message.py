@@ -6,19 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
-from loopbreak.dialects.think import join_think, split_think
-from loopbreak.dialects.wire import digest, dumps, load_object
+from loopbreak.dialects.think import NO_REASONING, join_think, split_think
+from loopbreak.dialects.wire import arguments_text, digest, load_object, objects, string
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.message import Role
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-NO_REASONING = "..."
-"""Some upstreams demand reasoning on every assistant message, and refuse an empty string."""
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
 
 
 @dataclass(slots=True)
-class Native:
+class ChatNative:
     """What a reply needs, beyond its text, to go back upstream."""
 
     reasoning_field: str = ""
@@ -27,14 +25,6 @@ class Native:
     calls: list[Json] = field(default_factory=list)
     signed: Json = field(default_factory=dict)
     """Fields that are valid only beside the untouched reasoning."""
-
-
-def string(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def objects(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def content_of(content: Any) -> tuple[str, str]:
@@ -53,11 +43,6 @@ def content_of(content: Any) -> tuple[str, str]:
 
 def details_text(details: Any) -> str:
     return "".join(string(entry.get("text") or entry.get("summary")) for entry in objects(details))
-
-
-def arguments_text(value: Any) -> str:
-    """Arguments as text, though some servers send an object or null."""
-    return value if isinstance(value, str) else "" if value is None else dumps(value).decode()
 
 
 def call_of(call: Json) -> Call:

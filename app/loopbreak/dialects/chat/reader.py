@@ -11,13 +11,13 @@ from typing import Any, Literal
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Event, Json, Piece, Reader, Reply
+from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak_detectors import Call, Message
 
 
-class Delta(msgspec.Struct, gc=False):
+class ChatDelta(msgspec.Struct, gc=False):
     role: Any = None
     content: Any = None
     reasoning_content: Any = None
@@ -31,7 +31,7 @@ class Delta(msgspec.Struct, gc=False):
 
 class Choice(msgspec.Struct, gc=False):
     index: int | None = 0
-    delta: Delta | None = None
+    delta: ChatDelta | None = None
     text: Any = None
     finish_reason: Any = None
     usage: Any = None
@@ -69,20 +69,20 @@ class _TextChunk(msgspec.Struct, gc=False):
 _DECODE_TEXT = msgspec.json.Decoder(list[_TextChunk]).decode
 _CHUNK = msgspec.json.Decoder(Chunk)
 _MORE_THAN_TEXT = re.compile(rb'"(?:finish_reason|tool_calls|function_call|error)"(?!: ?null)').search
-_NO_DELTA = Delta()
-Step = tuple[int, Choice, str, str, list[Piece] | None]
-"""`Event.data` has one for each choice: index, choice, raw content, reasoning from a field, and the
+_NO_DELTA = ChatDelta()
+ChoiceStep = tuple[int, Choice, str, str, list[Piece] | None]
+"""`StreamEvent.data` has one for each choice: index, choice, raw content, reasoning from a field, and the
 content sorted by inline think tags where those may be in play."""
 
 
 @dataclass(slots=True)
-class Identity:
+class FirstChunk:
     """The first chunk with a choice. Azure's very first chunk has an empty id and model."""
 
     frame: bytes = b""
 
 
-class _Call:
+class _CallDraft:
     __slots__ = ("arguments", "first", "name")
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class _Call:
         return self.first | {"function": {"name": self.name, "arguments": self.arguments.getvalue()}}
 
 
-class _Reply:
+class _ChoiceDraft:
     """One choice, assembled."""
 
     __slots__ = ("calls", "details", "finish", "native", "places", "splitter", "text")
@@ -104,14 +104,14 @@ class _Reply:
     def __init__(self) -> None:
         self.text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
         self.splitter = ThinkSplitter()
-        self.native = chat.Native()
+        self.native = chat.ChatNative()
         self.details: list[tuple[Json, StringIO]] = []
-        self.calls: list[_Call] = []
+        self.calls: list[_CallDraft] = []
         self.places: dict[int | str, int] = {}
         self.finish: Any = None
 
     def add_details(self, details: Any) -> None:
-        for entry in chat.objects(details):
+        for entry in wire.objects(details):
             last = self.details[-1][0] if self.details else None
             if (
                 not last
@@ -130,7 +130,7 @@ class _Reply:
         position = -1 if indexed is None else indexed
         if position < 0 or (part.id and self.calls[position].first.get("id", part.id) != part.id):
             position = len(self.calls)
-            self.calls.append(_Call())
+            self.calls.append(_CallDraft())
         if isinstance(index, int):
             self.places[index] = position
         call = self.calls[position]
@@ -142,23 +142,23 @@ class _Reply:
 
 
 class ChatReader(Reader):
-    def __init__(self, choices: int, identity: Identity) -> None:
+    def __init__(self, choices: int, identity: FirstChunk) -> None:
         self._open = choices
         self._identity = identity
-        self._replies: dict[int, _Reply] = {}
+        self._replies: dict[int, _ChoiceDraft] = {}
 
     def is_text(self, frame: bytes) -> bool:
         return frame.endswith(b"}\n\n") and not _MORE_THAN_TEXT(frame)
 
-    def read(self, frame: bytes) -> Event:
+    def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)
         chunk = wire.load_typed(data, _CHUNK)
         if chunk is None:
             if data.strip() == b"[DONE]":
                 self._open = 0
-            return Event(frame, ending=self._open <= 0)
+            return StreamEvent(frame, ending=self._open <= 0)
         pieces: list[Piece] = []
-        event = Event(frame, pieces, False, False, bool(chunk.error), [])
+        event = StreamEvent(frame, pieces, False, False, bool(chunk.error), [])
         if chunk.usage:
             self.usage = chat.usage_of(chunk.usage)
         for choice in chunk.choices or ():
@@ -166,28 +166,28 @@ class ChatReader(Reader):
         event.ending = self._open <= 0
         return event
 
-    def read_text(self, frames: Sequence[bytes]) -> Sequence[Event]:
+    def read_text(self, frames: Sequence[bytes]) -> Sequence[StreamEvent]:
         array = (b"\n\n" + b"".join(frames)).replace(b"\n\ndata:", b",")
         try:
             deltas = [chunk.choices[0].delta for chunk in _DECODE_TEXT(b"[%s]" % array.removeprefix(b","))]
         except (msgspec.MsgspecError, UnicodeError, RecursionError):
             return super().read_text(frames)
-        merged = Delta(
+        merged = ChatDelta(
             role=next((delta.role for delta in deltas if delta.role), None),
             content="".join([delta.content or "" for delta in deltas]),
             reasoning_content="".join([delta.reasoning_content or "" for delta in deltas]),
             reasoning="".join([delta.reasoning or "" for delta in deltas]),
         )
         pieces: list[Piece] = []
-        event = Event(frames[0], pieces, data=[])
+        event = StreamEvent(frames[0], pieces, data=[])
         self._read_choice(Choice(0, merged), event, pieces)
         return [event]
 
-    def _read_choice(self, choice: Choice, event: Event, pieces: list[Piece]) -> None:
+    def _read_choice(self, choice: Choice, event: StreamEvent, pieces: list[Piece]) -> None:
         index, delta = choice.index or 0, choice.delta or _NO_DELTA
         reply = self._replies.get(index)
         if reply is None:
-            reply = self._replies[index] = _Reply()
+            reply = self._replies[index] = _ChoiceDraft()
             self._identity.frame = self._identity.frame or event.raw
         content, reasoning = delta.content or choice.text or "", ""
         if type(content) is not str:
@@ -247,7 +247,7 @@ class ChatReader(Reader):
         return call.name, call.arguments.getvalue()
 
     def reply(self, choice: int = 0) -> Reply:
-        reply = self._replies.get(choice) or _Reply()
+        reply = self._replies.get(choice) or _ChoiceDraft()
         native = reply.native
         native.opener = reply.splitter.opener
         native.calls = [call.native() for call in reply.calls]

@@ -10,10 +10,10 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chat import message as chat
-from loopbreak.dialects.chat.reader import ChatReader, Identity
+from loopbreak.dialects.chat.reader import ChatReader, FirstChunk
 from loopbreak.dialects.chat.whole import ChatWhole
 from loopbreak.dialects.chat.writer import ChatWriter
-from loopbreak.dialects.think import join_think
+from loopbreak.dialects.think import NO_REASONING, join_think
 from loopbreak_detectors import Message
 
 
@@ -36,7 +36,7 @@ class ChoicesRequest(Request):
         self.json_mode = shape in ("json_object", "json_schema") or any(
             wire.field(fields, name, dict) for name in ("guided_json", "json_schema", "structured_outputs")
         )
-        self._identity = Identity()
+        self._identity = FirstChunk()
 
     def reader(self) -> Reader:
         return ChatReader(self.choices, self._identity)
@@ -82,13 +82,13 @@ class ChatRequest(ChoicesRequest):
         return self._with(changes, {"messages": messages + own})
 
     def exchange(self, reply: Reply, said: Message, note: str) -> list[Json]:
-        native: chat.Native = reply.native
+        native: chat.ChatNative = reply.native
         turn: Json = {
             "role": "assistant",
             "content": join_think(said.reasoning, said.text, native.opener) or None,
         }
         if name := native.reasoning_field or self._reasoning_field():
-            turn[name] = said.reasoning or chat.NO_REASONING
+            turn[name] = said.reasoning or NO_REASONING
         if not said.calls:
             return [turn, {"role": "user", "content": note}]
         calls = [_sendable(call, position) for position, call in enumerate(native.calls)]

@@ -12,7 +12,7 @@ from loopbreak_detectors import Message
 class ChatWhole(Whole):
     def __init__(self, body: bytes) -> None:
         self._body = wire.load_object(body)
-        self._choices = chat.objects(self._body.get("choices"))
+        self._choices = wire.objects(self._body.get("choices"))
         if not self._choices:
             raise Unreadable("no choices")
         self.usage = chat.usage_of(self._body.get("usage"))
@@ -42,7 +42,7 @@ def _reply(choice: Json) -> Reply:
     message = choice.get("message")
     if not isinstance(message, dict):
         message = {"content": choice.get("text")}
-    native = chat.Native(
+    native = chat.ChatNative(
         reasoning_field=next((name for name in chat.REASONING_FIELDS if message.get(name)), ""),
         opener=split_think(chat.content_of(message.get("content"))[0])[2],
         calls=chat.calls_of(message),

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from io import StringIO
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Event, Json, Piece, Writer
+from loopbreak.dialects.base import Closing, Ending, Json, Piece, StreamEvent, Writer
 from loopbreak.dialects.chat import message as chat
-from loopbreak.dialects.chat.reader import ChatReader, Identity, Step
+from loopbreak.dialects.chat.reader import ChatReader, ChoiceStep, FirstChunk
 from loopbreak.dialects.think import TAGS, split_think
 from loopbreak_detectors import Message
 
 _DONE = b"data: [DONE]\n\n"
 
 
-class _Sent:
+class _SentChoice:
     """What the client has of one choice."""
 
     __slots__ = ("calls", "closer", "content", "dropped", "finished", "gap", "reasoning", "role", "spliced")
@@ -48,13 +48,13 @@ class _Sent:
 
 
 class ChatWriter(Writer):
-    def __init__(self, identity: Identity, model: str, wants_usage: bool, legacy: bool) -> None:
+    def __init__(self, identity: FirstChunk, model: str, wants_usage: bool, legacy: bool) -> None:
         self._identity, self._model, self._wants_usage, self._legacy = identity, model, wants_usage, legacy
-        self._sent: defaultdict[int, _Sent] = defaultdict(_Sent)
+        self._sent: defaultdict[int, _SentChoice] = defaultdict(_SentChoice)
         self._intervened = False
         self._head: Json = {}
 
-    def relay(self, event: Event) -> bytes:
+    def relay(self, event: StreamEvent) -> bytes:
         if self._intervened and event.data:
             chunk = self._patched(event)
             return wire.sse(chunk) if chunk["choices"] or chunk.get("usage") else b""
@@ -84,7 +84,7 @@ class ChatWriter(Writer):
         sent.closer = TAGS[opener] if opener and TAGS[opener] not in content else ""
         sent.gap = "\n\n" if answer.strip() and not self._legacy else ""
         first = wire.load_object(wire.payload(self._identity.frame) or b"{}")
-        if not (content and any("message" in each for each in chat.objects(first.get("choices")))):
+        if not (content and any("message" in each for each in wire.objects(first.get("choices")))):
             return b""
         # The Node SDK adds each delta to that text, so it has the last one twice until an empty one comes.
         chunk = self._chunk(choice, "")
@@ -102,7 +102,7 @@ class ChatWriter(Writer):
     def end_choice(self, choice: int, ending: Ending) -> bytes:
         return b"".join(map(wire.sse, self._finish(choice, ending)))
 
-    def close(self, events: Sequence[Event], closing: Closing) -> bytes:
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
         chunks = [self._patched(event) for event in events if event.data is not None]
         chunks = [chunk for chunk in chunks if chunk.get("choices") or chunk.get("usage")]
         for index, sent in list(self._sent.items()) or [(0, self._sent[0])]:
@@ -118,7 +118,7 @@ class ChatWriter(Writer):
         return wire.sse(wire.openai_error(400 if info else 502, code, message, info)) + _DONE
 
     def delivered(self, choice: int = 0) -> Message:
-        sent, reader = self._sent[choice], ChatReader(1, Identity())
+        sent, reader = self._sent[choice], ChatReader(1, FirstChunk())
         for frame in sent.calls:
             reader.read(frame)
         inline, text, _ = split_think(sent.content.getvalue())
@@ -126,19 +126,19 @@ class ChatWriter(Writer):
             "assistant", text, sent.reasoning.getvalue() + inline, reader.reply(choice).message.calls
         )
 
-    def _patched(self, event: Event) -> Json:
+    def _patched(self, event: StreamEvent) -> Json:
         """A chunk as part of our response: our id, one role, and nothing of a choice that we ended."""
         chunk = wire.load_object(wire.payload(event.raw))
         if not event.data and not chunk.get("usage"):
             return chunk
         head = self._chunk(None)
         chunk |= {"id": head["id"], "created": head["created"]}
-        steps: list[Step] = event.data
+        steps: list[ChoiceStep] = event.data
         pairs = zip(steps, chunk.get("choices") or (), strict=True)
         chunk["choices"] = [choice for step, choice in pairs if self._patch_choice(step, choice, event)]
         return chunk
 
-    def _patch_choice(self, step: Step, choice: Json, event: Event) -> bool:
+    def _patch_choice(self, step: ChoiceStep, choice: Json, event: StreamEvent) -> bool:
         index, typed, content, reasoning, inline = step
         sent, delta = self._sent[index], choice.get("delta") or {}
         if sent.dropped:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
-from loopbreak.dialects.chat.message import arguments_text, objects, string
 from loopbreak.dialects.think import join_think, split_think
+from loopbreak.dialects.wire import arguments_text, objects, string
 from loopbreak_detectors import Call, Message
 
 CUT_MARK = "\n\n[loopbreak cut this thinking short]"

@@ -10,11 +10,11 @@ import msgspec
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Unreadable
-from loopbreak.dialects.chat.message import objects, string
 from loopbreak.dialects.messages.blocks import CUT_MARK
+from loopbreak.dialects.wire import objects, string
 
 
-class Delta(msgspec.Struct, gc=False):
+class BlockDelta(msgspec.Struct, gc=False):
     type: str | None = None
     text: str | None = None
     thinking: str | None = None
@@ -26,10 +26,10 @@ class Delta(msgspec.Struct, gc=False):
     stop_reason: Any = None
 
 
-class Frame(msgspec.Struct, gc=False):
+class MessagesPayload(msgspec.Struct, gc=False):
     type: str = ""
     index: int = 0
-    delta: Delta | None = None
+    delta: BlockDelta | None = None
     content_block: dict[str, Any] | None = None
     message: Any = None
     usage: Any = None
@@ -37,21 +37,21 @@ class Frame(msgspec.Struct, gc=False):
 
 
 @dataclass(slots=True)
-class Head:
+class MessageStart:
     """The `message` of the latest attempt's first event, which the writer needs even if it was held."""
 
     message: Json = field(default_factory=dict)
 
 
-_FRAME = msgspec.json.Decoder(Frame)
+_FRAME = msgspec.json.Decoder(MessagesPayload)
 
 
-def decode(raw: bytes) -> Frame | None:
+def decode(raw: bytes) -> MessagesPayload | None:
     """An SSE frame's event, or None if it has none that we can read."""
     return wire.load_typed(wire.payload(raw), _FRAME)
 
 
-class Draft:
+class BlockDraft:
     """One content block, so far."""
 
     __slots__ = ("body", "closed", "kind", "signed", "start")
@@ -65,7 +65,7 @@ class Draft:
         if self.kind in ("text", "thinking"):
             self.body.write(string(start.get(self.kind)))
 
-    def add(self, delta: Delta) -> str:
+    def add(self, delta: BlockDelta) -> str:
         """Returns what the delta adds to the body."""
         if text := delta.text or delta.thinking or delta.partial_json:
             self.body.write(text)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopbreak.dialects.base import Event, Piece, Reader, Reply, Usage
-from loopbreak.dialects.chat.message import arguments_text, string
+from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent, Usage
 from loopbreak.dialects.messages.blocks import usage_of
-from loopbreak.dialects.messages.draft import Draft, Frame, Head, decode
+from loopbreak.dialects.messages.draft import BlockDraft, MessagesPayload, MessageStart, decode
 from loopbreak.dialects.think import ThinkSplitter, split_think
+from loopbreak.dialects.wire import arguments_text, string
 from loopbreak_detectors import Call, Message
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
 
 
-class _Block(Draft):
+class _Block(BlockDraft):
     __slots__ = ("position", "splitter")
 
     position: int
@@ -40,7 +40,7 @@ class _Block(Draft):
 
 
 class MessagesReader(Reader):
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: MessageStart) -> None:
         self._head = head
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
@@ -51,18 +51,18 @@ class MessagesReader(Reader):
         named = b'"text_delta"' in frame or b'"thinking_delta"' in frame
         return named and b'"tool_use"' not in frame  # A call's input may come whole, and hold those words.
 
-    def read(self, frame: bytes) -> Event:
+    def read(self, frame: bytes) -> StreamEvent:
         read = decode(frame)
         if read is None:
-            return Event(frame, ending=self._ended)
+            return StreamEvent(frame, ending=self._ended)
         if read.type == "content_block_delta":
             block = self._open.get(read.index)
             if block is None or read.delta is None:
-                return Event(frame, ending=self._ended, data=read)
+                return StreamEvent(frame, ending=self._ended, data=read)
             text = block.add(read.delta)
             pieces = block.pieces(text) if text else ()
-            return Event(frame, pieces, block.kind == "tool_use", self._ended, False, read)
-        event = Event(frame, failed=read.type == "error" or bool(read.error), data=read)
+            return StreamEvent(frame, pieces, block.kind == "tool_use", self._ended, False, read)
+        event = StreamEvent(frame, failed=read.type == "error" or bool(read.error), data=read)
         if read.type == "content_block_start":
             self._start(read, event)
         elif read.type == "content_block_stop" and (block := self._open.pop(read.index, None)):
@@ -73,7 +73,7 @@ class MessagesReader(Reader):
         event.ending = self._ended
         return event
 
-    def _start(self, read: Frame, event: Event) -> None:
+    def _start(self, read: MessagesPayload, event: StreamEvent) -> None:
         block = self._open[read.index] = _Block(read.content_block or {})
         block.position, block.splitter = len(self._calls), ThinkSplitter()
         self._blocks.append(block)
@@ -83,7 +83,7 @@ class MessagesReader(Reader):
         if event.call or block.body.tell():
             event.pieces = block.pieces(block.body.getvalue())
 
-    def _read_message(self, read: Frame) -> None:
+    def _read_message(self, read: MessagesPayload) -> None:
         if read.type == "message_start" and isinstance(read.message, dict):
             self._head.message = read.message
             self.id = string(read.message.get("id"))

@@ -8,13 +8,13 @@ from typing import Any
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.chat.message import string
 from loopbreak.dialects.messages import blocks as content
-from loopbreak.dialects.messages import entry, errors
-from loopbreak.dialects.messages.draft import Head
+from loopbreak.dialects.messages import errors, wire_message
+from loopbreak.dialects.messages.draft import MessageStart
 from loopbreak.dialects.messages.reader import MessagesReader
 from loopbreak.dialects.messages.whole import MessagesWhole
 from loopbreak.dialects.messages.writer import MessagesWriter
+from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
 _RIVALS = {"temperature": "top_p", "top_p": "temperature", "top_k": ""}
@@ -27,8 +27,8 @@ class MessagesRequest(Request):
         self._fields = fields = wire.raw_fields(body)
         if "messages" not in fields:
             raise Unreadable("no messages")
-        self._entries = cache.parse(wire.raw_items(fields["messages"]), entry.parse)
-        messages = cache.parse([fields["system"]], entry.parse_system) if "system" in fields else []
+        self._entries = cache.parse(wire.raw_items(fields["messages"]), wire_message.parse)
+        messages = cache.parse([fields["system"]], wire_message.parse_system) if "system" in fields else []
         self._starts = []
         """For each entry, the index of its first message, and at the end their number."""
         for each in self._entries:
@@ -48,7 +48,7 @@ class MessagesRequest(Request):
         # Newer models think unless told not to, which shows only in their earlier turns.
         self._thinks = mode != "disabled" if mode else any(each.signed for each in self._entries)
         self.can_prefill = self.can_retry and not (self._thinks or self.json_mode or self.forced_tool)
-        self._head = Head()
+        self._head = MessageStart()
 
     def reader(self) -> Reader:
         return MessagesReader(self._head)
@@ -78,7 +78,7 @@ class MessagesRequest(Request):
         return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answer}]
 
     def rewrite(self, reply: Reply, said: Message) -> Json:
-        return {"content": entry.stored(content.saying(reply.native, said))}
+        return {"content": wire_message.stored(content.saying(reply.native, said))}
 
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
         return errors.rescue(body, error)
@@ -98,11 +98,11 @@ class MessagesRequest(Request):
             if patched["role"] == "assistant":
                 edit = own.get(0, Edit())
                 entries += edit.before
-                entry.edit_turn(patched, edit)
+                wire_message.edit_turn(patched, edit)
             else:
                 for part, edit in own.items():
                     if edit.note:
-                        entry.add_note(patched, part, edit.note)
+                        wire_message.add_note(patched, part, edit.note)
             entries.append(patched)
         return entries
 
@@ -111,7 +111,7 @@ class MessagesRequest(Request):
         own = [entries.pop()] if self._entries and self._entries[-1].only_text else []
         if prefill := changes.prefill.rstrip():  # The API refuses white space at the end.
             start = wire.load_object(wire.dumps(own[0])) if own else {"role": "assistant"}
-            entry.append_text(start, prefill)
+            wire_message.append_text(start, prefill)
             own = [start | dict(changes.prefill_message_fields)]
         return [*entries, *changes.tail, *own]
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Reply, Unreadable, Whole
-from loopbreak.dialects.chat.message import string
 from loopbreak.dialects.messages import blocks as content
 from loopbreak.dialects.messages.reader import TRUNCATED
 from loopbreak.dialects.messages.writer import STOP_REASONS
+from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Event, Json, Writer
-from loopbreak.dialects.chat.message import string
+from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
 from loopbreak.dialects.messages import blocks as content
-from loopbreak.dialects.messages.draft import Delta, Draft, Frame, Head
+from loopbreak.dialects.messages.draft import BlockDelta, BlockDraft, MessagesPayload, MessageStart
 from loopbreak.dialects.messages.errors import error_object
 from loopbreak.dialects.think import TAGS, split_think
+from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens"}
@@ -22,9 +22,9 @@ def _event(kind: str, **fields: object) -> bytes:
 
 
 class MessagesWriter(Writer):
-    def __init__(self, head: Head, model: str, json_mode: bool) -> None:
+    def __init__(self, head: MessageStart, model: str, json_mode: bool) -> None:
         self._head, self._model, self._json_mode = head, model, json_mode
-        self._blocks: list[Draft] = []
+        self._blocks: list[BlockDraft] = []
         """What the client has. After an intervention a block's index is its place here."""
         self._open: dict[int, int] = {}
         """The place of each open block, by the index that this attempt gives it."""
@@ -33,8 +33,8 @@ class MessagesWriter(Writer):
         self._gap = ""
         self._started = self._intervened = False
 
-    def relay(self, event: Event) -> bytes:
-        frame: Frame | None = event.data
+    def relay(self, event: StreamEvent) -> bytes:
+        frame: MessagesPayload | None = event.data
         if frame is None:
             return event.raw
         if self._intervened:
@@ -45,7 +45,7 @@ class MessagesWriter(Writer):
                 self._blocks[place].add(frame.delta)
         elif frame.type == "content_block_start":
             self._open[frame.index] = len(self._blocks)
-            self._blocks.append(Draft(frame.content_block or {}))
+            self._blocks.append(BlockDraft(frame.content_block or {}))
         elif frame.type == "content_block_stop" and frame.index in self._open:
             self._blocks[self._open.pop(frame.index)].closed = True
         elif frame.type == "message_start":
@@ -81,7 +81,7 @@ class MessagesWriter(Writer):
         self._gap = "\n\n"
         return out
 
-    def close(self, events: Sequence[Event], closing: Closing) -> bytes:
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
         frames = [event for event in events if event.data is not None]
         deltas = [event for event in frames if event.data.type == "message_delta"]
         if deltas:
@@ -100,7 +100,7 @@ class MessagesWriter(Writer):
     def delivered(self, choice: int = 0) -> Message:
         return content.read_turn([block.block() for block in self._blocks])
 
-    def _continue(self, frame: Frame, raw: bytes) -> bytes:
+    def _continue(self, frame: MessagesPayload, raw: bytes) -> bytes:
         """An event of a later attempt, as part of the message that the client already has."""
         if frame.type == "message_start":
             return self._start()
@@ -116,7 +116,7 @@ class MessagesWriter(Writer):
             return b""
         if frame.type == "content_block_stop":
             return self._stop(self._open.pop(frame.index))
-        place, delta = self._open[frame.index], frame.delta or Delta()
+        place, delta = self._open[frame.index], frame.delta or BlockDelta()
         if delta.text and self._blocks[place].kind == "text":
             return self._text(place, delta.text)
         self._blocks[place].add(delta)
@@ -137,7 +137,7 @@ class MessagesWriter(Writer):
             place, self._blank = self._blank, None
             return b"", place
         out, place = self._start() + self._stop_blank(), len(self._blocks)
-        self._blocks.append(Draft(start))
+        self._blocks.append(BlockDraft(start))
         return out + _event("content_block_start", index=place, content_block=start), place
 
     def _text(self, place: int, text: str) -> bytes:

@@ -10,11 +10,11 @@ import re
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Reply, Unreadable
-from loopbreak.dialects.chat.message import NO_REASONING, objects, string
 from loopbreak.dialects.responses import items
 from loopbreak.dialects.responses.items import is_call, is_plain_reasoning, text_of, type_of
-from loopbreak.dialects.responses.output import OWN_MESSAGE, Native
-from loopbreak.dialects.think import join_think, split_think
+from loopbreak.dialects.responses.output import OWN_MESSAGE, ResponsesNative
+from loopbreak.dialects.think import NO_REASONING, join_think, split_think
+from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Message
 
 _TEXT_RESULTS = ("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call")
@@ -25,7 +25,7 @@ _REFUSED_ID = re.compile(
 
 def exchange(reply: Reply, said: Message, note: str) -> list[Json]:
     """The model's turn and the note, as `Request.exchange` describes."""
-    native: Native = reply.native
+    native: ResponsesNative = reply.native
     calls = [_sendable(item, position) for position, item in enumerate(native.items) if is_call(item)]
     if said.calls and all(type_of(call) in (*_TEXT_RESULTS, "shell_call") for call in calls):
         results = [_result(call, note) for call in calls]
@@ -40,7 +40,7 @@ def exchange(reply: Reply, said: Message, note: str) -> list[Json]:
 
 def rewrite(reply: Reply, said: Message) -> Json:
     """`items` stand for the attempt. If it was delivered whole, `marks` find the client's own copy of it."""
-    native: Native = reply.native
+    native: ResponsesNative = reply.native
     words = _words(native, said.reasoning, said.text)
     if _untouched(reply, said):
         return {"items": words, "marks": [_marks(item) for item in native.items]}
@@ -170,7 +170,7 @@ def _self_contained(item: Json) -> bool:
     return type_of(item) != "reasoning" or bool(item.get("encrypted_content")) or is_plain_reasoning(item)
 
 
-def _words(native: Native, reasoning: str, text: str) -> list[Json]:
+def _words(native: ResponsesNative, reasoning: str, text: str) -> list[Json]:
     """A turn's words without ids. Only readable reasoning can be trimmed, and some upstreams demand it."""
     words: list[Json] = []
     if any(map(is_plain_reasoning, native.items)):

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
-from loopbreak.dialects.chat.message import arguments_text, objects, string
 from loopbreak.dialects.think import split_think
-from loopbreak.dialects.wire import digest, load_object, loads
+from loopbreak.dialects.wire import arguments_text, digest, load_object, loads, objects, string
 from loopbreak_detectors import Call, Message
 
 ARGUMENT_FIELDS = {

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from loopbreak.dialects.base import Closing, Ending, Json
-from loopbreak.dialects.chat.message import objects, string
 from loopbreak.dialects.responses import items
+from loopbreak.dialects.wire import objects, string
 
 OWN_MESSAGE = "msg_loopbreak"
 """How the id of a message of our own begins."""
@@ -20,7 +20,7 @@ ENDINGS = ("response.completed", "response.incomplete", "response.done")
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
 
 
-class Kind(NamedTuple):
+class PartKind(NamedTuple):
     """A kind of text that streams."""
 
     event: str
@@ -33,12 +33,12 @@ class Kind(NamedTuple):
     part: str = ""
 
 
-TEXT = Kind("response.output_text", "message", "text", "content", "output_text")
-SUMMARY = Kind("response.reasoning_summary_text", "reasoning", "text", "summary", "summary_text")
-THOUGHT = Kind("response.reasoning_text", "reasoning", "text", "content", "reasoning_text")
-REFUSAL = Kind("response.refusal", "message", "refusal", "content", "refusal")
-ARGUMENTS = Kind("response.function_call_arguments", "function_call", "arguments")
-_INPUT = Kind("response.custom_tool_call_input", "custom_tool_call", "input")
+TEXT = PartKind("response.output_text", "message", "text", "content", "output_text")
+SUMMARY = PartKind("response.reasoning_summary_text", "reasoning", "text", "summary", "summary_text")
+THOUGHT = PartKind("response.reasoning_text", "reasoning", "text", "content", "reasoning_text")
+REFUSAL = PartKind("response.refusal", "message", "refusal", "content", "refusal")
+ARGUMENTS = PartKind("response.function_call_arguments", "function_call", "arguments")
+_INPUT = PartKind("response.custom_tool_call_input", "custom_tool_call", "input")
 _KINDS = (TEXT, SUMMARY, THOUGHT, REFUSAL, ARGUMENTS, _INPUT)
 # The Open Responses specification has a shorter name for the events of raw reasoning.
 _BY_EVENT = {kind.event: kind for kind in _KINDS} | {"response.reasoning": THOUGHT}
@@ -47,7 +47,7 @@ _DONES = {f"{event}.done": kind for event, kind in _BY_EVENT.items()}
 _BY_PART = {kind.part: kind for kind in _KINDS if kind.part}
 
 
-class Snapshot(msgspec.Struct, gc=False):
+class ResponseSnapshot(msgspec.Struct, gc=False):
     """The response inside an event, less the tools and instructions that it echoes."""
 
     id: Any = None
@@ -57,7 +57,7 @@ class Snapshot(msgspec.Struct, gc=False):
     incomplete_details: Any = None
 
 
-class Frame(msgspec.Struct, gc=False):
+class ResponsesPayload(msgspec.Struct, gc=False):
     type: str = ""
     sequence_number: Any = None
     output_index: int | None = None
@@ -72,12 +72,12 @@ class Frame(msgspec.Struct, gc=False):
     annotation: Any = None
     part: dict[str, Any] | None = None
     item: dict[str, Any] | None = None
-    response: Snapshot | None = None
+    response: ResponseSnapshot | None = None
     error: Any = None
 
 
 @dataclass(frozen=True, slots=True)
-class Native:
+class ResponsesNative:
     """What a reply needs, beyond its text, to go back upstream."""
 
     items: list[Json]
@@ -88,7 +88,7 @@ class Native:
 class Part:
     __slots__ = ("head", "index", "kind", "opened_by", "text", "text_done")
 
-    def __init__(self, kind: Kind, index: int) -> None:
+    def __init__(self, kind: PartKind, index: int) -> None:
         self.kind, self.index = kind, index
         self.text = StringIO(newline="")
         self.head: Json = {"type": kind.part} | ({"annotations": []} if kind is TEXT else {})
@@ -100,7 +100,7 @@ class Part:
         return self.head | {self.kind.field: self.text.getvalue()}
 
 
-class Item:
+class OutputItem:
     __slots__ = ("call", "final", "first", "id", "index", "parts", "source", "type")
 
     def __init__(self, first: Json, index: int) -> None:
@@ -109,10 +109,10 @@ class Item:
         self.call = items.is_call(first)
         self.final: Json | None = None
         self.parts: dict[tuple[str, int], Part] = {}
-        self.source: Kind | None = None
+        self.source: PartKind | None = None
         """The kind of text that counts, since reasoning may come both raw and summarised."""
 
-    def part(self, kind: Kind, frame: Frame) -> Part:
+    def part(self, kind: PartKind, frame: ResponsesPayload) -> Part:
         key = (kind.event, frame.content_index or frame.summary_index or 0)
         part = self.parts.get(key)
         if part is None:
@@ -155,14 +155,14 @@ class Item:
         return _rest(whole, sent)
 
 
-class Output:
+class OutputItems:
     def __init__(self) -> None:
-        self.items: list[Item] = []
+        self.items: list[OutputItem] = []
         self.next_index = 0
-        self._by_index: dict[int | None, Item] = {}
-        self._by_id: dict[str | None, Item] = {}
+        self._by_index: dict[int | None, OutputItem] = {}
+        self._by_id: dict[str | None, OutputItem] = {}
 
-    def apply(self, frame: Frame) -> tuple[Item | None, str]:
+    def apply(self, frame: ResponsesPayload) -> tuple[OutputItem | None, str]:
         """Takes an event. Returns the item that it is about, and that item's new text."""
         if (kind := _DELTAS.get(frame.type)) and type(frame.delta) is str:
             item = self._find(frame, frame.item_id, kind.item) or self._imply(frame, kind)
@@ -193,7 +193,7 @@ class Output:
     def json(self) -> list[Json]:
         return [item.json() for item in self.items]
 
-    def _other(self, frame: Frame) -> Item | None:
+    def _other(self, frame: ResponsesPayload) -> OutputItem | None:
         if not frame.type.startswith("response."):  # An error may name an item too.
             return None
         item = self._by_id.get(frame.item_id) or self._by_index.get(frame.output_index)
@@ -202,7 +202,7 @@ class Output:
             head["annotations"] = [*objects(head.get("annotations")), frame.annotation]
         return item
 
-    def _find(self, frame: Frame, name: str | None, kind: str) -> Item | None:
+    def _find(self, frame: ResponsesPayload, name: str | None, kind: str) -> OutputItem | None:
         """By index, as Copilot changes ids between events. Or by id, as llama-server sends no index."""
         item = self._by_index.get(frame.output_index)
         if item is None or item.id != name:
@@ -213,15 +213,15 @@ class Output:
             return None
         return next((each for each in reversed(self.items) if each.type == kind and not each.final), None)
 
-    def _imply(self, frame: Frame, kind: Kind) -> Item:
+    def _imply(self, frame: ResponsesPayload, kind: PartKind) -> OutputItem:
         """The item of an event that came with no `output_item.added`."""
         first = {"type": kind.item, "id": frame.item_id or ""}
         return self._add(
             first | ({"role": "assistant"} if kind.item == "message" else {}), frame.output_index
         )
 
-    def _add(self, first: Json, index: int | None) -> Item:
-        item = Item(first, self.next_index if index is None else index)
+    def _add(self, first: Json, index: int | None) -> OutputItem:
+        item = OutputItem(first, self.next_index if index is None else index)
         self.items.append(item)
         self.next_index = max(self.next_index, item.index + 1)
         self._by_index[item.index] = item

@@ -10,57 +10,66 @@ from io import StringIO
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Event, Piece, Reader, Reply
-from loopbreak.dialects.chat.message import objects, string
+from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.responses import items
-from loopbreak.dialects.responses.output import ADDED, DONE, ENDINGS, Frame, Item, Native, Output, Snapshot
+from loopbreak.dialects.responses.output import (
+    ADDED,
+    DONE,
+    ENDINGS,
+    OutputItem,
+    OutputItems,
+    ResponseSnapshot,
+    ResponsesNative,
+    ResponsesPayload,
+)
 from loopbreak.dialects.think import ThinkSplitter
+from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
-_FRAME = msgspec.json.Decoder(Frame)
+_FRAME = msgspec.json.Decoder(ResponsesPayload)
 _TEXT_DELTA = re.compile(
     rb'(?:event: |data: \{"type": ?")response\.(?:output|reasoning|reasoning_summary)_text\.delta["\r\n]'
 ).match
-Step = tuple[Frame, Item | None]
-"""`Event.data`: the event, and the item that it is about."""
+ItemStep = tuple[ResponsesPayload, OutputItem | None]
+"""`StreamEvent.data`: the event, and the item that it is about."""
 
 
 @dataclass(slots=True)
 class Opening:
     """The newest attempt's `response.created`, which the writer may need while it is still held."""
 
-    event: Event | None = None
+    event: StreamEvent | None = None
 
 
 class ResponsesReader(Reader):
     def __init__(self, opening: Opening) -> None:
         self._opening = opening
-        self._output = Output()
-        self._calls: dict[Item, int] = {}
-        self._splitters: dict[Item, ThinkSplitter] = {}
+        self._output = OutputItems()
+        self._calls: dict[OutputItem, int] = {}
+        self._splitters: dict[OutputItem, ThinkSplitter] = {}
         self._text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
         self._ended = self._truncated = False
 
     def is_text(self, frame: bytes) -> bool:
         return _TEXT_DELTA(frame) is not None
 
-    def read(self, frame: bytes) -> Event:
+    def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)
         typed = wire.load_typed(data, _FRAME)
         if typed is None:
             self._ended = self._ended or data.strip() == b"[DONE]"
-            return Event(frame, ending=self._ended)
+            return StreamEvent(frame, ending=self._ended)
         item, text = self._output.apply(typed)
         if item is not None:
-            return Event(frame, self._pieces(item, text), item.call, self._ended, False, (typed, item))
+            return StreamEvent(frame, self._pieces(item, text), item.call, self._ended, False, (typed, item))
         failed = bool(typed.error) or typed.type in ("error", "response.error", "response.failed")
-        event = Event(frame, (), False, self._ended, failed, (typed, None))
+        event = StreamEvent(frame, (), False, self._ended, failed, (typed, None))
         if typed.response is not None:
             self._read_response(typed.type, typed.response, event)
         return event
 
-    def _read_response(self, kind: str, response: Snapshot, event: Event) -> None:
+    def _read_response(self, kind: str, response: ResponseSnapshot, event: StreamEvent) -> None:
         self.id = string(response.id) or self.id  # Where ids rotate, the last is the one that is stored.
         self.usage = items.usage_of(response.usage) or self.usage
         if kind == "response.created":
@@ -76,7 +85,7 @@ class ResponsesReader(Reader):
                     event.call = event.call or item.call
             event.pieces = [*pieces, *self.flush()]
 
-    def _pieces(self, item: Item, text: str) -> Sequence[Piece]:
+    def _pieces(self, item: OutputItem, text: str) -> Sequence[Piece]:
         if item.call:
             known = len(self._calls)
             position = self._calls.setdefault(item, known)
@@ -109,10 +118,10 @@ class ResponsesReader(Reader):
             "assistant", self._text["content"].getvalue(), self._text["reasoning"].getvalue(), calls
         )
         finished = self._ended or all(item.final for item in self._output.items)
-        return Reply(message, Native(self._output.json(), finished), self._truncated)
+        return Reply(message, ResponsesNative(self._output.json(), finished), self._truncated)
 
 
-def unsent(streamed: Sequence[Item], response: Snapshot) -> list[Frame]:
+def unsent(streamed: Sequence[OutputItem], response: ResponseSnapshot) -> list[ResponsesPayload]:
     """Events for what only the final snapshot has: the ends of open items, and items never announced."""
     frames, left = [], list(streamed)
     index = max((item.index for item in streamed), default=-1)
@@ -124,8 +133,8 @@ def unsent(streamed: Sequence[Item], response: Snapshot) -> list[Frame]:
             left.remove(item)
             if item.final is None:
                 named = final | {"id": item.id} if item.id else final
-                frames.append(Frame(DONE, output_index=item.index, item=named))
+                frames.append(ResponsesPayload(DONE, output_index=item.index, item=named))
         elif not streamed or items.is_call(final) or (final.get("type") == "message" and not spoke):
             index += 1
-            frames += [Frame(kind, output_index=index, item=final) for kind in (ADDED, DONE)]
+            frames += [ResponsesPayload(kind, output_index=index, item=final) for kind in (ADDED, DONE)]
     return frames

@@ -9,12 +9,12 @@ from typing import Any
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.chat.message import objects
 from loopbreak.dialects.responses import edits, items
-from loopbreak.dialects.responses.history import History
+from loopbreak.dialects.responses.input import InputItems
 from loopbreak.dialects.responses.reader import Opening, ResponsesReader
 from loopbreak.dialects.responses.whole import ResponsesWhole
 from loopbreak.dialects.responses.writer import ResponsesWriter
+from loopbreak.dialects.wire import objects
 from loopbreak_detectors import Message
 
 _CLIENT_TOOLS = ("function", "custom", "shell", "local_shell", "apply_patch")
@@ -34,7 +34,7 @@ class ResponsesRequest(Request):
         shape = (wire.field(fields, "text", dict) or {}).get("format")
         self.json_mode = isinstance(shape, dict) and shape.get("type") in ("json_object", "json_schema")
         self.forced_tool = _forces_call(wire.field(fields, "tool_choice", object))
-        self._history = history = History(fields.get("input"), cache)
+        self._history = history = InputItems(fields.get("input"), cache)
         # In a chain, the instructions would come between a call and its result.
         has_lead = not self.previous and bytes(fields.get("instructions", b"null")) not in (b"null", b'""')
         lead = cache.parse([fields["instructions"]], items.parse_instructions) if has_lead else []

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Whole
-from loopbreak.dialects.chat.message import objects, string
 from loopbreak.dialects.responses import edits, items, output
 from loopbreak.dialects.responses.items import type_of
 from loopbreak.dialects.think import join_think, split_think
+from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Message
 
 
@@ -22,7 +22,9 @@ class ResponsesWhole(Whole):
         self.id = string(self._body.get("id"))
         self.usage = items.usage_of(self._body.get("usage"))
         truncated = items.hit_limit(self._body.get("status"), self._body.get("incomplete_details"))
-        self.replies = [Reply(items.read_turn(self._output), output.Native(self._output, True), truncated)]
+        self.replies = [
+            Reply(items.read_turn(self._output), output.ResponsesNative(self._output, True), truncated)
+        ]
 
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         turn = self._output

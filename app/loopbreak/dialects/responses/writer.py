@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Event, Json, Writer
-from loopbreak.dialects.chat.message import string
+from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
 from loopbreak.dialects.responses import items, output
 from loopbreak.dialects.responses.output import (
     ADDED,
@@ -18,13 +17,14 @@ from loopbreak.dialects.responses.output import (
     ENDINGS,
     OPENINGS,
     TEXT,
-    Frame,
-    Item,
-    Output,
+    OutputItem,
+    OutputItems,
     Part,
+    ResponsesPayload,
 )
-from loopbreak.dialects.responses.reader import Opening, Step, unsent
+from loopbreak.dialects.responses.reader import ItemStep, Opening, unsent
 from loopbreak.dialects.think import TAGS, split_think
+from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
 
@@ -33,19 +33,19 @@ class ResponsesWriter(Writer):
 
     def __init__(self, opening: Opening, model: str, json_mode: bool) -> None:
         self._opening, self._model, self._json_mode = opening, model, json_mode
-        self._output = Output()
+        self._output = OutputItems()
         self._created = b""
         """The frame that gave the client its response."""
-        self._early: Event | None = None
+        self._early: StreamEvent | None = None
         """A held event that a keep-alive had to send ahead."""
         self._sequence = 0
         self._intervened = False
         self._earlier = 0
         """How many items the attempts before this one left."""
-        self._places: dict[Item, tuple[int, str]] = {}
+        self._places: dict[OutputItem, tuple[int, str]] = {}
         """For this attempt's items: the index, and a new id if an earlier item has the same."""
 
-    def relay(self, event: Event) -> bytes:
+    def relay(self, event: StreamEvent) -> bytes:
         if event.data is None:
             return event.raw
         if event is self._early:
@@ -88,14 +88,14 @@ class ResponsesWriter(Writer):
         ]
         return self._begin() + b"".join(map(self._emit, events)) + self._end_item(self._output.items[-1])
 
-    def close(self, events: Sequence[Event], closing: Closing) -> bytes:
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
         last = next((event for event in events if event.data and event.data[0].type in ENDINGS), None)
         done = b"".join(event.raw for event in events if event.data is None)
         if last is None:
             return (
                 self._begin() + b"".join(map(self._end_item, self._open())) + self.end("stop", closing) + done
             )
-        typed: Frame = last.data[0]
+        typed: ResponsesPayload = last.data[0]
         body = wire.load_object(wire.payload(last.raw)) | {"loopbreak": closing.info}
         if not self._intervened:
             self._record(typed, last.raw)
@@ -122,7 +122,7 @@ class ResponsesWriter(Writer):
     def delivered(self, choice: int = 0) -> Message:
         return items.read_turn(self._output.json())
 
-    def _record(self, typed: Frame, raw: bytes) -> None:
+    def _record(self, typed: ResponsesPayload, raw: bytes) -> None:
         number = typed.sequence_number
         self._sequence = (number if type(number) is int else self._sequence) + 1
         self._output.apply(typed)
@@ -136,12 +136,12 @@ class ResponsesWriter(Writer):
     def _emit(self, event: Json) -> bytes:
         event["sequence_number"] = self._sequence
         raw = _frame(event)
-        self._record(msgspec.convert(event, Frame), raw)
+        self._record(msgspec.convert(event, ResponsesPayload), raw)
         return raw
 
-    def _continued(self, event: Event) -> bytes:
+    def _continued(self, event: StreamEvent) -> bytes:
         """An event of a later attempt, as part of the response that the client already has."""
-        step: Step = event.data
+        step: ItemStep = event.data
         typed, item = step
         if typed.type in OPENINGS and self._created:
             return b""
@@ -164,7 +164,7 @@ class ResponsesWriter(Writer):
         taken = name and any(item.id == name for item in self._output.items[: self._earlier])
         return index, f"{name}_{index}" if taken else ""
 
-    def _catch_up(self, last: Frame) -> bytes:
+    def _catch_up(self, last: ResponsesPayload) -> bytes:
         """Sends what the last attempt had only in its final snapshot."""
         sent = []
         frames = unsent(self._output.items[self._earlier :], last.response) if last.response else []
@@ -180,10 +180,10 @@ class ResponsesWriter(Writer):
                 sent.append(self._end_item(item, final))
         return b"".join(sent)
 
-    def _open(self) -> list[Item]:
+    def _open(self) -> list[OutputItem]:
         return [item for item in self._output.items if item.final is None]
 
-    def _end_text(self, item: Item) -> bytes:
+    def _end_text(self, item: OutputItem) -> bytes:
         """Closes an open think tag, and leaves a gap for clients that join the texts of all messages."""
         part = next(reversed(item.parts.values()), None)
         if part is None or part.kind is not TEXT or part.text_done:
@@ -195,7 +195,7 @@ class ResponsesWriter(Writer):
         event = {"type": f"{TEXT.event}.delta", **_address(item, part), "delta": delta, "logprobs": []}
         return self._emit(event) if delta else b""
 
-    def _end_item(self, item: Item, final: Json | None = None) -> bytes:
+    def _end_item(self, item: OutputItem, final: Json | None = None) -> bytes:
         events: list[Json] = []
         for part in item.parts.values():
             kind, address = part.kind, _address(item, part)
@@ -232,7 +232,7 @@ class ResponsesWriter(Writer):
         return {key: head[key] for key in ("id", "created_at", "previous_response_id") if key in head}
 
 
-def _address(item: Item, part: Part) -> Json:
+def _address(item: OutputItem, part: Part) -> Json:
     address = {"item_id": item.id, "output_index": item.index}
     return address | {f"{part.kind.holder}_index": part.index} if part.kind.holder else address
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Edit, Json
-from loopbreak.dialects.chat.message import string
 from loopbreak.dialects.messages import blocks as content
 from loopbreak.dialects.think import join_think
+from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
 _OPEN, _CLOSE = "<system-reminder>", "</system-reminder>"
@@ -16,7 +16,7 @@ _UNMIXABLE = ("tool_reference", "search_result")  # A result that holds these ma
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class WireMessage:
     messages: tuple[Message, ...] = ()
     """A model turn, or each tool result and then the prompt. None for a `system` entry."""
     aside: bool = False
@@ -32,27 +32,27 @@ def parse_system(raw: bytes) -> Message:
     return Message("system", "\n".join(string(block.get("text")) for block in blocks))
 
 
-def parse(raw: bytes) -> Entry:
+def parse(raw: bytes) -> WireMessage:
     entry = wire.load_object(raw)
     blocks = content.blocks_of(entry.get("content"))
     if entry.get("role") == "assistant":
-        return Entry(
+        return WireMessage(
             (content.read_turn(blocks),),
             signed=any(map(content.is_signed, blocks)),
             cut=any(map(content.is_cut, blocks)),
             only_text=all(block.get("type") == "text" for block in blocks),
         )
     if entry.get("role") != "user":
-        return Entry()
+        return WireMessage()
     results = tuple(_result(block) for block in blocks if block.get("type") == "tool_result")
     rest = [block for block in blocks if block.get("type") != "tool_result"]
     text, media = _read(rest)
     if text.strip() or media:
-        return Entry((*results, Message("user", text, media=media)))
+        return WireMessage((*results, Message("user", text, media=media)))
     if results:
-        return Entry(results)
+        return WireMessage(results)
     reminders = "\n".join(string(block.get("text")) for block in rest)
-    return Entry((Message("user", reminders),), aside=bool(reminders.strip()))
+    return WireMessage((Message("user", reminders),), aside=bool(reminders.strip()))
 
 
 def _result(block: Json) -> Message:

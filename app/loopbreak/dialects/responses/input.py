@@ -12,12 +12,12 @@ from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.responses import items
 from loopbreak_detectors import Message
 
-Span = tuple[int, int]
+ItemRange = tuple[int, int]
 """The items that one message was read from."""
 _PROVIDER_RESULTS = ("program_output", "clock_call_output")
 
 
-class _Head(msgspec.Struct, gc=False):
+class _ItemHead(msgspec.Struct, gc=False):
     """Just enough of an item to place it. The rest is parsed only if the cache lacks it."""
 
     type: str | None = None
@@ -26,16 +26,16 @@ class _Head(msgspec.Struct, gc=False):
     environment: Any = None
 
 
-_HEADS = msgspec.json.Decoder(list[_Head])
+_HEADS = msgspec.json.Decoder(list[_ItemHead])
 
 
-class History:
+class InputItems:
     """`input` as raw items, and the messages that they make. Items of unknown types make none."""
 
     def __init__(self, value: msgspec.Raw | None, cache: MessageCache) -> None:
         array = _as_array(value)
         self.items = wire.raw_items(array)
-        self.spans: list[Span] = []
+        self.spans: list[ItemRange] = []
         turns = self._group(_heads(array))
         texts = [b"[%b]" % b",".join(self.items[slice(*self.spans[index])]) for index in sorted(turns)]
         replies = iter(cache.parse(texts, items.parse_turn))
@@ -46,7 +46,7 @@ class History:
         ]
         self.has_turn = bool(turns)
 
-    def _group(self, heads: list[_Head]) -> set[int]:
+    def _group(self, heads: list[_ItemHead]) -> set[int]:
         """Fills `spans`, and returns which of them are model turns."""
         spans, turns = self.spans, set()
         in_turn = hosted_shell = False
@@ -79,12 +79,12 @@ def _as_array(value: msgspec.Raw | None) -> msgspec.Raw:
     return msgspec.Raw(b'[{"role":"user","content":%b}]' % value) if first == b'"' else value
 
 
-def _heads(array: msgspec.Raw) -> list[_Head]:
+def _heads(array: msgspec.Raw) -> list[_ItemHead]:
     try:
         return _HEADS.decode(array)
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
         pass
     try:
-        return msgspec.convert(wire.loads(array), list[_Head])
+        return msgspec.convert(wire.loads(array), list[_ItemHead])
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Unreadable(f"the input is not a list of items: {error}") from error
