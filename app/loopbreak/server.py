@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
 import socket
@@ -15,8 +14,7 @@ from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
 from loopbreak.proxy.app import Proxy
-from loopbreak.proxy.caller import Callers
-from loopbreak.proxy.client import Connection
+from loopbreak.proxy.auth import Callers
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
@@ -26,6 +24,7 @@ from loopbreak.store.open import open_store
 from loopbreak_detectors import ConfigError
 
 log = logging.getLogger("loopbreak")
+_HEAD_BYTES = 1 << 20
 _IDLE_SECONDS = 120
 """Longer than clients and gateways keep an idle connection, so that they are the ones to close it."""
 
@@ -67,7 +66,8 @@ class Server:
             admin = await create_admin(
                 settings, services.store, services.hub, services.controls, services.profiles, self.ready
             )
-            self._uvicorn = server = _Uvicorn(self._config(Proxy(services, admin)))
+            proxy = Proxy(services, admin)
+            self._uvicorn = server = _Uvicorn(self._config(proxy))
             server.should_exit = self._stopping
             scheme, upstream = "https" if settings.tls_cert else "http", services.upstreams.named["default"]
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -81,9 +81,7 @@ class Server:
             )
             await server.serve([listener])
             # Requests that outlived the wait must record their end while the store is still open.
-            for task in (tasks := list(server.server_state.tasks)):
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await proxy.break_off()
 
     async def _services(self, stack: contextlib.AsyncExitStack) -> Services:
         settings = self.settings
@@ -106,7 +104,9 @@ class Server:
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http=Connection,
+            # With httptools, uvicorn drops the body of a request that offers HTTP/2, as all of Java's do.
+            http="h11",
+            h11_max_incomplete_event_size=_HEAD_BYTES,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -155,12 +155,3 @@ def test_the_reader_finds_what_the_deltas_carry(recording):
     assert [splice.reader.call(0, place) for place in range(len(reply.calls))] == [
         (call.name, call.arguments) for call in reply.calls
     ]
-
-
-def test_a_frame_that_is_sent_unread_is_no_call_ending_or_error(recording):
-    reader = recording.request().reader()
-    for frame in recording.frames:
-        is_text, event = reader.is_text(frame), reader.read(frame)
-        assert not (is_text and (event.call or event.ending or event.failed))
-        if event.ending:
-            break

@@ -43,7 +43,7 @@ def mutations(value):
 def go_back_upstream(request, reply):
     said = replace(reply.message, text="Trimmed.")
     for each in (reply.message, said, replace(said, calls=())):
-        changes = Changes(tail=request.exchange(reply, each, "A note."))
+        changes = Changes(tail=request.hidden_turn(reply, each, "A note."))
         json.loads(request.render(changes))
         request.link(changes, "", request.rewrite(reply, each))
 
@@ -91,7 +91,7 @@ def test_an_odd_request_is_edited_or_unreadable(dialect, upstream):
     plain = request_for(dialect)
     reply, read = plain.whole(json.dumps(whole_reply(dialect)).encode()).replies[0], 0
     rewrites = [plain.rewrite(reply, said) for said in (reply.message, replace(reply.message, text="Less."))]
-    hidden = plain.exchange(reply, reply.message, "A note.")
+    hidden = plain.hidden_turn(reply, reply.message, "A note.")
     for odd in (*ODD, *mutations(upstream.asked[-1].json)):
         body = json.dumps(odd).encode()
         with contextlib.suppress(Unreadable):

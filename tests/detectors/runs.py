@@ -64,13 +64,13 @@ class Run:
         results = [results] * len(calls) if isinstance(results, str) else results
         calls = tuple(Call(c.name, c.arguments, f"c{len(self.messages)}.{n}") for n, c in enumerate(calls))
         answers = [Message("tool", r, call_id=c.id, **result) for c, r in zip(calls, results, strict=True)]
-        return self.exchange(Message("assistant", text, reasoning, calls, name=name), *answers)
+        return self.hidden_turn(Message("assistant", text, reasoning, calls, name=name), *answers)
 
     def say(self, text, answer, *, reasoning=""):
         """The model replies in text alone, and a user message follows."""
-        return self.exchange(Message("assistant", text, reasoning), Message("user", answer))
+        return self.hidden_turn(Message("assistant", text, reasoning), Message("user", answer))
 
-    def exchange(self, reply, *answers):
+    def hidden_turn(self, reply, *answers):
         self.turn += 1
         transcript = self.transcript()
         held = bool(reply.calls) or holds_reply(transcript, self._before)

@@ -2,16 +2,12 @@
 
 import itertools
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.framer import Framer
-from loopbreak.dialects.registry import DIALECTS
 from loopbreak.dialects.think import ThinkSplitter, split_think
 from loopbreak.dialects.wire import payload
-from tests.support.shared import recordings
 
 quick = settings(derandomize=True, deadline=None, max_examples=300)
 
@@ -62,27 +58,3 @@ def test_any_split_gives_the_same_reasoning_and_answer(parts, cuts):
 def test_a_tag_opens_only_at_the_start():
     assert split_think("\n<thought>Hm.</thought>Yes.") == ("Hm.", "Yes.", "<thought>")
     assert split_think("Use <think> tags.") == ("", "Use <think> tags.", "")
-
-
-@pytest.mark.parametrize(
-    ("dialect", "recording"),
-    [
-        pytest.param(folder, each.values[0], id=f"{folder}-{each.id}", marks=each.marks)
-        for folder in ("chat", "responses", "messages")
-        for each in recordings(folder)
-    ],
-)
-def test_text_read_in_batches_gives_the_same_reply(dialect, recording):
-    def reader():
-        return DIALECTS[dialect].request(b'{"messages":[],"input":[]}', MessageCache(0)).reader()
-
-    singly, batched = reader(), reader()
-    for plain, group in itertools.groupby(framed([recording.read_bytes()])[0], batched.is_text):
-        frames = list(group)
-        events = [singly.read(frame) for frame in frames]
-        if plain:
-            assert not any(event.call or event.failed for event in events)
-            batched.read_text(frames)
-        else:
-            assert [batched.read(frame).call for frame in frames] == [event.call for event in events]
-    assert (batched.reply().message, batched.usage) == (singly.reply().message, singly.usage)

@@ -2,44 +2,26 @@
 
 import json
 import tomllib
-from types import SimpleNamespace
 
 from loopbreak.dialects.base import Changes, Edit, Unreadable
-from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.framer import Framer
 from loopbreak.dialects.registry import DIALECTS
-from loopbreak.events.record import Call
-from loopbreak.exchange.commands import Journal, Retry
-from loopbreak.exchange.course import Course
-from loopbreak.exchange.entries import Entry, decode, encode
-from loopbreak.exchange.history import History
-from loopbreak.exchange.stream import StreamExchange
-from loopbreak.exchange.whole import WholeExchange
+from loopbreak.exchange.commands import Claim, Consult, Detected, Save, Send
+from loopbreak.exchange.inputs import Advised, Begin, Claimed, Ended, Opened, Received, Saved, Stopped, Tick
+from loopbreak.exchange.states import DONE, SENDING
+from loopbreak.journal.records import Entry, decode, encode
 from loopbreak.settings.files import encoding_of
 from loopbreak.settings.importers.convert import convert
 from loopbreak.settings.importers.sources import from_text
 from loopbreak.settings.load import load_settings
-from loopbreak.settings.model import Settings
-from loopbreak.settings.profile import Profiles
 from loopbreak_detectors import ConfigError
+from tests.exchange.script import Script
 
-PROFILES = Profiles(Settings())
 # Any reply of a few characters is cut, which takes the writers through their every state.
-HASTY = [{"rules": {"reasoning_budget": {"action": "block", "max_chars": 8}}}]
+HASTY = {"rules": {"reasoning_budget": {"action": "block", "max_chars": 8}}}
 REQUEST = (
     b'{"model":"m","stream":true,"messages":[{"role":"user","content":"Hi"}],"input":"Hi","prompt":"Hi"}'
 )
-
-
-def _count(name, label=""):
-    assert name != "internal_errors", label
-
-
-def _course(dialect, body, overrides=()):
-    request = DIALECTS[dialect].request(body, MessageCache(0))
-    hub = SimpleNamespace(count=_count, detected=id, resolved=id)
-    call = Call("id", 0, dialect, "default", "m", "enforce", "tenant", "conversation")
-    return Course(History(request, dialect), PROFILES.get("m", overrides), call, hub, float, can_edit=True)
 
 
 def framer(data):
@@ -50,60 +32,59 @@ def framer(data):
     assert b"".join(frames) + whole.rest() == data
 
 
-def _play(course, exchange, data):
-    sent = b""
-    while True:
-        commands = exchange.feed(data)
-        if all(isinstance(command, bytes | Journal) for command in commands):
-            commands += exchange.eof()
-        sent += b"".join(command for command in commands if isinstance(command, bytes))
-        for journal in (command for command in commands if isinstance(command, Journal)):
-            for _, entry in journal.entries:
-                decode(encode(entry), Entry)
-        if not isinstance(commands[-1], Retry):
-            return sent
-        course.retry(())
-        json.loads(course.attempts.render())
-        exchange.next_attempt()
+def _play(script, data, kind, until=DONE):
+    """Answers every question, and gives every attempt this body."""
+    commands, body = script.play(Begin()), []
+    while script.exchange.state != until:
+        match commands[-1] if commands else None:
+            case Send(sent):
+                json.loads(sent or "{}")
+                happened, body = Opened(200, [(b"content-type", kind)]), [Received(data)]
+            case Consult():
+                happened = Advised()
+            case Claim(_, entry):
+                happened = Claimed(entry)
+            case Save(entries):
+                for _, entry in entries:
+                    decode(encode(entry), Entry)
+                happened = Saved()
+            case _:
+                happened = body.pop() if body else Ended()
+        commands = script.play(happened)
+    assert script.faults == []
+    return script
+
+
+def _crosses_unchanged_or_is_acted_on(dialect, data, kind):
+    for settings in ({}, HASTY):
+        script = _play(Script(dialect=dialect, body=REQUEST, settings=settings), data, kind)
+        assert script.sent == data or any(isinstance(each, Detected) for each in script.reports)
 
 
 def stream(dialect, data):
     """No reader or writer raises, and a stream with no loop crosses byte for byte."""
-    for overrides in ((), HASTY):
-        course = _course(dialect, REQUEST, overrides)
-        sent = _play(course, StreamExchange(course, Settings().limits, 15), data)
-        assert course.intervened or sent == data
-    exchange = StreamExchange(_course(dialect, REQUEST), Settings().limits, 15)
-    if all(isinstance(command, bytes) for command in exchange.feed(data)):
-        exchange.keepalive()
-        exchange.stop()
+    _crosses_unchanged_or_is_acted_on(dialect, data, b"text/event-stream")
+    script = Script(dialect=dialect, body=REQUEST)
+    for happened in (Begin(), Opened(200), Received(data), Tick(), Stopped()):
+        script.after(20).play(happened)
+    assert script.faults == []
 
 
 def whole(dialect, data):
-    course = _course(dialect, REQUEST, HASTY)
-    exchange = WholeExchange(course)
-    try:
-        exchange.read(data)
-    except Unreadable:
-        return
-    while isinstance(exchange.judge(), Retry):
-        course.retry(())
-        json.loads(course.attempts.render())
-        exchange.read(data)
+    _crosses_unchanged_or_is_acted_on(dialect, data, b"application/json")
 
 
 def request(dialect, data):
     """A request is either unreadable, or can be judged and edited."""
     try:
-        course = _course(dialect, data)
+        script = Script(dialect=dialect, body=data or b" ")
     except Unreadable:
         return
-    course.begin(course.review())
-    course.stuck_at()
-    course.request.writer()
+    view = _play(script, b"", b"", until=SENDING).history.request
+    view.writer()
     kinds = {"assistant": Edit(reasoning="Trimmed."), "user": Edit(note="Note."), "tool": Edit(note="Note.")}
-    edits = {at: kinds[each.role] for at, each in enumerate(course.request.messages) if each.role in kinds}
-    course.request.render(Changes(edits, sampling={"temperature": 0.7}))
+    edits = {at: kinds[each.role] for at, each in enumerate(view.messages) if each.role in kinds}
+    view.render(Changes(edits, sampling={"temperature": 0.7}))
 
 
 def importer(data):

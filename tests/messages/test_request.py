@@ -149,7 +149,7 @@ def test_a_hidden_turn_has_signed_thinking_whole_or_not_at_all():
     later = SIGNED | {"thinking": "Then.", "signature": "bGF0ZXI="}
 
     def hidden(reply, *said):
-        return view().exchange(reply, Message("assistant", *said), "Stop.")[0]["content"]
+        return view().hidden_turn(reply, Message("assistant", *said), "Stop.")[0]["content"]
 
     looped_text = reply_of(SIGNED, text("Loop. Loop."), later, search)
     assert hidden(looped_text, "Loop.", "Look first.Then.") == [SIGNED, text("Loop.")]
@@ -289,7 +289,7 @@ def test_odd_shapes_raise_nothing_but_unreadable(entries, frames, content, value
     except Unreadable:
         assert not isinstance(content, list)
     for reply in replies:
-        tail = request.exchange(reply, reply.message, "Stop.")
+        tail = request.hidden_turn(reply, reply.message, "Stop.")
         edit = Edit(tail, request.rewrite(reply, Message("assistant", "x")), "Short.", "Stop.")
         edits = dict.fromkeys(range(len(request.messages)), edit)
         assert sent(request, edits=edits, tail=tail, prefill="x", sampling=WARMER)["messages"]

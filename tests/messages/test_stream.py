@@ -90,6 +90,5 @@ def test_other_framings_are_read():
 
 
 def test_a_call_that_mentions_a_text_delta_is_not_taken_for_text():
-    reader = view().reader()
-    assert reader.is_text(block(0, text(""), {"type": "text_delta", "text": "Yes."})[1])
-    assert not reader.is_text(block(0, use("a") | {"input": {"pattern": "text_delta"}})[0])
+    assert not view().reader().read(block(0, text(""), {"type": "text_delta", "text": "Yes."})[1]).call
+    assert view().reader().read(block(0, use("a") | {"input": {"pattern": "text_delta"}})[0]).call

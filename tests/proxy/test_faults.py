@@ -1,4 +1,4 @@
-"""Each fault that docs/operations.md lists, with its stated outcome."""
+"""Each fault that docs/limits.md lists, with its stated outcome."""
 
 import gzip
 import json
@@ -100,7 +100,7 @@ PLACES = {
     "a stream rule's last look": "loopbreak_detectors.stream.watcher.StreamWatcher.finish",
     "a history rule": "loopbreak.policy.history.on_request",
     "a rule on proposed calls": "loopbreak.policy.history.on_reply",
-    "the transcript": "loopbreak.exchange.course.Transcript",
+    "the transcript": "loopbreak.exchange.review.Transcript",
     "the request view": "loopbreak.dialects.chat.message.read",
     "the edits": "loopbreak.dialects.chat.request.ChatRequest.render",
     "the reader": "loopbreak.dialects.chat.reader.ChatReader.read",

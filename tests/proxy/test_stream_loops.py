@@ -10,6 +10,9 @@ from tests.support.upstream import LOOP, Raw, Say, eventually, refusal
 
 UNIT = LOOP[: LOOP.index(". ") + 2]
 DONE = b"data: [DONE]\n\n"
+SESSION = {"x-loopbreak-session": "s1"}
+TURN = [{"role": "assistant", "content": "Hello."}, {"role": "user", "content": "Now write the report."}]
+LATER = HELLO | {"messages": HELLO["messages"] + TURN}
 both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
@@ -99,24 +102,30 @@ def test_a_halt_can_be_an_error(upstream, start, stream):
 
 def test_a_harness_that_resends_for_ever_is_refused_until_something_changes(upstream, proxy):
     upstream.play(Say(LOOP))
-    assert [post(proxy).status_code for _ in range(2)] == [200, 200]
-    third = post(proxy)
+    assert [post(proxy, headers=SESSION).status_code for _ in range(2)] == [200, 200]
+    third = post(proxy, headers=SESSION)
     assert (third.status_code, third.headers["x-should-retry"]) == (400, "false")
     assert len(upstream.asked) == 6
-    assert post(proxy, HELLO | {"model": "other"}).status_code == 200
-    assert post(proxy, headers={"authorization": "Bearer another"}).status_code == 200
+    assert post(proxy, HELLO | {"model": "other"}, headers=SESSION).status_code == 200
+    assert post(proxy, headers=SESSION | {"authorization": "Bearer another"}).status_code == 200
+
+
+def test_every_sample_of_one_first_prompt_is_served(upstream, proxy):
+    upstream.play(Say(LOOP))
+    assert [post(proxy).status_code for _ in range(5)] == [200] * 5
+    assert len(upstream.asked) == 15
 
 
 def test_the_refusal_lapses(upstream, proxy, monkeypatch):
     upstream.play(Say(LOOP))
-    assert [post(proxy).status_code for _ in range(3)] == [200, 200, 400]
-    monkeypatch.setattr("loopbreak.proxy.journal.HALT_SECONDS", 0)
-    assert post(proxy).status_code == 200
+    assert [post(proxy, LATER).status_code for _ in range(3)] == [200, 200, 400]
+    monkeypatch.setattr("loopbreak.policy.resends.HALT_SECONDS", 0)
+    assert post(proxy, LATER).status_code == 200
 
 
 def test_a_success_between_halts_breaks_the_row(upstream, proxy):
     upstream.play(*[Say(LOOP)] * 3, Say("Fine."), Say(LOOP))
-    assert [post(proxy).status_code for _ in range(5)] == [200, 200, 200, 200, 400]
+    assert [post(proxy, headers=SESSION).status_code for _ in range(5)] == [200, 200, 200, 200, 400]
 
 
 def test_with_no_budget_the_note_goes_into_the_next_request(upstream, start):

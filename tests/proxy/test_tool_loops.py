@@ -74,8 +74,8 @@ def test_a_rerun_and_another_tenant_inherit_nothing(upstream, proxy):
     assert stranger.turn().info is None and not notes(upstream.asked[-1])
 
 
-@pytest.mark.parametrize("ids", ["random", "counting"])
-def test_edits_survive_pruning_and_reshaping(upstream, proxy, ids):
+@pytest.mark.parametrize(("ids", "session"), [("random", ""), ("counting", "s1"), ("counting", "")])
+def test_edits_survive_pruning_and_reshaping_where_ids_or_a_session_allow(upstream, proxy, ids, session):
     def model(asked):
         name = "list_jobs" if b"Not executed" in asked.body else "fetch_status"
         return Say(
@@ -84,7 +84,7 @@ def test_edits_survive_pruning_and_reshaping(upstream, proxy, ids):
         )
 
     upstream.play(model)
-    agent = until(Agent(proxy.url), "block")
+    agent = until(Agent(proxy.url, extra_headers={"x-loopbreak-session": session}), "block")
     agent.answer("build-7")
     reply = agent.history[-2]
     reply["content"] = [{"type": "text", "text": "Checking.", "cache_control": {"type": "ephemeral"}}]
@@ -92,6 +92,9 @@ def test_edits_survive_pruning_and_reshaping(upstream, proxy, ids):
     agent.history = [{"role": "user", "content": "Summary of the work so far."}, *agent.history[-2:]]
     agent.turn()
     sent = upstream.asked[-1].json["messages"]
+    if ids == "counting" and not session:  # Anybody's history could end with this step.
+        assert sent == agent.history[:3]
+        return
     assert [each["role"] for each in sent] == ["user", "assistant", "tool", "assistant", "tool"]
     assert sent[2]["content"].startswith("Not executed.") and "cache_control" in sent[3]["content"][0]
 

@@ -75,17 +75,17 @@ def test_a_note_follows_a_screenshot():
 
 def test_a_blocked_turn_goes_back_as_it_came():
     reply = reply_of(*LAST)
-    assert view().exchange(reply, reply.message, NOTE) == [*LAST, result("c", NOTE)]
+    assert view().hidden_turn(reply, reply.message, NOTE) == [*LAST, result("c", NOTE)]
 
 
 def test_reasoning_that_only_the_store_has_is_left_out_with_the_ids_tied_to_it():
     reply = reply_of(hidden_reasoning("Hm.", "rs_1"), *LAST[1:])
-    assert view().exchange(reply, reply.message, NOTE) == [message("Again."), call("c"), result("c", NOTE)]
+    assert view().hidden_turn(reply, reply.message, NOTE) == [message("Again."), call("c"), result("c", NOTE)]
 
 
 def test_a_withheld_call_gets_an_id_and_valid_arguments():
     reply = reply_of(without(call("", '{"cut'), "call_id"))
-    sent, answer = view().exchange(reply, reply.message, NOTE)
+    sent, answer = view().hidden_turn(reply, reply.message, NOTE)
     assert sent["arguments"] == "{}"
     assert answer["call_id"] == sent["call_id"] != ""
 
@@ -93,14 +93,17 @@ def test_a_withheld_call_gets_an_id_and_valid_arguments():
 @pytest.mark.parametrize("kind", ["custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call"])
 def test_each_withheld_call_gets_its_own_kind_of_result(kind):
     reply = reply_of({"type": kind, "call_id": "c"})
-    hidden = view().exchange(reply, reply.message, NOTE)
+    hidden = view().hidden_turn(reply, reply.message, NOTE)
     answer = view(hidden).messages[1]
     assert (hidden[1]["type"], answer.call_id, answer.text) == (f"{kind}_output", "c", NOTE)
 
 
 def test_a_withheld_computer_call_is_told_in_words():
     reply = reply_of({"type": "computer_call", "call_id": "c", "action": {"type": "wait"}})
-    assert view().exchange(reply, reply.message, NOTE) == [message('computer({"type":"wait"})'), user(NOTE)]
+    assert view().hidden_turn(reply, reply.message, NOTE) == [
+        message('computer({"type":"wait"})'),
+        user(NOTE),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_a_withheld_computer_call_is_told_in_words():
 )
 def test_cut_reasoning_goes_back_only_as_text(output, expected):
     said = Message("assistant", "Cut.", "Hm.")
-    assert view().exchange(reply_of(output), said, NOTE) == [*expected, user(NOTE)]
+    assert view().hidden_turn(reply_of(output), said, NOTE) == [*expected, user(NOTE)]
 
 
 SHAPES = {
@@ -141,7 +144,7 @@ def test_an_item_of_no_turn_survives_a_rewrite_and_is_not_sent_twice():
     for said in (reply.message, Message("assistant", "Stopped.")):
         assert edited([*CUT, compaction, *LAST], 0, rewrite=view().rewrite(reply, said))[0] == compaction
     reply = reply_of(compaction, *LAST)
-    assert compaction not in view().exchange(reply, reply.message, NOTE)
+    assert compaction not in view().hidden_turn(reply, reply.message, NOTE)
 
 
 def test_a_rewrite_takes_apart_texts_that_the_client_joined():

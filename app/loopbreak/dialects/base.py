@@ -1,8 +1,8 @@
 """What every dialect gives the exchange.
 
-A client request has one Request and one Writer. Each upstream attempt has a Reader if it is streamed, or
-a Whole if it is not. Values of type Json that a dialect hands out are opaque to everyone else, and are
-stored in the journal, so their shape is part of the stored format.
+A client request has one Request and one Writer. Each upstream attempt has a Reader, which for a reply that
+is not streamed stands on a Whole. Values of type Json that a dialect hands out are opaque to everyone else,
+and are stored in the journal, so their shape is part of the stored format.
 """
 
 from __future__ import annotations
@@ -13,17 +13,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopbreak.dialects.cache import MessageCache
+from loopbreak.dialects.wire import Json as Json
+from loopbreak.dialects.wire import Unreadable as Unreadable
 from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
-Json = dict[str, Any]
 Ending = Literal["stop", "length"]
 Piece = tuple[int, Channel, str, int]
 """New model text: choice, channel, text, and for arguments the call's position in the reply, else 0."""
-
-
-class Unreadable(ValueError):
-    """A body that is not of this dialect, or is nested too deep. It is forwarded uninspected."""
 
 
 @dataclass(slots=True)
@@ -68,7 +65,7 @@ class Edit:
     """What to change at one message of the history."""
 
     before: Sequence[Json] = ()
-    """Hidden exchanges, from `Request.exchange`, to insert before this assistant message."""
+    """Hidden turns, from `Request.hidden_turn`, to insert before this assistant message."""
     rewrite: Json | None = None
     """From `Request.rewrite`: what this assistant message says in place of what the client was sent."""
     reasoning: str | None = None
@@ -84,7 +81,7 @@ class Changes:
     edits: Mapping[int, Edit] = field(default_factory=dict)
     """By index in `Request.messages`."""
     tail: Sequence[Json] = ()
-    """Hidden exchanges of this request, from `Request.exchange`, after the last message."""
+    """Hidden turns of this request, from `Request.hidden_turn`, after the last message."""
     prefill: str = ""
     """The start of the answer, for the model to continue."""
     prefill_message_fields: Mapping[str, Any] = field(default_factory=dict)
@@ -124,7 +121,14 @@ class Request(ABC):
     only_prefill: bool = False
     """The API has no turns, so a retry can only continue the text."""
     session: str = ""
-    """A session id in the body."""
+    """What in the body groups requests, for events and controls. Many people may share it."""
+    own_session: str = ""
+    """The same, only where it names one conversation, as a cache key or a user id does not."""
+    context: Mapping[int, str] = {}
+    """Digests of what tells conversations apart and is not in `messages`, such as tools or a compaction.
+
+    Each is under the index of the message that it comes before.
+    """
     previous: str = ""
     """The id of the response that this request continues, if its history lives upstream."""
     linkable: bool = False
@@ -135,8 +139,8 @@ class Request(ABC):
         """The upstream body. Equal changes give equal bytes, and none gives `body` itself."""
 
     @abstractmethod
-    def exchange(self, reply: Reply, said: Message, note: str) -> list[Json]:
-        """A hidden exchange: the model's turn, then the note, in a form that strict upstreams accept.
+    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+        """A hidden turn: the model's turn, then the note, in a form that strict upstreams accept.
 
         `said` is the reply with its loop trimmed. If it has calls they are the reply's own, and the note
         is the result of each. If not, it has some text, and the note is a user message.
@@ -180,16 +184,8 @@ class Reader(ABC):
     """None until the upstream has reported it. An output of 0 means that only the input is known."""
 
     @abstractmethod
-    def is_text(self, frame: bytes) -> bool:
-        """A quick look, without parsing: true only if the frame can be no call, ending or error."""
-
-    @abstractmethod
     def read(self, frame: bytes) -> StreamEvent:
         """Runs for every token. A comment, or a frame that it cannot parse, is an Event with only `raw`."""
-
-    def read_text(self, frames: Sequence[bytes]) -> Sequence[StreamEvent]:
-        """Frames that passed `is_text` and were already sent, so one event may stand for several."""
-        return list(map(self.read, frames))
 
     @abstractmethod
     def reply(self, choice: int = 0) -> Reply:

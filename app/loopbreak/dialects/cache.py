@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from loopbreak.dialects.wire import stable_digest
+
 T = TypeVar("T")
 _OVERHEAD = 1024  # Objects and analysis that a message costs beyond its text.
 
@@ -28,6 +30,10 @@ class MessageCache:
             value = self._young.get(key)
             found.append(self._load(key) if value is None else value)
         return found
+
+    def digest(self, raws: Iterable[Any]) -> str:
+        """One digest of these JSON values, for `Request.context`."""
+        return "".join(self.parse(raws, stable_digest))
 
     def _load(self, key: tuple[Callable[[bytes], Any], bytes]) -> Any:
         parser, raw = key

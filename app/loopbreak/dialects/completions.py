@@ -31,7 +31,7 @@ class CompletionsRequest(ChoicesRequest):
     def render(self, changes: Changes) -> bytes:
         return self._with(changes, {"prompt": self._prompt + changes.prefill} if changes.prefill else {})
 
-    def exchange(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         return []
 
     def rewrite(self, reply: Reply, said: Message) -> Json:

@@ -10,14 +10,17 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from loopbreak.dialects.base import Json, Unreadable
-
+Json = dict[str, Any]
 T = TypeVar("T")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _LF = ord("\n")
 _BOM = b"\xef\xbb\xbf"
+
+
+class Unreadable(ValueError):
+    """A body that is not of this dialect, or is nested too deep. It is forwarded uninspected."""
 
 
 def loads(data: bytes | msgspec.Raw) -> Any:
@@ -112,6 +115,19 @@ def resample(fields: Mapping[str, msgspec.Raw], sampling: Mapping[str, Any]) -> 
 def digest(value: Any) -> str:
     """A short digest of an image, a file or another part that is not text."""
     return hashlib.sha256(dumps(value)).hexdigest()[:24]
+
+
+def stable_digest(raw: bytes) -> str:
+    """A digest of JSON that holds across turns, between which clients reorder keys and move cache marks."""
+    value = loads(raw)
+    if isinstance(value, list):
+        value = [
+            {key: each for key, each in item.items() if key != "cache_control"}
+            if isinstance(item, dict)
+            else item
+            for item in value
+        ]
+    return digest(json.dumps(value, sort_keys=True))
 
 
 def payload(frame: bytes) -> bytes:

@@ -1,1 +1,1 @@
-"""One client request from start to end, with no I/O."""
+"""One client request as a state machine. Synchronous: inputs in, commands out."""

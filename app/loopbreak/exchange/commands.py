@@ -1,44 +1,133 @@
-"""What an exchange asks its driver to do, in order. Plain bytes are to be sent to the client."""
+"""What an exchange asks of its driver. With no command left, the driver reads from the upstream."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
-from loopbreak.exchange.entries import Chain, Entry
-from loopbreak_detectors import Detection
+from msgspec import Struct
 
-
-@dataclass(frozen=True, slots=True)
-class Journal:
-    """Write these, and wait until they are durable."""
-
-    entries: Sequence[tuple[Sequence[str], Entry]] = ()
-    chain: tuple[str, Chain] | None = None
-    halted: bool = False
-    lessons: Sequence[Detection] = ()
-    """Detections with a fix to learn."""
+from loopbreak.events.record import Incident
+from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.journal.records import Chain, Entry, Halts, Route
+from loopbreak_detectors import Detection, Message
 
 
-@dataclass(frozen=True, slots=True)
-class Hangup:
-    """Close the upstream connection now."""
+class Command(Struct, frozen=True):
+    """Commands are carried out in order."""
+
+
+# To the client
+
+
+class Respond(Command, frozen=True):
+    status: int
+    headers: Headers
+
+
+class Write(Command, frozen=True):
+    data: bytes
+
+
+class Finish(Command, frozen=True):
+    """The response is at its end. If it is not `whole`, the client must see the connection break."""
+
+    data: bytes = b""
+    whole: bool = True
+
+
+class Refuse(Command, frozen=True):
+    """The whole response is an error of our own."""
+
+    refusal: Refusal
+
+
+# To the upstream and the store
+
+
+class Hangup(Command, frozen=True):
+    """Close the upstream's response now, which is what stops a model."""
 
     how: str = "cut"
 
 
-@dataclass(frozen=True, slots=True)
-class Retry:
-    """Ask the model again."""
+class Retract(Command, frozen=True):
+    """Overwrite an entry whose edit the upstream rejects."""
+
+    anchors: Sequence[str]
+    entry: Entry
+
+
+class Question(Command, frozen=True):
+    """Always last in its list. Nothing is read from the upstream until the answer has come as an input."""
+
+
+class Send(Question, frozen=True):
+    """Call the upstream. Answered by `Opened` or `Failed`."""
+
+    body: bytes | None
+    """None means the client's own bytes."""
+    route: Route | None = None
+    list_headers: Mapping[str, str] = {}
+    """Items to add to headers that are comma-separated lists."""
+
+
+class Consult(Question, frozen=True):
+    """Get the learned fix and the advisor's opinion that a detection asks for. Answered by `Advised`."""
 
     detection: Detection
 
 
-@dataclass(frozen=True, slots=True)
-class Done:
-    """The response is at its end. If it is not `whole`, the client must see the connection break."""
+class Claim(Question, frozen=True):
+    """Write the entry of the request's last message, unless a twin request did. Answered by `Claimed`."""
 
-    whole: bool = True
+    anchors: Sequence[str]
+    entry: Entry
+    lessons: Sequence[Detection] = ()
+    """Detections that may have a fix to learn."""
 
 
-Command = bytes | Journal | Hangup | Retry | Done
+class Save(Question, frozen=True):
+    """Write what is kept of the reply. Answered by `Saved`."""
+
+    entries: Sequence[tuple[Sequence[str], Entry]] = ()
+    replies: Sequence[Message] = ()
+    """What the client gets, and so will send back."""
+    chain: tuple[str, Chain] | None = None
+    halts: tuple[str, Halts] | None = None
+    lessons: Sequence[Detection] = ()
+
+
+# To the operator
+
+
+class Report(Command, frozen=True):
+    """Never waits behind another command, so a client that stalls or leaves loses the operator nothing."""
+
+
+class Count(Report, frozen=True):
+    name: str
+    label: str = ""
+    warning: str = ""
+    """For the log."""
+
+
+class Detected(Report, frozen=True):
+    incident: Incident
+
+
+class Resolved(Report, frozen=True):
+    incident: Incident
+
+
+class Escalated(Report, frozen=True):
+    """In watch mode, an incident that was reported earlier would now get this action."""
+
+    event: str
+    would: str
+
+
+class Faulted(Report, frozen=True):
+    """Our own code raised."""
+
+    place: str
+    error: Exception

@@ -1,1 +1,1 @@
-"""What to do about a detection, and what to tell the model."""
+"""Every decision: from a detection, the state of a request and the time to an action. No I/O."""

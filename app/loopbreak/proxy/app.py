@@ -9,14 +9,16 @@ from collections.abc import Awaitable, Callable
 
 from loopbreak.dialects.base import Dialect
 from loopbreak.dialects.registry import DIALECTS, dialect_for
-from loopbreak.exchange.failures import report_failure
-from loopbreak.proxy.client import Client, Receive, Refusal, Scope, Send
-from loopbreak.proxy.inspected import Inspected
-from loopbreak.proxy.relay import forward
+from loopbreak.events.failures import report_failure
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Downstream, Scope
+from loopbreak.proxy.endpoints import Target
+from loopbreak.proxy.handler import handle
+from loopbreak.proxy.relay import relay
 from loopbreak.proxy.services import Services
-from loopbreak.proxy.upstream import Target
 
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
+App = Callable[[Scope, AsgiReceive, AsgiSend], Awaitable[None]]
+_ORIGIN = re.compile(r"^https?://[^/]*", re.IGNORECASE)
 log = logging.getLogger("loopbreak")
 _NAMED = "/loopbreak/to/"
 _OWN = ("/health", "/stats", "/metrics", "/loopbreak")
@@ -31,13 +33,31 @@ class Proxy:
         self._services, self._admin = services, admin
         self._open = 0
         self._warned: set[str] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path: str = scope["raw_path"].decode("latin-1")
+    async def __call__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        try:
+            await self._route(scope, receive, send)
+        finally:
+            self._tasks.discard(task)
+
+    async def break_off(self) -> None:
+        """End the requests that are still open, and wait while they record that."""
+        for task in (tasks := list(self._tasks)):
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _route(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
+        # A request line may hold a whole URL. Its host is ignored, as the Host header is.
+        path = _ORIGIN.sub("", scope["raw_path"].decode("latin-1"), count=1) or "/"
         if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(_NAMED)):
             await self._admin(scope, receive, send)
             return
-        client = Client(scope, receive, send)
+        client = Downstream(scope, receive, send)
         found = dialect_for(path)
         dialect = (
             found[0] if found else DIALECTS["messages" if client.header(b"anthropic-version") else "chat"]
@@ -54,13 +74,13 @@ class Proxy:
             client.close()
 
     async def _guarded(
-        self, client: Client, path: str, dialect: Dialect, found: tuple[Dialect, bool] | None
+        self, client: Downstream, path: str, dialect: Dialect, found: tuple[Dialect, bool] | None
     ) -> None:
         hub = self._services.hub
         try:
             target = self._admit(client, path, dialect)
             if found and client.method == "POST":
-                await Inspected(self._services, client, dialect, target).run(makes_reply=found[1])
+                await handle(self._services, client, dialect, target, makes_reply=found[1])
             else:
                 await self._pass(client, path, target)
             return
@@ -74,7 +94,7 @@ class Proxy:
         if not client.started:
             await client.refuse(dialect, refusal)
 
-    def _admit(self, client: Client, path: str, dialect: Dialect) -> Target:
+    def _admit(self, client: Downstream, path: str, dialect: Dialect) -> Target:
         services = self._services
         if "websocket" in client.header(b"upgrade").lower():
             # Codex falls back to HTTP at once on this status, and stalls on others.
@@ -92,9 +112,9 @@ class Proxy:
         if upstream is None:
             raise Refusal(404, "unknown_upstream", "loopbreak: no upstream has that name; see `upstreams`.")
         headers = upstream.with_key(headers, anthropic=dialect.name == "messages")
-        return Target(upstream, upstream.url(path, client.query), headers)
+        return upstream.target(path, headers, client.query)
 
-    async def _pass(self, client: Client, path: str, target: Target) -> None:
+    async def _pass(self, client: Downstream, path: str, target: Target) -> None:
         """Any other route. An upload is streamed through, so it has no limit here."""
         route = _OTHER_MODEL_ROUTE.search(path) if client.method == "POST" else None
         self._services.hub.count(*(("uninspected", "route") if route else ("passed",)))
@@ -105,8 +125,6 @@ class Proxy:
         if length not in ("", "0"):
             target.headers.append((b"content-length", length.encode()))
         if length not in ("", "0") or client.header(b"transfer-encoding"):
-            await forward(self._services, client, target, client.chunks())
+            await relay(self._services, client, target, client.chunks())
         else:
-            await forward(
-                self._services, client, target, b"".join([chunk async for chunk in client.chunks()])
-            )
+            await relay(self._services, client, target, b"".join([chunk async for chunk in client.chunks()]))

@@ -10,7 +10,8 @@ from typing import Any
 import zstandard
 
 from loopbreak.dialects.base import Unreadable
-from loopbreak.proxy.client import Client, Refusal
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.offload import compute
 
 _STEP = 1 << 20
@@ -21,7 +22,7 @@ def _too_large(limit: str, size: int, when: str = "") -> Refusal:
     return Refusal(413, f"{limit}_too_large", message)
 
 
-async def read(client: Client, limit: int) -> bytes:
+async def read(client: Downstream, limit: int) -> bytes:
     declared = client.header(b"content-length")
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large("body", limit)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from loopbreak.proxy.client import Headers
+from loopbreak.exchange.refusal import Headers
 
 CREDENTIALS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _HOP_BY_HOP = frozenset(
@@ -42,9 +42,9 @@ def portable(headers: Headers) -> Headers:
     return [pair for pair in headers if pair[0] in _PORTABLE]
 
 
-def incoming(raw: Iterable[tuple[bytes, bytes]], *also_dropped: bytes) -> Headers:
+def incoming(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
     headers = [(name.lower(), value) for name, value in raw]
-    dropped = _HOP_BY_HOP.union(_named_in_connection(headers), also_dropped)
+    dropped = _HOP_BY_HOP | _named_in_connection(headers)
     return [pair for pair in headers if pair[0] not in dropped]
 
 
@@ -52,7 +52,7 @@ def without(headers: Headers, *names: bytes) -> Headers:
     return [pair for pair in headers if pair[0] not in names]
 
 
-def with_list_items(headers: Headers, items: dict[str, str]) -> Headers:
+def with_list_items(headers: Headers, items: Mapping[str, str]) -> Headers:
     """Add to headers whose values are comma-separated lists."""
     for name, item in items.items():
         key = name.lower().encode()

@@ -10,6 +10,10 @@ T = TypeVar("T")
 _LARGE = 1 << 20
 
 
-async def compute(size: int, work: Callable[[], T]) -> T:
+def is_large(size: int) -> bool:
     """Work on a large body goes to a thread, so that other streams keep their turn."""
-    return await asyncio.to_thread(work) if size > _LARGE else work()
+    return size > _LARGE
+
+
+async def compute(size: int, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if is_large(size) else work()

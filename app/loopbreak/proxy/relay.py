@@ -1,57 +1,26 @@
-"""Passing a reply on unread."""
+"""Passes on a request that we do not inspect, and its response."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
 
-from aiohttp import ClientResponse
-
-from loopbreak.proxy import headers as header_rules
-from loopbreak.proxy.client import Client, Headers
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.proxy.downstream import Downstream
+from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.services import Services
-from loopbreak.proxy.upstream import BROKEN, Target
-
-
-def reply_headers(response: ClientResponse, *, changed: bool) -> Headers:
-    """`changed` means that the body may not be the upstream's bytes."""
-    dropped = (b"content-length", b"content-encoding") if changed else ()
-    return header_rules.incoming(response.raw_headers, *dropped)
-
-
-async def forward(
-    services: Services, client: Client, target: Target, body: bytes | AsyncIterator[bytes]
-) -> None:
-    """A request that we do not inspect."""
-    response = await services.upstreams.open(client.method, target, body)
-    await relay(services, client, response, reply_headers(response, changed=False))
 
 
 async def relay(
-    services: Services, client: Client, response: ClientResponse, headers: Headers, start: bytes = b""
+    services: Services, client: Downstream, target: Target, body: bytes | AsyncIterator[bytes]
 ) -> None:
-    """`start` is what was already read of the body. If the upstream breaks, so does our connection."""
+    """If the upstream breaks off, so does our connection. Raises Refusal before that."""
+    response = await services.upstreams.open(client.method, target, body)
     try:
-        await client.start(response.status, headers)
-        chunk = start or await services.upstreams.chunk(response)
-        while chunk:
+        await client.start(response.status, response.headers)
+        while chunk := await response.read():
             await client.write(chunk)
-            chunk = await services.upstreams.chunk(response)
         await client.finish()
-    except BROKEN:
-        services.hub.count("upstream_errors", "upstream_broken")
+    except Refusal as broken:
+        services.hub.count("upstream_errors", broken.code)
     finally:
-        response.close()
-
-
-async def read_up_to(
-    services: Services, target: Target, response: ClientResponse, limit: int
-) -> tuple[bytes, bool]:
-    """The body, or its start if it is over the limit, and whether that is all. Raises Refusal."""
-    chunks, size = [], 0
-    try:
-        while size <= limit and (chunk := await services.upstreams.chunk(response)):
-            chunks.append(chunk)
-            size += len(chunk)
-    except BROKEN as error:
-        raise services.upstreams.explain(target.upstream, error) from None
-    return b"".join(chunks), size <= limit
+        await response.close()

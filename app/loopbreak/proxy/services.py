@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
-from loopbreak.proxy.caller import Callers
+from loopbreak.proxy.auth import Callers
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles

@@ -1,169 +1,154 @@
-"""The upstreams that the operator configured, which are the only hosts that a request can reach."""
+"""The upstream client: httpx, on aiohttp's connections, which cost half as much for each event as its own."""
 
 from __future__ import annotations
 
 import asyncio
-import io
-import os
-import re
-import socket
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from urllib.parse import unquote
 
 import aiohttp
-from yarl import URL
+import httpx
+from httpx_aiohttp import AiohttpTransport
 
+from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.proxy import headers as header_rules
-from loopbreak.proxy.client import Headers, Refusal
-from loopbreak.settings.model import Settings
-from loopbreak.settings.model import Upstream as UpstreamSettings
+from loopbreak.proxy.endpoints import Endpoint, Target
+from loopbreak.proxy.upstream_errors import BROKEN, explain
+from loopbreak.settings.model import Settings, Timeouts, Upstream
 from loopbreak_detectors import ConfigError
 
-BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-"""What reading an upstream's body can raise. TimeoutError is an OSError."""
-_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;\0]|$)")
-_LARGE = 1 << 20
+_PIECE = 1 << 20
 _IDLE_SECONDS = 4
 """Under the 5 seconds after which many servers drop an idle connection: a POST is not safe to resend."""
+_CODINGS = {
+    "gzip": "gzip",
+    "x-gzip": "gzip",
+    "deflate": "deflate",
+    "br": "br",
+    "zstd": "zstd",
+    "identity": "identity",
+}
+"""The content codings that httpx decodes, by the names that servers give them."""
 
 
-class Upstream:
-    def __init__(self, name: str, settings: UpstreamSettings) -> None:
-        self.name, self._settings = name, settings
-        self._base = URL(settings.url)
-        self._path = self._base.raw_path.rstrip("/")
-        self.host = f"{self._base.host}:{self._base.port}"
-        proxies = urllib.request.getproxies_environment()
-        proxy = proxies.get(self._base.scheme)
-        bypass = urllib.request.proxy_bypass_environment(self.host, proxies)  # type: ignore[attr-defined]
-        self.proxy = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy and not bypass else None
+class UpstreamResponse:
+    """With `decode`, a body that came compressed is given decoded, and its headers say so."""
 
-    def url(self, path: str, query: bytes = b"") -> URL:
-        """`/v1/x` goes to `URL/x`, and another path goes under URL less a final `/v1`."""
-        # A server behind us may decode the path more than once before it resolves dots.
-        if not path.startswith("/") or _DOT_SEGMENT.search(unquote(unquote(unquote(path)))):
-            raise Refusal(400, "invalid_path", "loopbreak: the path must not leave the upstream's base path.")
-        versioned = path == "/v1" or path.startswith("/v1/")
-        return URL.build(
-            scheme=self._base.scheme,
-            authority=self._base.raw_authority,
-            path=self._path + path[3:] if versioned else self._path.removesuffix("/v1") + path,
-            query_string="&".join(filter(None, (self._base.raw_query_string, query.decode("latin-1")))),
-            encoded=True,
-        )
+    def __init__(
+        self, response: httpx.Response, endpoint: Endpoint, timeouts: Timeouts, *, decode: bool
+    ) -> None:
+        self._response, self._endpoint, self._timeouts = response, endpoint, timeouts
+        self.status = response.status_code
+        self.headers = header_rules.incoming(response.headers.raw)
+        names = response.headers.get_list("content-encoding", split_commas=True) if decode else []
+        codings = [_CODINGS.get(name.lower(), "") for name in names if name]
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self.body: AsyncIterator[bytes] = aiter(response.stream)
+        """Raises one of BROKEN, and has no timeout of its own."""
+        if names and all(codings):
+            response.headers["content-encoding"] = ",".join(codings)
+            self.headers = header_rules.without(self.headers, b"content-encoding", b"content-length")
+            self.body = response.aiter_bytes()
 
-    def with_key(self, headers: Headers, *, anthropic: bool) -> Headers:
-        """Put the operator's key, if there is one, in place of the caller's."""
-        if self._settings.api_key is None:
-            return headers
-        key = self._settings.api_key.get_secret_value().encode()
-        name = self._settings.api_key_header.lower().encode() or (
-            b"x-api-key" if anthropic else b"authorization"
-        )
-        value = b"Bearer " + key if name == b"authorization" else key
-        return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), (name, value)]
+    async def read(self) -> bytes:
+        """The next bytes of the body, and none at its end. Raises Refusal."""
+        try:
+            async with asyncio.timeout(self._timeouts.read):
+                return await anext(self.body, b"")
+        except BROKEN as error:
+            raise self.explain(error) from None
 
+    async def read_up_to(self, limit: int) -> bytes:
+        """The body, or its start if it is over the limit. Raises Refusal."""
+        body = bytearray()
+        while len(body) <= limit and (chunk := await self.read()):
+            body += chunk
+        return bytes(body)
 
-@dataclass(frozen=True, slots=True)
-class Target:
-    """Where a request goes, and with which headers."""
+    def explain(self, error: BaseException) -> Refusal:
+        return explain(self._endpoint, self._timeouts, error)
 
-    upstream: Upstream
-    url: URL
-    headers: Headers
+    async def close(self) -> None:
+        """A connection whose body was read to the end is already back in the pool, and stays open."""
+        await self._response.aclose()
 
 
 class Upstreams:
-    """Make it inside the event loop."""
+    """Make it inside the event loop.
+
+    Requests go straight to httpx's transports. Its client class would add headers of its own, keep one
+    caller's cookies for the next, and log URLs that may hold a key.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        default = UpstreamSettings(url=settings.upstream, api_key=settings.upstream_api_key)
+        default = Upstream(url=settings.upstream, api_key=settings.upstream_api_key)
         self.named = {
-            name: Upstream(name, each) for name, each in {"default": default, **settings.upstreams}.items()
+            name: Endpoint(name, each) for name, each in {"default": default, **settings.upstreams}.items()
         }
-        self.read_timeout = settings.timeouts.read
-        self._connect_timeout = settings.timeouts.connect
+        self._timeouts, self._trust = settings.timeouts, _trust(settings)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=_trust(settings)),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._trust),
             cookie_jar=aiohttp.DummyCookieJar(),
-            # Silence is timed by the callers: aiohttp's own timer is set anew for every chunk.
-            timeout=aiohttp.ClientTimeout(total=None, connect=self._connect_timeout),
-            skip_auto_headers=("accept", "accept-encoding", "user-agent", "content-type"),
             max_line_size=1 << 16,
             max_field_size=1 << 16,
         )
+        self._transports: dict[tuple[Endpoint, bool], httpx.AsyncBaseTransport] = {}
 
     async def close(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
         await self._session.close()
 
     async def open(
         self, method: str, target: Target, body: bytes | AsyncIterator[bytes], *, decode: bool = False
-    ) -> aiohttp.ClientResponse:
-        """Send a request and wait for the reply's headers. Raises Refusal, with a 502 or a 504."""
-        headers = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in target.headers]
-        data = io.BytesIO(body) if isinstance(body, bytes) and len(body) > _LARGE else body or None
+    ) -> UpstreamResponse:
+        """Send a request and wait for the response's head. Raises Refusal, with a 502 or a 504."""
+        endpoint, headers = target.endpoint, target.headers
+        if isinstance(body, bytes) and len(body) > _PIECE:
+            headers, body = [*headers, (b"content-length", b"%d" % len(body))], _in_pieces(body)
+        url = endpoint.url(target.raw_path)
+        # Silence is timed by the callers: a transport's own timer is set anew for every chunk.
+        extensions: dict[str, object] = {"timeout": {"connect": self._timeouts.connect}}
+        if url.raw_path != target.raw_path and not endpoint.proxy:
+            extensions["target"] = target.raw_path  # httpx would escape or tidy it.
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=extensions)
+        exact = "target" in extensions or not _is_plain(headers)
         try:
-            async with asyncio.timeout(self.read_timeout):
-                return await self._session.request(
-                    method,
-                    target.url,
-                    headers=headers,
-                    data=data,
-                    proxy=target.upstream.proxy,
-                    allow_redirects=False,
-                    auto_decompress=decode,
-                )
+            async with asyncio.timeout(self._timeouts.read):
+                response = await self._transport(endpoint, exact).handle_async_request(request)
         except BROKEN as error:
-            raise self.explain(target.upstream, error) from None
+            raise explain(endpoint, self._timeouts, error) from None
+        return UpstreamResponse(response, endpoint, self._timeouts, decode=decode)
 
-    async def chunk(self, response: aiohttp.ClientResponse) -> bytes:
-        """The next bytes of a body, and none at its end. Raises one of BROKEN."""
-        async with asyncio.timeout(self.read_timeout):
-            return await response.content.readany()
-
-    def explain(self, upstream: Upstream, error: BaseException) -> Refusal:
-        """Names the cause in our own words: aiohttp's may quote a URL with a key in it."""
-        where = f"loopbreak: the upstream at {upstream.host}"
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
-            cause = f"took no connection in {self._connect_timeout:g} seconds (timeouts.connect)"
-            return Refusal(504, "upstream_timeout", f"{where} {cause}.")
-        if isinstance(error, TimeoutError):
-            cause = f"timed out: it was silent for {self.read_timeout:g} seconds (timeouts.read)"
-            return Refusal(504, "upstream_timeout", f"{where} {cause}.")
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            reason = getattr(error.certificate_error, "verify_message", "")
-            cause = f"has a certificate that is not trusted ({reason}); for a private CA, set ca_file"
-        elif isinstance(error, aiohttp.ClientHttpProxyError):
-            cause = f"cannot be reached: the outbound proxy answered {error.status}"
-        elif isinstance(error, aiohttp.ClientConnectorError):
-            through = " through the outbound proxy" if upstream.proxy else ""
-            cause = f"cannot be reached{through}: {_os_cause(error.os_error)}"
-        elif isinstance(error, aiohttp.ClientResponseError):
-            return Refusal(502, "upstream_broken", f"{where} did not answer with valid HTTP.")
-        else:
-            return Refusal(
-                502, "upstream_broken", f"{where} closed the connection before its reply was complete."
+    def _transport(self, endpoint: Endpoint, exact: bool) -> httpx.AsyncBaseTransport:
+        """Only httpx's own transport sends any head as it is. The other recodes and joins headers."""
+        if (endpoint, exact) not in self._transports:
+            limits = httpx.Limits(
+                max_connections=None, max_keepalive_connections=20, keepalive_expiry=_IDLE_SECONDS
             )
-        return Refusal(502, "upstream_unreachable", f"{where} {cause}.")
+            self._transports[endpoint, exact] = (
+                httpx.AsyncHTTPTransport(self._trust, limits=limits, proxy=endpoint.proxy)
+                if exact
+                else AiohttpTransport(self._trust, proxy=endpoint.proxy, client=self._session)
+            )
+        return self._transports[endpoint, exact]
 
 
-def _os_cause(error: OSError) -> str:
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({error.reason})"
-    if isinstance(error, socket.gaierror):
-        return "its name does not resolve"
-    return os.strerror(error.errno).lower() if error.errno else type(error).__name__
+def _is_plain(headers: Headers) -> bool:
+    return all(value.isascii() for _, value in headers) and len(dict(headers)) == len(headers)
 
 
-def _trust(settings: Settings) -> ssl.SSLContext | bool:
-    if settings.ca_file is None:
-        return True
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Other streams get turns while a large body is sent."""
+    for start in range(0, len(body), _PIECE):
+        yield body[start : start + _PIECE]
+
+
+def _trust(settings: Settings) -> ssl.SSLContext:
     context = ssl.create_default_context()
     try:
-        context.load_verify_locations(settings.ca_file)
+        if settings.ca_file:
+            context.load_verify_locations(settings.ca_file)
     except OSError as error:
         raise ConfigError(f"ca_file: {settings.ca_file} holds no PEM certificate ({error})") from None
     return context

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
-_KEY = re.compile(
+KEY_SHAPE = re.compile(
     r"""
-    (?<![A-Za-z0-9])
+    (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) )  # In JSON, a key may follow an escaped line end.
     (?: (?:sk|pk|rk|csk|gsk|xai|pplx|nvapi|glpat|hf|r8|fw|tvly|npm|pypi|whsec|lbadmin|gh[pousr]|github_pat
            |xox[a-z])[-_] (?=[a-z_-]{0,64}[A-Z0-9]) [A-Za-z0-9_-]{16,}
       | sk-[a-z_-]{16,}
@@ -18,12 +18,10 @@ _KEY = re.compile(
       | ya29\.[A-Za-z0-9_-]{20,}
       | eyJ[A-Za-z0-9_-]{8,500}\.eyJ[A-Za-z0-9_.-]{8,}
     )
-    | (?<=\\[nrt]) sk-[A-Za-z0-9_-]{16,}
     """,
     re.VERBOSE,
 )
 _PRIVATE_KEY = re.compile(r"-----BEGIN[A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*")
-_OPAQUE_FIELD = re.compile(r"signature|encrypted|opaque|^(?:\w+_)?id$|^data$|^marks$|^previous$")
 _NAMED = re.compile(
     r"""
     (?=[abpst:-])  # Skips most places quickly.
@@ -51,24 +49,16 @@ def _mask_value(match: re.Match[str]) -> str:
 
 
 def without_keys(value: T, secrets: Sequence[str] = ()) -> T:
-    """A JSON value with API keys masked, and nothing else: this is for text that a model will see again.
-
-    Signed thinking, encrypted fields and ids stay, since an upstream refuses them once they change.
-    """
+    """A JSON value with API keys masked, and nothing else."""
     masked: Any = value
     if isinstance(value, str):
         for secret in secrets:
             masked = masked.replace(secret, _mask(len(secret)))
-        masked = _KEY.sub(_mask_value, masked)
+        masked = KEY_SHAPE.sub(_mask_value, masked)
     elif isinstance(value, list | tuple):
         masked = [without_keys(item, secrets) for item in value]
-    elif isinstance(value, dict) and not (value.get("signature") and "type" in value):
-        masked = {
-            name: item
-            if _OPAQUE_FIELD.search(name) and not isinstance(item, dict)
-            else without_keys(item, secrets)
-            for name, item in value.items()
-        }
+    elif isinstance(value, dict):
+        masked = {name: without_keys(item, secrets) for name, item in value.items()}
     return cast(T, masked)
 
 

@@ -191,7 +191,7 @@ def test_changing_screenshots():
     run = Run()
     for n in range(20):
         reply = Message("assistant", calls=(call("screenshot"),))
-        run.exchange(reply, Message("tool", "Attached."), Message("user", media=(str(n),)))
+        run.hidden_turn(reply, Message("tool", "Attached."), Message("user", media=(str(n),)))
         run.step(call("click", x=5, y=5))
     assert run.log == []
 

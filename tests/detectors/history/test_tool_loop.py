@@ -102,7 +102,7 @@ def test_an_unchanged_screenshot_is_a_loop():
     run = Run()
     for _ in range(5):
         reply = Message("assistant", calls=(call("screenshot"),))
-        run.exchange(reply, Message("tool", "Attached."), Message("user", media=("same",)))
+        run.hidden_turn(reply, Message("tool", "Attached."), Message("user", media=("same",)))
     assert run.log == NOTE_THEN_BLOCK
 
 
@@ -182,7 +182,7 @@ def test_a_user_message_after_each_result(text, loops):
     run = Run()
     for n in range(8):
         reply = Message("assistant", calls=(call("advance"),))
-        run.exchange(reply, Message("tool", "ok"), Message("user", text.format(n=n)))
+        run.hidden_turn(reply, Message("tool", "ok"), Message("user", text.format(n=n)))
     assert bool(run.turns("block")) is loops
 
 

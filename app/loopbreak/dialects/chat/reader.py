@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import StringIO
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -43,32 +42,7 @@ class Chunk(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class _TextDelta(msgspec.Struct, gc=False):
-    """The usual delta. A field typed None must be null or absent, or the frames are read one by one."""
-
-    role: str | None = None
-    content: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    reasoning_text: None = None
-    reasoning_details: None = None
-    reasoning_opaque: None = None
-
-
-class _TextChoice(msgspec.Struct, gc=False):
-    delta: _TextDelta
-    index: Literal[0] = 0
-    usage: None = None
-
-
-class _TextChunk(msgspec.Struct, gc=False):
-    choices: tuple[_TextChoice]
-    usage: None = None
-
-
-_DECODE_TEXT = msgspec.json.Decoder(list[_TextChunk]).decode
 _CHUNK = msgspec.json.Decoder(Chunk)
-_MORE_THAN_TEXT = re.compile(rb'"(?:finish_reason|tool_calls|function_call|error)"(?!: ?null)').search
 _NO_DELTA = ChatDelta()
 ChoiceStep = tuple[int, Choice, str, str, list[Piece] | None]
 """`StreamEvent.data` has one for each choice: index, choice, raw content, reasoning from a field, and the
@@ -147,9 +121,6 @@ class ChatReader(Reader):
         self._identity = identity
         self._replies: dict[int, _ChoiceDraft] = {}
 
-    def is_text(self, frame: bytes) -> bool:
-        return frame.endswith(b"}\n\n") and not _MORE_THAN_TEXT(frame)
-
     def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)
         chunk = wire.load_typed(data, _CHUNK)
@@ -165,23 +136,6 @@ class ChatReader(Reader):
             self._read_choice(choice, event, pieces)
         event.ending = self._open <= 0
         return event
-
-    def read_text(self, frames: Sequence[bytes]) -> Sequence[StreamEvent]:
-        array = (b"\n\n" + b"".join(frames)).replace(b"\n\ndata:", b",")
-        try:
-            deltas = [chunk.choices[0].delta for chunk in _DECODE_TEXT(b"[%s]" % array.removeprefix(b","))]
-        except (msgspec.MsgspecError, UnicodeError, RecursionError):
-            return super().read_text(frames)
-        merged = ChatDelta(
-            role=next((delta.role for delta in deltas if delta.role), None),
-            content="".join([delta.content or "" for delta in deltas]),
-            reasoning_content="".join([delta.reasoning_content or "" for delta in deltas]),
-            reasoning="".join([delta.reasoning or "" for delta in deltas]),
-        )
-        pieces: list[Piece] = []
-        event = StreamEvent(frames[0], pieces, data=[])
-        self._read_choice(Choice(0, merged), event, pieces)
-        return [event]
 
     def _read_choice(self, choice: Choice, event: StreamEvent, pieces: list[Piece]) -> None:
         index, delta = choice.index or 0, choice.delta or _NO_DELTA

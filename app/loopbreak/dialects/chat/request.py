@@ -16,6 +16,8 @@ from loopbreak.dialects.chat.writer import ChatWriter
 from loopbreak.dialects.think import NO_REASONING, join_think
 from loopbreak_detectors import Message
 
+_CONTEXT = ("tools", "functions", "documents", "user", "safety_identifier")
+
 
 class ChoicesRequest(Request):
     """What Chat Completions and legacy Completions have in common."""
@@ -61,6 +63,7 @@ class ChatRequest(ChoicesRequest):
         if "messages" not in self._fields:
             raise Unreadable("no messages")
         self.messages = cache.parse(wire.raw_items(self._fields["messages"]), chat.parse)
+        self.context = {0: cache.digest(self._fields[name] for name in _CONTEXT if name in self._fields)}
         choice = wire.field(self._fields, "tool_choice", object)
         named = isinstance(choice, dict) and choice.get("type") != "allowed_tools"
         self.forced_tool = named or choice in ("required", "any")
@@ -81,7 +84,7 @@ class ChatRequest(ChoicesRequest):
             own = [start | {"content": text, **changes.prefill_message_fields}]
         return self._with(changes, {"messages": messages + own})
 
-    def exchange(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         native: chat.ChatNative = reply.native
         turn: Json = {
             "role": "assistant",

@@ -47,10 +47,6 @@ class MessagesReader(Reader):
         self._calls: list[_Block] = []
         self._ended = self._truncated = False
 
-    def is_text(self, frame: bytes) -> bool:
-        named = b'"text_delta"' in frame or b'"thinking_delta"' in frame
-        return named and b'"tool_use"' not in frame  # A call's input may come whole, and hold those words.
-
     def read(self, frame: bytes) -> StreamEvent:
         read = decode(frame)
         if read is None:

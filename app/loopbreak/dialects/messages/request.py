@@ -17,6 +17,7 @@ from loopbreak.dialects.messages.writer import MessagesWriter
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
+_CONTEXT = ("tools", "thread")
 _RIVALS = {"temperature": "top_p", "top_p": "temperature", "top_k": ""}
 """The API's sampling fields, each with the one that it may not be sent with."""
 
@@ -31,16 +32,21 @@ class MessagesRequest(Request):
         messages = cache.parse([fields["system"]], wire_message.parse_system) if "system" in fields else []
         self._starts = []
         """For each entry, the index of its first message, and at the end their number."""
+        user_id = string(self._object("metadata").get("user_id"))
+        self.own_session = _session(user_id)
+        self.session = self.own_session or user_id
+        context = {0: cache.digest(fields[name] for name in _CONTEXT if name in fields) + user_id}
         for each in self._entries:
             self._starts.append(len(messages))
+            if each.unread:
+                context[len(messages)] = context.get(len(messages), "") + each.unread
             if not (each.aside and messages and messages[-1].role in ("user", "tool")):
                 messages += each.messages
         self._starts.append(len(messages))
-        self.messages = messages
+        self.messages, self.context = messages, context
         self.model = wire.field(fields, "model", str) or ""
         self.stream = bool(wire.field(fields, "stream", bool))
         self.token_limit = wire.field(fields, "max_tokens", int)
-        self.session = _session(string(self._object("metadata").get("user_id")))
         self.json_mode = bool(self._object("output_config").get("format") or self._object("output_format"))
         self.forced_tool = self._object("tool_choice").get("type") in ("any", "tool")
         self.can_retry = not self._object("thread")
@@ -66,7 +72,7 @@ class MessagesRequest(Request):
         changed |= self._sampling(changes) | dict(changes.fields)
         return wire.dumps({**self._fields, **changed}) if changed else self.body
 
-    def exchange(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         blocks = content.saying(reply.native, said)
         note = note if note.strip() else content.FILLER
         results = [
@@ -130,8 +136,8 @@ class MessagesRequest(Request):
 def _session(user_id: str) -> str:
     """Claude Code packs its session id into `metadata.user_id`: as JSON, or earlier after `_session_`."""
     if not user_id.startswith("{"):
-        return user_id.rpartition("_session_")[2]
+        return user_id.rpartition("_session_")[2] if "_session_" in user_id else ""
     try:
-        return string(wire.load_object(user_id.encode(errors="replace")).get("session_id")) or user_id
+        return string(wire.load_object(user_id.encode(errors="replace")).get("session_id"))
     except Unreadable:
-        return user_id
+        return ""

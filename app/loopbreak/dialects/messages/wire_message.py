@@ -25,6 +25,8 @@ class WireMessage:
     cut: bool = False
     """It holds what a cut left over."""
     only_text: bool = False
+    unread: str = ""
+    """A digest of the words that the model reads and `messages` leaves out: a system text, or reminders."""
 
 
 def parse_system(raw: bytes) -> Message:
@@ -42,17 +44,18 @@ def parse(raw: bytes) -> WireMessage:
             cut=any(map(content.is_cut, blocks)),
             only_text=all(block.get("type") == "text" for block in blocks),
         )
-    if entry.get("role") != "user":
-        return WireMessage()
-    results = tuple(_result(block) for block in blocks if block.get("type") == "tool_result")
     rest = [block for block in blocks if block.get("type") != "tool_result"]
+    words = "\n".join(string(block.get("text")) for block in rest)
+    if entry.get("role") != "user":
+        return WireMessage(unread=wire.digest(words))
+    unread = wire.digest(words) if _CLOSE in words else ""
+    results = tuple(_result(block) for block in blocks if block.get("type") == "tool_result")
     text, media = _read(rest)
     if text.strip() or media:
-        return WireMessage((*results, Message("user", text, media=media)))
+        return WireMessage((*results, Message("user", text, media=media)), unread=unread)
     if results:
-        return WireMessage(results)
-    reminders = "\n".join(string(block.get("text")) for block in rest)
-    return WireMessage((Message("user", reminders),), aside=bool(reminders.strip()))
+        return WireMessage(results, unread=unread)
+    return WireMessage((Message("user", words),), aside=bool(words.strip()), unread=unread)
 
 
 def _result(block: Json) -> Message:

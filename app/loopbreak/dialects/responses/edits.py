@@ -23,8 +23,8 @@ _REFUSED_ID = re.compile(
 )
 
 
-def exchange(reply: Reply, said: Message, note: str) -> list[Json]:
-    """The model's turn and the note, as `Request.exchange` describes."""
+def hidden_turn(reply: Reply, said: Message, note: str) -> list[Json]:
+    """The model's turn and the note, as `Request.hidden_turn` describes."""
     native: ResponsesNative = reply.native
     calls = [_sendable(item, position) for position, item in enumerate(native.items) if is_call(item)]
     if said.calls and all(type_of(call) in (*_TEXT_RESULTS, "shell_call") for call in calls):

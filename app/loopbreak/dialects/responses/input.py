@@ -36,7 +36,10 @@ class InputItems:
         array = _as_array(value)
         self.items = wire.raw_items(array)
         self.spans: list[ItemRange] = []
+        self._unread: dict[int, list[msgspec.Raw]] = {}
         turns = self._group(_heads(array))
+        self.unread = {index: cache.digest(raws) for index, raws in self._unread.items()}
+        """A digest of the items that make no message, by the index of the message after them."""
         texts = [b"[%b]" % b",".join(self.items[slice(*self.spans[index])]) for index in sorted(turns)]
         replies = iter(cache.parse(texts, items.parse_turn))
         singles = [self.items[start] for index, (start, _) in enumerate(self.spans) if index not in turns]
@@ -61,6 +64,7 @@ class InputItems:
             elif kind.endswith("_output") or kind == "mcp_approval_response":
                 by_model = head.execution == "server" or (hosted_shell and kind == "shell_call_output")
             else:
+                self._unread.setdefault(len(spans), []).append(self.items[position])
                 continue
             if by_model and in_turn:
                 spans[-1] = (spans[-1][0], position + 1)

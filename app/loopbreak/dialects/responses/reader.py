@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import StringIO
@@ -28,9 +27,6 @@ from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
 _FRAME = msgspec.json.Decoder(ResponsesPayload)
-_TEXT_DELTA = re.compile(
-    rb'(?:event: |data: \{"type": ?")response\.(?:output|reasoning|reasoning_summary)_text\.delta["\r\n]'
-).match
 ItemStep = tuple[ResponsesPayload, OutputItem | None]
 """`StreamEvent.data`: the event, and the item that it is about."""
 
@@ -50,9 +46,6 @@ class ResponsesReader(Reader):
         self._splitters: dict[OutputItem, ThinkSplitter] = {}
         self._text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
         self._ended = self._truncated = False
-
-    def is_text(self, frame: bytes) -> bool:
-        return _TEXT_DELTA(frame) is not None
 
     def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)

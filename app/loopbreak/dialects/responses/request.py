@@ -18,6 +18,7 @@ from loopbreak.dialects.wire import objects
 from loopbreak_detectors import Message
 
 _CLIENT_TOOLS = ("function", "custom", "shell", "local_shell", "apply_patch")
+_CONTEXT = ("tools", "prompt", "conversation", "user", "safety_identifier")
 _REFUSES_SAMPLING = re.compile(r"(?:openai/)?(?:o\d|gpt-[5-9]|codex)")
 """OpenAI's reasoning models, which take no sampling field unless their reasoning is off."""
 
@@ -39,6 +40,9 @@ class ResponsesRequest(Request):
         has_lead = not self.previous and bytes(fields.get("instructions", b"null")) not in (b"null", b'""')
         lead = cache.parse([fields["instructions"]], items.parse_instructions) if has_lead else []
         self.messages, self._lead = lead + history.messages, len(lead)
+        self.context = {self._lead + index: each for index, each in history.unread.items()}
+        named = cache.digest(fields[name] for name in _CONTEXT if name in fields)
+        self.context[0] = named + self.context.get(0, "")
         in_conversation = bool(wire.field(fields, "conversation", object))
         self.can_retry = not in_conversation and not wire.field(fields, "background", bool)
         stored = wire.field(fields, "store", bool) is not False and not in_conversation
@@ -59,8 +63,8 @@ class ResponsesRequest(Request):
             fields.pop("previous_response_id", None)
         return wire.dumps(fields)
 
-    def exchange(self, reply: Reply, said: Message, note: str) -> list[Json]:
-        return edits.exchange(reply, said, note)
+    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+        return edits.hidden_turn(reply, said, note)
 
     def rewrite(self, reply: Reply, said: Message) -> Json:
         return edits.rewrite(reply, said)

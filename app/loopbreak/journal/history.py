@@ -3,29 +3,45 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 
-from loopbreak.dialects.base import Changes, Edit, Request
-from loopbreak.exchange import chain
-from loopbreak.exchange.anchors import Anchors, identity
-from loopbreak.exchange.entries import Chain, Entry, Record, Route, decode
+from loopbreak.dialects.base import Changes, Edit, Json, Request
+from loopbreak.journal import chains, format_1
+from loopbreak.journal.anchors import Anchors
+from loopbreak.journal.identity import identity
+from loopbreak.journal.records import Chain, Entry, Halts, Record, Route
 from loopbreak_detectors import Mark, Message
+
+_HALT_REACH = 12
+"""How many messages a harness may add to a halted request before it is taken for a new one."""
 
 
 class History:
     """Indexes count from the start of `messages`, which begins with any that live upstream."""
 
-    def __init__(self, request: Request, dialect: str, earlier: Chain | None = None) -> None:
-        self.request, self.dialect, self.earlier = request, dialect, earlier
+    def __init__(
+        self,
+        request: Request,
+        dialect: str,
+        session: str = "",
+        earlier: Chain | None = None,
+        secrets: Sequence[str] = (),
+    ) -> None:
+        """`session` is the client's own id for this one conversation, if it gives one."""
+        self.request, self.dialect, self.session, self.earlier = request, dialect, session, earlier
         self.messages = request.messages
         if earlier:
-            self.messages = [*map(chain.restore, earlier.messages), *map(chain.shortened, request.messages)]
-        self.anchors = Anchors(self.messages)
+            new = (chains.shortened(message, secrets) for message in request.messages)
+            self.messages = [*map(chains.restore, earlier.messages), *new]
+        self.anchors = Anchors(request, session, earlier)
+        self.format_1_anchors = format_1.anchors(self.messages)
         self.entries: dict[int, Entry] = {}
+        self.halts: dict[int, Halts] = {}
+        """Of the earlier requests that this one extends or repeats, by the index of their final message."""
         self.reset_at = -1
+        self._secrets = secrets
         self._offset = len(self.messages) - len(request.messages)
-        self._fallbacks = self.anchors.fallbacks()
 
     @property
     def root(self) -> str:
@@ -37,19 +53,38 @@ class History:
         """The last message that is not a system message, or -1."""
         return self._nearest(range(len(self.messages) - 1, -1, -1), ("user", "assistant", "tool"))
 
-    def wanted(self) -> list[str]:
-        """The journal keys that may hold an entry."""
-        return [*filter(None, self.anchors.keys), *self._fallbacks]
+    def anchors_to_read(self) -> dict[str, int]:
+        """Each anchor that may hold an entry, with its message. For one message, the later anchor wins."""
+        indexes = range(len(self.messages))
+        anchors = format_1.spare_anchors(self.messages)
+        anchors.update(zip(self.format_1_anchors, indexes, strict=True))
+        anchors.update(self.anchors.spares())
+        anchors.update(zip(self.anchors.keys, indexes, strict=True))
+        anchors.pop("", None)
+        return anchors
 
-    def load(self, found: Mapping[str, bytes]) -> None:
-        """Take the values that the journal has for `wanted`. Raises ValueError for a damaged one."""
-        if found:
-            for key, index in (
-                *self._fallbacks.items(),
-                *zip(self.anchors.keys, range(len(self.messages)), strict=True),
-            ):
-                if key in found:
-                    self.entries[index] = decode(found[key], Entry)
+    def halt_keys(self) -> dict[str, int]:
+        """The keys that may hold `halts`. The last is this request's own.
+
+        Each covers the session and the whole request, whatever its call ids. Another model is a fresh start.
+        """
+        prefixes, model = self.anchors.prefixes, self.request.model[:100]
+        return {
+            f"halts:{prefixes[at]}:{model!a}": at
+            for at in range(len(prefixes))[-_HALT_REACH:]
+            if prefixes[at]
+        }
+
+    def chain_with(self, reply: Message, conversation: str, link: Json | None) -> Chain:
+        """What a request that continues this reply will need."""
+        anchors = self.anchors
+        rows = [
+            *zip(self.messages, anchors.keys, anchors.prefixes, strict=True),
+            (reply, anchors.for_reply(reply)[0], anchors.prefix_with(reply)),
+        ]
+        rows = [row for row in rows[-chains.MESSAGES :] if row[0].role != "system"]
+        kept = [chains.keep(message, self._secrets) for message, _, _ in rows]
+        return Chain(conversation, kept, link, [row[1] for row in rows], [row[2] for row in rows])
 
     def changes(self) -> Changes:
         """Every earlier edit, to be made again exactly."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json
-from loopbreak.store.redact import without_keys
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -58,7 +56,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
 
 class Halts(msgspec.Struct):
-    """Halts in a row at one point of a conversation."""
+    """Halts in a row, up to and including one request."""
 
     count: int
     time: float
@@ -83,11 +81,13 @@ class Chain(msgspec.Struct, omit_defaults=True):
     conversation: str
     messages: list[Kept]
     link: Json | None = None
+    anchors: list[str] = []
+    prefixes: list[str] = []
+    """Each message's, as `Anchors` had them, since the shortened messages would give others."""
 
 
-def encode(value: msgspec.Struct, secrets: Sequence[str] = ()) -> bytes:
-    """With API keys masked."""
-    return wire.dumps(without_keys(msgspec.to_builtins(value, builtin_types=(msgspec.Raw,)), secrets))
+def encode(value: msgspec.Struct) -> bytes:
+    return wire.dumps(msgspec.to_builtins(value, builtin_types=(msgspec.Raw,)))
 
 
 def decode(data: bytes, kind: type[S]) -> S:

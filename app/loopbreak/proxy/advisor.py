@@ -1,19 +1,19 @@
-"""The I/O that a rule can ask for: learned fixes and an advisor's opinion."""
+"""What a rule can ask to have added to its note: a learned fix, and an advisor's opinion."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from dataclasses import replace
 
 from loopbreak.dialects.base import Dialect, Unreadable
 from loopbreak.dialects.registry import DIALECTS
-from loopbreak.exchange.course import Course
+from loopbreak.events.record import RequestInfo
+from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy import headers as header_rules
-from loopbreak.proxy.client import Refusal
-from loopbreak.proxy.relay import read_up_to
+from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
-from loopbreak.proxy.upstream import Target
+from loopbreak.settings.profile import Profile
 from loopbreak.store.base import StoreError
 from loopbreak.store.redact import without_keys
 from loopbreak_detectors import Detection
@@ -23,22 +23,16 @@ _MOST_ADVICE = 4_000
 _MOST_BYTES = 4 << 20
 
 
-def helper_target(services: Services, addressed: Target, name: str, dialect: Dialect) -> Target:
-    """Where a fallback or advisor is asked. The caller's key goes only to the upstream that it addressed."""
-    if name in ("", addressed.upstream.name):
-        return addressed
-    upstream, anthropic = services.upstreams.named[name], dialect.name == "messages"
-    headers = upstream.with_key(header_rules.portable(addressed.headers), anthropic=anthropic)
-    return Target(upstream, upstream.url("/v1" + dialect.path), [*headers, (b"accept-encoding", b"identity")])
-
-
-class Effects:
-    def __init__(self, services: Services, course: Course, dialect: Dialect, addressed: Target) -> None:
-        self._services, self._course, self._dialect, self._addressed = services, course, dialect, addressed
+class Consultant:
+    def __init__(
+        self, services: Services, profile: Profile, info: RequestInfo, dialect: Dialect, addressed: Target
+    ) -> None:
+        self._services, self._profile, self._dialect, self._addressed = services, profile, dialect, addressed
+        self._tenant, self._secrets = info.tenant, info.secrets
 
     async def paragraphs(self, detection: Detection) -> list[str]:
         """What to add to the detection's note."""
-        effects, profile = detection.effects, self._course.profile
+        effects, profile = detection.effects, self._profile
         found = []
         if effects.recall and profile.behaviour.learn and (fix := await self._recall(effects.recall)):
             found.append(profile.templates.fill("MSG_LEARNED_FIX", {"fix": fix}))
@@ -49,17 +43,9 @@ class Effects:
             )
         return found
 
-    async def learn(self, detections: Iterable[Detection]) -> None:
-        """Raises StoreError."""
-        for detection in detections:
-            if detection.effects.learn and self._course.profile.behaviour.learn:
-                call = self._course.call
-                lesson = without_keys([*detection.effects.learn, detection.unit], call.secrets)
-                await self._services.fixes.learn(call.tenant, *lesson)
-
     async def _recall(self, fingerprint: str) -> str:
         try:
-            return await self._services.fixes.recall(self._course.call.tenant, fingerprint)
+            return await self._services.fixes.recall(self._tenant, fingerprint)
         except StoreError:
             self._services.hub.count("store_errors")
             return ""
@@ -68,7 +54,7 @@ class Effects:
         if not model:
             return ""
         try:
-            async with asyncio.timeout(self._course.profile.behaviour.advisor.timeout):
+            async with asyncio.timeout(self._profile.behaviour.advisor.timeout):
                 return await self._ask(model, question)
         except (Refusal, Unreadable, TimeoutError) as error:
             self._services.hub.count("upstream_errors", "advisor")
@@ -77,23 +63,22 @@ class Effects:
 
     async def _ask(self, model: str, question: str) -> str:
         services, addressed = self._services, self._addressed
-        advisor = self._course.profile.behaviour.advisor
-        here = advisor.upstream in ("", addressed.upstream.name)
+        advisor = self._profile.behaviour.advisor
+        here = advisor.upstream in ("", addressed.endpoint.name)
         dialect = DIALECTS[advisor.dialect or (self._dialect.name if here else "chat")]
-        target = helper_target(services, addressed, advisor.upstream, dialect)
-        url = target.url if dialect is self._dialect else target.upstream.url("/v1" + dialect.path)
+        target = helper_target(addressed, services.upstreams.named.get(advisor.upstream), dialect)
+        if dialect is not self._dialect:
+            target = target.endpoint.target("/v1" + dialect.path, target.headers)
         headers = header_rules.without(target.headers, b"accept", b"content-type", b"idempotency-key")
         headers.append((b"content-type", b"application/json"))
         if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
             headers.append((b"anthropic-version", b"2023-06-01"))
-        body = dialect.question(model, without_keys(question, self._course.call.secrets))
-        response = await services.upstreams.open(
-            "POST", Target(target.upstream, url, headers), body, decode=True
-        )
+        body = dialect.question(model, without_keys(question, self._secrets))
+        response = await services.upstreams.open("POST", replace(target, headers=headers), body, decode=True)
         try:
-            answer, _ = await read_up_to(services, target, response, _MOST_BYTES)
+            answer = await response.read_up_to(_MOST_BYTES)
         finally:
-            response.close()
+            await response.close()
         if response.status != 200:
             raise Unreadable(f"it answered with status {response.status}")
         return (

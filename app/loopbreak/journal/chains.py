@@ -6,19 +6,15 @@ import hashlib
 from collections.abc import Sequence
 from typing import cast
 
-from loopbreak.exchange.anchors import identity, with_identity
-from loopbreak.exchange.entries import Kept
+from loopbreak.journal.identity import identity, with_identity
+from loopbreak.journal.records import Kept
 from loopbreak.store.redact import without_keys
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.message import Role
 
-_MESSAGES = 120
+MESSAGES = 120
 _TEXT = 4_000
 _ARGUMENTS = 16_000
-
-
-def keep(messages: Sequence[Message]) -> list[Kept]:
-    return [_kept(message) for message in messages[-_MESSAGES:] if message.role != "system"]
 
 
 def restore(kept: Kept) -> Message:
@@ -28,22 +24,22 @@ def restore(kept: Kept) -> Message:
     return with_identity(message, kept.identity)
 
 
-def shortened(message: Message) -> Message:
+def shortened(message: Message, secrets: Sequence[str]) -> Message:
     """A new message in the form of the kept ones, so that a repeat still compares equal."""
-    return restore(_kept(message))
+    return restore(keep(message, secrets))
 
 
-def _kept(message: Message) -> Kept:
-    calls = [(call.name, _clip(call.arguments, _ARGUMENTS), call.id) for call in message.calls]
-    text, reasoning = _clip(message.text, _TEXT), _clip(message.reasoning, _TEXT)
+def keep(message: Message, secrets: Sequence[str]) -> Kept:
+    calls = [(call.name, _clip(call.arguments, _ARGUMENTS, secrets), call.id) for call in message.calls]
+    text, reasoning = _clip(message.text, _TEXT, secrets), _clip(message.reasoning, _TEXT, secrets)
     media = list(message.media)
     return Kept(
         message.role, text, reasoning, calls, message.call_id, message.is_error, media, identity(message)
     )
 
 
-def _clip(text: str, most: int) -> str:
-    text = without_keys(text)  # As the store will, and before a cut can halve one.
+def _clip(text: str, most: int, secrets: Sequence[str]) -> str:
+    text = without_keys(text, secrets)  # Only the rules read this, and a cut could halve a key.
     if len(text) <= most:
         return text
     side = most // 2 - 20

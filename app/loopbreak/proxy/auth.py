@@ -1,17 +1,21 @@
-"""Who is calling: their token, their tenant, and the settings that they may change."""
+"""Who is calling: their token, their tenant, their session, and the settings that they may change."""
 
 from __future__ import annotations
 
 import hashlib
 import hmac
+import json
 import logging
 import secrets
 import time
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote_plus
 
+from loopbreak.dialects.base import Request
+from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.proxy import headers as header_rules
-from loopbreak.proxy.client import Client, Headers, Refusal
+from loopbreak.proxy.downstream import Downstream
+from loopbreak.proxy.endpoints import Target
 from loopbreak.settings.load import parse_assignments
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store
@@ -25,10 +29,11 @@ _SESSION_HEADERS = (
     b"x-session-id",
     b"x-opencode-session-id",
     b"x-opencode-session",
-    b"x-session-affinity",
 )
+_THREAD_HEADERS = (b"x-claude-code-agent-id", b"thread-id", b"thread_id")
+"""Sub-agents share their parent's session id, and differ in these."""
+_KEY_PARAMETERS = ("key", "api_key", "api-key", "apikey", "access_token", "token", "subscription-key")
 _SECRET_HEADERS = (b"x-loopbreak-token", *header_rules.CREDENTIALS)
-_SHORTEST_SECRET = 16
 _RECHECK_SECONDS = 10
 
 
@@ -45,7 +50,7 @@ class Callers:
         self._checked = -float("inf")
         self._warned = False
 
-    def admit(self, client: Client) -> Headers:
+    def admit(self, client: Downstream) -> Headers:
         """The headers that may go upstream. Our own token is never among them. Raises Refusal."""
         headers = header_rules.outgoing(client.headers)
         if not self._tokens:
@@ -67,14 +72,14 @@ class Callers:
             self._secret = await self._store.claim("secrets", "tenant", self._secret)
             self._checked = time.monotonic()
 
-    def tenant(self, client: Client) -> str:
+    def tenant(self, client: Downstream) -> str:
         if self._settings.tenant:
             return self._settings.tenant
         named = client.header(self._tenant_header) if self._tenant_header else ""
         source = b"header:" + named.encode() if named else b"key:" + self._credential(client)
         return hmac.digest(self._secret, source, "sha256").hex()[:24]
 
-    def overrides(self, client: Client) -> list[dict[str, Any]]:
+    def overrides(self, client: Downstream) -> list[dict[str, Any]]:
         """The settings in `x-loopbreak-set` that the operator allows. Raises ConfigError."""
         given = client.header(b"x-loopbreak-set")
         if not given:
@@ -96,7 +101,7 @@ class Callers:
         return any(hmac.compare_digest(value, token) for token in self._tokens)
 
     @staticmethod
-    def _credential(client: Client) -> bytes:
+    def _credential(client: Downstream) -> bytes:
         # All of them: beside a shared gateway token there may be a key that tells callers apart.
         found = {_bare(value) for name, value in client.headers if name in _SECRET_HEADERS}
         if client.query:
@@ -104,13 +109,36 @@ class Callers:
         return b"\0".join(sorted(found))
 
 
-def secrets_in(*headers: Headers) -> tuple[str, ...]:
-    """A request's credentials. Short stand-ins such as `ollama` are left out: they are ordinary words."""
-    values = {_bare(value) for each in headers for name, value in each if name in _SECRET_HEADERS}
-    return tuple(value.decode("latin-1") for value in values if len(value) >= _SHORTEST_SECRET)
+def credentials(client: Downstream, target: Target) -> tuple[str, ...]:
+    """Every key that comes with a request or goes on with it, longest first."""
+    pairs = (*client.headers, *target.headers)
+    values = {_bare(value).decode("latin-1") for name, value in pairs if name in _SECRET_HEADERS}
+    for parameter in target.raw_path.decode("latin-1").partition("?")[2].split("&"):
+        name, _, value = parameter.partition("=")
+        if name.lower() in _KEY_PARAMETERS:
+            values |= {value, unquote_plus(value)}
+    values = set(filter(_is_secret, values))
+    values |= {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}  # As in a call's arguments.
+    return tuple(sorted(values, key=len, reverse=True))
 
 
-def session(client: Client) -> str:
+def _is_secret(value: str) -> bool:
+    """Stand-ins such as `ollama` or `not-needed` are ordinary words, which must not be masked."""
+    return len(value) >= 16 or (len(value) >= 7 and any(character.isdigit() for character in value))
+
+
+def session(client: Downstream, request: Request) -> str:
+    """What groups requests in events and controls. It may be a cache key that many people share."""
+    return _session_header(client) or client.header(b"x-session-affinity") or request.session
+
+
+def own_session(client: Downstream, request: Request) -> str:
+    """The client's id for this one conversation, if any. Only this may stand for a history in an anchor."""
+    named = _session_header(client) or request.own_session
+    return "\n".join([named, *map(client.header, _THREAD_HEADERS)]) if named else ""
+
+
+def _session_header(client: Downstream) -> str:
     return next(filter(None, map(client.header, _SESSION_HEADERS)), "")
 
 

@@ -1,0 +1,291 @@
+"""One client request, from the verdict on its history to the end of its response, retries included."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from loopbreak.dialects.framer import Framer
+from loopbreak.dialects.whole_reader import WholeFramer, WholeReader
+from loopbreak.exchange.attempt import Attempt
+from loopbreak.exchange.commands import (
+    Claim,
+    Command,
+    Consult,
+    Count,
+    Faulted,
+    Finish,
+    Hangup,
+    Refuse,
+    Respond,
+    Send,
+    Write,
+)
+from loopbreak.exchange.incidents import Incidents
+from loopbreak.exchange.inputs import (
+    Advised,
+    Begin,
+    Claimed,
+    Closed,
+    Ended,
+    Failed,
+    Input,
+    Opened,
+    Received,
+    Saved,
+    Stopped,
+    Tick,
+)
+from loopbreak.exchange.interventions import Interventions
+from loopbreak.exchange.reading import Reading
+from loopbreak.exchange.refusal import Refusal, final_refusal
+from loopbreak.exchange.response import StreamedResponse, WholeResponse
+from loopbreak.exchange.retries import Retries
+from loopbreak.exchange.review import Review
+from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.states import (
+    ADVISING,
+    CLOSING,
+    DONE,
+    MOVES,
+    NEW,
+    NOTING,
+    READING,
+    RELAYING,
+    SENDING,
+    IllegalMove,
+    State,
+)
+from loopbreak.policy import rejections, resends
+from loopbreak.policy.history import Verdict
+
+
+class Exchange:
+    """Does no I/O: `handle` takes what happened and returns what is to be done. See `states.MOVES`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.state = NEW
+        self._setup, self._commands = setup, setup.commands
+        self._watched = setup.makes_reply and setup.info.mode != "off"
+        self._review, self._retries, self._incidents = Review(setup), Retries(setup), Incidents(setup)
+        self._interventions = Interventions(setup, self._review, self._retries, self._incidents)
+        self._verdicts: Sequence[Verdict] = ()
+        self._claim: Claim | None = None
+        self._judges_text = False
+        self._reading: Reading | None = None
+        """None until a reply is read, and for a response that is relayed from its start."""
+
+    def length(self) -> int:
+        """Characters that the model has produced so far."""
+        return self._reading.length if self._reading else 0
+
+    def handle(self, happened: Input) -> list[Command]:
+        kind = type(happened)
+        allowed = MOVES[self.state].get(kind)
+        if allowed is not None:
+            try:
+                state = self._HANDLERS[kind](self, happened)
+            except Exception as error:
+                state = self._fail_open(error)
+            else:
+                if state not in allowed:
+                    raise IllegalMove(f"{kind.__name__} led from {self.state} to {state}")
+            self.state = state
+        elif kind is Closed:
+            self._incidents.resolve("unknown")
+            self.state = DONE
+        elif kind not in (Tick, Stopped):
+            raise IllegalMove(f"{kind.__name__} came in the state {self.state}")
+        commands = self._commands.copy()
+        self._commands.clear()
+        return commands
+
+    # Before the first attempt
+
+    def _begin(self, _: Begin) -> State:
+        if not self._watched:
+            return self._send()
+        self._interventions.halts = self._review.halts_in_a_row()
+        if reason := resends.refusal(self._interventions.halts):
+            return self._refuse(final_refusal("loop_detected", reason))
+        self._verdicts = self._review.of_history()
+        advice = next((each for each in self._verdicts if each.action == "advise"), None)
+        if advice and self._setup.enforcing:
+            self._commands.append(Consult(advice.detection))
+            return ADVISING
+        return self._note(()) if self._verdicts else self._send_first()
+
+    def _advised(self, advice: Advised) -> State:
+        if self.state is ADVISING:
+            return self._note(advice.paragraphs)
+        self._interventions.retry(advice.paragraphs)
+        return self._send()
+
+    def _note(self, advice: Sequence[str]) -> State:
+        self._claim = self._interventions.claim(self._verdicts, advice)
+        self._commands.append(self._claim)
+        return NOTING
+
+    def _claimed(self, claimed: Claimed) -> State:
+        assert self._claim
+        if claimed.entry is None:
+            self._setup.can_edit = False
+        else:
+            self._interventions.adopt(claimed.entry, self._claim)
+        return self._send_first()
+
+    def _send_first(self) -> State:
+        setup = self._setup
+        self._retries.route = setup.history.route(setup.clock()) if setup.enforcing else None
+        self._judges_text = self._review.judges_text(self._verdicts)
+        return self._send()
+
+    def _send(self) -> State:
+        self._commands.append(self._retries.send())
+        return SENDING
+
+    # The upstream's response
+
+    def _opened(self, opened: Opened) -> State:
+        status = opened.status
+        if status >= 400 and self._retries.amend(status, opened.error):
+            return self._send()
+        if status < 400 and (retraction := self._retries.retraction()):
+            warning = (
+                "the upstream refused an edited request and took it without the edit, which is now retracted"
+            )
+            self._commands += [Count("retractions", warning=warning), retraction]
+        readable = self._watched and status == 200 and not opened.header(b"content-encoding")
+        # By the reply's own type, as some servers ignore `stream` and others label their events as text.
+        kind, streaming = opened.header(b"content-type"), self._streaming()
+        streamed = b"event-stream" in kind or (self._setup.request.stream and b"json" not in kind)
+        if readable and (streamed or not streaming):
+            return self._read(opened, streamed=streamed and (bool(streaming) or not self._reading))
+        if self._reading and rejections.gives_up(status, started=bool(streaming)):
+            return self._reading.give_up()
+        if streaming:
+            message = f"loopbreak: a loop was cut, and the upstream answered the retry with status {status}."
+            return self._failed(Failed(Refusal(status, "retry_failed", message)), may_resend=False)
+        if self._watched and status == 200:
+            self._commands.append(Count("uninspected", "unreadable_reply"))
+        self._reading = None
+        self._commands += [Respond(status, opened.headers), Write(opened.error)]
+        return RELAYING
+
+    def _read(self, opened: Opened, *, streamed: bool) -> State:
+        setup, request, prefill = self._setup, self._setup.request, self._retries.prefill
+        reading = self._reading or Reading(
+            setup, self._interventions, self._retries, self._incidents, judges_text=self._judges_text
+        )
+        if not streamed:
+            reader = WholeReader(request, prefill)
+            reading.start(Attempt(setup, WholeFramer(), reader), WholeResponse(opened, reader, prefill))
+        elif self._reading:
+            reading.start(Attempt(setup, Framer(), request.reader()), reading.response)
+        else:
+            reading.start(Attempt(setup, Framer(), request.reader()), StreamedResponse(request.writer()))
+            self._commands.append(StreamedResponse.head(opened))
+        self._reading = reading
+        return READING
+
+    def _received(self, received: Received) -> State:
+        if self.state is RELAYING or self._reading is None:
+            self._commands.append(Write(received.data))
+            return RELAYING
+        return self._reading.received(received.data)
+
+    def _ended(self, _: Ended) -> State:
+        if self.state is RELAYING or self._reading is None:
+            self._commands.append(Finish())
+            return DONE
+        return self._reading.ended()
+
+    def _failed(self, failed: Failed, *, may_resend: bool = True) -> State:
+        cause, streaming = failed.cause, self._streaming()
+        if (
+            self.state is SENDING
+            and may_resend
+            and self._retries.route
+            and self._retries.amend(cause.status, b"")
+        ):
+            return self._send()
+        if not streaming and self.state is not RELAYING:
+            return self._refuse(cause)
+        self._commands.append(Count("upstream_errors", cause.code, cause.reason))
+        if self.state is RELAYING:
+            return self._break_off(cause, explain=cause.status == 504)
+        assert streaming
+        return streaming.fail(cause) if self.state is SENDING else streaming.broken(cause)
+
+    def _saved(self, _: Saved) -> State:
+        assert self._reading
+        return self._reading.saved()
+
+    # Interruptions
+
+    def _tick(self, _: Tick) -> State:
+        if streaming := self._streaming():
+            if self.state in (READING, CLOSING):
+                return streaming.tick()
+            streaming.keep_alive()
+        return self.state
+
+    def _stopped(self, _: Stopped) -> State:
+        text = self._setup.profile.templates.fill("MSG_STOPPED")
+        refusal = final_refusal("stopped_by_operator", text)
+        if self.state is RELAYING:
+            return self._break_off(refusal, explain=True)
+        if streaming := self._streaming():
+            return streaming.stop(text, generating=self.state in (READING, CLOSING))
+        return self._refuse(refusal)
+
+    def _break_off(self, cause: Refusal, *, explain: bool) -> State:
+        """End a response that passes unread: with an error event where we know it for a stream of events."""
+        streaming = self._streaming()
+        if not streaming or not (explain or streaming.response.spliced):
+            self._commands += [Hangup("failed"), Finish(whole=False)]
+        elif streaming.attempt.finished:
+            self._commands += [Hangup("complete"), Finish()]
+        else:
+            self._commands.append(Write(b"\n\n"))  # The bytes may have stopped inside a frame.
+            return streaming.fail(cause)
+        return DONE
+
+    def _refuse(self, refusal: Refusal) -> State:
+        self._commands += [Hangup("abandoned"), Refuse(refusal)]
+        return DONE
+
+    def _streaming(self) -> Reading | None:
+        """The reading of a response whose head the client has."""
+        return self._reading if self._reading and self._reading.response.streamed else None
+
+    def _fail_open(self, error: Exception) -> State:
+        """Our own code raised, and the traffic still flows."""
+        reading = self._reading
+        if reading is None and (self.state is RELAYING or not self._watched):
+            raise error
+        self._commands.append(
+            Faulted("request" if not reading else "stream" if self._streaming() else "reply", error)
+        )
+        if reading is None:
+            self._watched, self._retries = False, Retries(self._setup)
+            self._commands.append(Send(None))
+            return SENDING
+        if reading.response.spliced:
+            return reading.fail(
+                Refusal(502, "internal_error", "loopbreak failed while it continued this response.")
+            )
+        return reading.pass_unread()
+
+    _HANDLERS: ClassVar[Mapping[type[Input], Callable[[Exchange, Any], State]]] = {
+        Begin: _begin,
+        Advised: _advised,
+        Claimed: _claimed,
+        Opened: _opened,
+        Received: _received,
+        Ended: _ended,
+        Failed: _failed,
+        Saved: _saved,
+        Tick: _tick,
+        Stopped: _stopped,
+    }

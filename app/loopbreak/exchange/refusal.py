@@ -1,0 +1,34 @@
+"""An HTTP error of our own."""
+
+from __future__ import annotations
+
+from loopbreak.dialects.base import Json
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Refusal(Exception):
+    """The message is for the caller, and holds no secret."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        headers: Headers | None = None,
+        info: Json | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+        self.headers, self.info = headers or [], info
+
+    @property
+    def reason(self) -> str:
+        """The message, for our own log."""
+        return self.message.removeprefix("loopbreak: ")
+
+
+def final_refusal(code: str, message: str, info: Json | None = None) -> Refusal:
+    """One that the SDKs do not retry."""
+    return Refusal(400, code, message, headers=[(b"x-should-retry", b"false")], info=info)

@@ -1,0 +1,83 @@
+"""The history rules' part in a request: their verdicts on the history, and later on each reply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopbreak.dialects.base import Reply
+from loopbreak.events.record import Incident, Outcome
+from loopbreak.exchange.setup import Setup
+from loopbreak.journal.history import as_mark
+from loopbreak.journal.records import Record
+from loopbreak.policy import history as policy
+from loopbreak.policy import resends
+from loopbreak.policy.history import Verdict
+from loopbreak_detectors import Message, Transcript
+
+_PLACE = "history_rules"
+
+
+class Review:
+    """A rule that raises is counted, and finds nothing."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._history = setup, setup.history
+        self.records: list[Record] = []
+        """What was found in this request's replies so far."""
+        self._transcript: Transcript | None = None
+
+    def of_history(self) -> list[Verdict]:
+        """None for a request that was judged before: it gets the same edits."""
+        history, last = self._history, self._history.last
+        if (
+            last < 1
+            or last in history.entries
+            or history.messages[last].role == "assistant"
+            or not self._setup.can_edit
+        ):
+            return []
+        return self._setup.guarded(_PLACE, lambda: policy.on_request(self._read()), [])
+
+    def halts_in_a_row(self) -> int:
+        setup = self._setup
+        if not (setup.enforcing and self._history.halts):
+            return 0
+        return setup.guarded(
+            _PLACE, lambda: resends.halts_in_a_row(self._history, self._read(), setup.clock()), 0
+        )
+
+    def judges_text(self, verdicts: Sequence[Verdict]) -> bool:
+        """Whether the reply's text is held, to be judged as an action."""
+        one = self._setup.request.choices == 1
+        return one and self._setup.guarded(_PLACE, lambda: policy.holds_reply(self._read(), verdicts), False)
+
+    def of_reply(self, reply: Reply, *, held: bool) -> list[Verdict]:
+        if reply.truncated and reply.message.calls:
+            return []  # The client will not run half a call.
+        return self._setup.guarded(
+            _PLACE, lambda: policy.on_reply(self._read(), reply.message, held=held), []
+        )
+
+    def outcome(self, incident: Incident, reply: Message) -> Outcome:
+        """What came of an intervention, now that this reply gets through."""
+        if incident.reply is not None:
+            return "unknown" if incident.action == "advise" else "recovered"
+        unknown: Outcome = "unknown"
+        return self._setup.guarded(
+            _PLACE, lambda: policy.outcome(incident.detection, self._read(), reply), unknown
+        )
+
+    def refresh(self) -> None:
+        """The rules must see an intervention that was just recorded."""
+        self._transcript = None
+
+    def _read(self) -> Transcript:
+        if self._transcript is None:
+            setup, history = self._setup, self._history
+            watching = not setup.enforcing
+            marks = history.marks(watching=watching)
+            marks += [as_mark(len(history.messages), record, watching=watching) for record in self.records]
+            self._transcript = Transcript(
+                history.as_the_model_sees(), setup.profile.config, marks=marks, now=setup.clock()
+            )
+        return self._transcript

@@ -1,0 +1,49 @@
+"""What the parts of one exchange share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from loopbreak.dialects.base import Request
+from loopbreak.events.record import RequestInfo
+from loopbreak.exchange.commands import Command, Faulted
+from loopbreak.journal.history import History
+from loopbreak.settings.model import Limits
+from loopbreak.settings.profile import Profile
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Setup:
+    history: History
+    profile: Profile
+    info: RequestInfo
+    limits: Limits
+    keepalive: float
+    """Seconds between no-op events while the client is sent nothing."""
+    clock: Callable[[], float]
+    can_edit: bool = True
+    """False once the store has failed."""
+    makes_reply: bool = True
+    """False for a route that only counts tokens, which gets the edits and is not judged."""
+    commands: list[Command] = field(default_factory=list)
+    """Those that the input in hand has caused so far."""
+
+    @property
+    def request(self) -> Request:
+        return self.history.request
+
+    @property
+    def enforcing(self) -> bool:
+        return self.profile.behaviour.mode == "enforce"
+
+    def guarded(self, place: str, work: Callable[[], T], otherwise: T) -> T:
+        """For work that the request can do without."""
+        try:
+            return work()
+        except Exception as error:
+            self.commands.append(Faulted(place, error))
+            return otherwise

@@ -1,0 +1,87 @@
+"""The states of an exchange, and every move between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+
+from loopbreak.exchange.inputs import (
+    Advised,
+    Begin,
+    Claimed,
+    Ended,
+    Failed,
+    Input,
+    Opened,
+    Received,
+    Saved,
+    Stopped,
+    Tick,
+)
+
+
+class State(StrEnum):
+    """What the exchange is waiting for."""
+
+    NEW = auto()
+    """To begin."""
+    ADVISING = auto()
+    """Advice for a note on the history."""
+    NOTING = auto()
+    """The store, since a note is written before it is sent."""
+    SENDING = auto()
+    """The head of the upstream's response, to the first attempt or a later one."""
+    READING = auto()
+    """The next event of a reply."""
+    CLOSING = auto()
+    """The usage that follows a finish reason, where the response's ending is ours to write."""
+    RETRYING = auto()
+    """Advice for the note of a retry."""
+    SAVING = auto()
+    """The store, since a reply's edits are written before its end is released."""
+    RELAYING = auto()
+    """Bytes to pass on unread."""
+    DONE = auto()
+
+
+NEW, ADVISING, NOTING, SENDING, READING, CLOSING, RETRYING, SAVING, RELAYING, DONE = State
+
+MOVES: Mapping[State, Mapping[type[Input], tuple[State, ...]]] = {
+    NEW: {Begin: (ADVISING, NOTING, SENDING, DONE)},
+    ADVISING: {Advised: (NOTING,), Stopped: (DONE,)},
+    NOTING: {Claimed: (SENDING,), Stopped: (DONE,)},
+    SENDING: {
+        Opened: (SENDING, READING, SAVING, RELAYING, DONE),
+        Failed: (SENDING, DONE),
+        Tick: (SENDING,),
+        Stopped: (DONE,),
+    },
+    READING: {
+        Received: (READING, CLOSING, RETRYING, SAVING, RELAYING, DONE),
+        Ended: (RETRYING, SAVING, DONE),
+        Failed: (DONE,),
+        Tick: (READING, RETRYING, SAVING),
+        Stopped: (DONE,),
+    },
+    CLOSING: {
+        Received: (CLOSING, RETRYING, SAVING, DONE),
+        Ended: (RETRYING, SAVING),
+        Failed: (RETRYING, SAVING),
+        Tick: (CLOSING, RETRYING, SAVING),
+        Stopped: (DONE,),
+    },
+    RETRYING: {Advised: (SENDING,), Tick: (RETRYING,), Stopped: (DONE,)},
+    SAVING: {Saved: (RELAYING, DONE)},
+    RELAYING: {Received: (RELAYING,), Ended: (DONE,), Failed: (DONE,), Stopped: (DONE,)},
+    DONE: {},
+}
+"""For each state and input, the states that may follow.
+
+Three things hold in every state, and so are not listed. `Closed` leads to DONE. A `Tick` or `Stopped` that
+a state does not list changes nothing. And if our own code raises, the exchange takes whichever way lets the
+traffic flow: see `Exchange._fail_open`.
+"""
+
+
+class IllegalMove(Exception):
+    """A fault of the driver or of the exchange, never of the traffic."""

@@ -1,0 +1,104 @@
+"""What makes a message the same one on a later request, however the client has reshaped it.
+
+These digests are in the journal's keys, so they are part of the stored format.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+
+from loopbreak_detectors import Message
+
+_MIXED_ID = re.compile(r"(?=[A-Za-z0-9]{9})(?:[A-Za-z]+[0-9]|[0-9]+[A-Za-z])")
+_THINK_TAG = re.compile(r"</?(?:think|thinking|thought)>")
+_RUN = re.compile(r"[A-Za-z0-9]{9,}")
+_KIND_CHANGE = re.compile(r"(?=[a-z][A-Z]|[A-Za-z][0-9]|[0-9][A-Za-z])")
+_WORDS = re.compile(r"[a-z0-9]*[g-z][a-z0-9]*")
+Identity = tuple[str, bool]
+"""A message's digest, and whether its call ids mix letters and digits, in which case it omits arguments."""
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:20]
+
+
+def identity(message: Message) -> Identity:
+    found: Identity | None = message.memo.get(identity)
+    if found is None:
+        found = message.memo[identity] = _identify(message)
+    return found
+
+
+def with_identity(message: Message, known: Identity) -> Message:
+    """Let a shortened copy stand for the message that it was made from."""
+    message.memo[identity] = known
+    return message
+
+
+def full_identity(message: Message) -> str:
+    """Also covers what `identity` leaves out and two people's messages may differ in."""
+    found: str | None = message.memo.get(full_identity)
+    if found is None:
+        found = identity(message)[0]
+        if message.calls and not random_ids(message):
+            found = digest(found, _words(message), *(_canonical(call.arguments) for call in message.calls))
+        elif message.role in ("user", "system") and message.name:
+            found = digest(found, message.name)
+        message.memo[full_identity] = found
+    return found
+
+
+def random_ids(message: Message) -> tuple[str, ...]:
+    """The ids of a message's calls, if no other conversation can have one of them."""
+    found: tuple[str, ...] | None = message.memo.get(random_ids)
+    if found is None:
+        ids = tuple(call_id(call.id) for call in message.calls)
+        # Some servers make an id from the tool's name and a count, as in `functions.base64decode:0`.
+        bare = (
+            id.replace(call.name, "_") if len(call.name) > 3 else id
+            for id, call in zip(ids, message.calls, strict=True)
+        )
+        found = message.memo[random_ids] = ids if all(map(looks_random, bare)) else ()
+    return found
+
+
+def looks_random(text: str) -> bool:
+    """A count, a time or words with numbers, such as `toolcall12` or `turn3call2`, do not."""
+    return any(
+        len(set(run)) >= 7
+        and len(_KIND_CHANGE.findall(run)) >= 3
+        and (len(run) >= 16 or not _WORDS.fullmatch(run))
+        for run in _RUN.findall(text.replace("-", ""))
+    )
+
+
+def call_id(id: str) -> str:
+    """Clients shorten or join ids that another API would refuse."""
+    return id.partition("|")[0][:40]
+
+
+def _identify(message: Message) -> Identity:
+    ids = [call_id(call.id) for call in message.calls] if message.calls else [call_id(message.call_id)]
+    mixed = all(_MIXED_ID.search(id) for id in ids)
+    parts = [message.role, *ids]
+    if message.calls:
+        # Clients fill in defaults and reformat arguments, so they count only where the ids are weak.
+        parts += [call.name if mixed else call.name + _canonical(call.arguments) for call in message.calls]
+    elif message.role == "assistant":
+        parts.append(_words(message))
+    else:
+        parts += [message.text.strip(), *message.media]
+    return digest(*parts), mixed
+
+
+def _words(message: Message) -> str:
+    return "".join(_THINK_TAG.sub("", message.text).split())
+
+
+def _canonical(arguments: str) -> str:
+    try:
+        return json.dumps(json.loads(arguments or "{}"), sort_keys=True)
+    except (ValueError, RecursionError):
+        return arguments

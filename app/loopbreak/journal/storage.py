@@ -1,0 +1,84 @@
+"""One request's dealings with its tenant's journal. Every method raises StoreError if the store does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from loopbreak.dialects import wire
+from loopbreak.journal.history import History
+from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
+from loopbreak.journal.records import Chain, Entry, Halts, decode, encode
+from loopbreak.store.base import Store
+from loopbreak_detectors import Message
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class Journal:
+    """A damaged record raises ValueError."""
+
+    def __init__(self, store: Store, tenant: str, lifetime: float, placeholders: Placeholders) -> None:
+        self._store, self._space, self._lifetime = store, f"journal/{tenant}", lifetime
+        self._placeholders = placeholders
+
+    async def load(self, history: History) -> None:
+        """One look-up gives the history its edits and its halts."""
+        anchors, halts = history.anchors_to_read(), history.halt_keys()
+        found = await self._store.get(self._space, [*anchors, *halts], touch=self._lifetime)
+        if found:
+            history.entries = {at: self._entry(found[key]) for key, at in anchors.items() if key in found}
+            history.halts = {at: decode(found[key], Halts) for key, at in halts.items() if key in found}
+
+    async def claim(self, anchors: Sequence[str], entry: Entry, replies: Sequence[Message] = ()) -> Entry:
+        """Write an entry unless another request did, and return the one that counts."""
+        value = self._hidden(entry, replies)
+        winner = await self._store.claim(self._space, anchors[0], value, ttl=self._lifetime)
+        for key in anchors[1:]:
+            await self._store.claim(self._space, key, winner, ttl=self._lifetime)
+        return entry if winner == value else self._entry(winner)
+
+    async def replace(self, anchors: Sequence[str], entry: Entry) -> None:
+        for key in anchors:
+            await self._store.put(self._space, key, self._hidden(entry), ttl=self._lifetime)
+
+    async def chain(self, response_id: str) -> Chain | None:
+        found = await self._store.get(self._space, [_chain_key(response_id)], touch=self._lifetime)
+        return next((self._filled(value, Chain) for value in found.values()), None)
+
+    async def keep_chain(self, response_id: str, chain: Chain) -> None:
+        value = self._placeholders.hide(encode(chain).decode(), chain=True).encode()
+        await self._store.put(self._space, _chain_key(response_id), value, ttl=self._lifetime)
+
+    async def keep_halts(self, key: str, halts: Halts, lifetime: float) -> None:
+        await self._store.put(self._space, key, encode(halts), ttl=lifetime)
+
+    async def reset_at(self, reset_id: str, history: History) -> int:
+        """A reset takes effect at the end of the first request that each thread makes after it, or -1."""
+        # It holds no text and must outlast pruning, so the step before is enough to find the place again.
+        steps = history.format_1_anchors
+        key = f"reset:{reset_id}:{history.root}"
+        step = (
+            await self._store.claim(self._space, key, steps[history.last].encode(), ttl=self._lifetime)
+        ).decode()
+        return steps.index(step) if step in steps else -1
+
+    def _hidden(self, entry: Entry, replies: Sequence[Message] = ()) -> bytes:
+        return self._placeholders.hide(encode(entry).decode(), replies).encode()
+
+    def _filled(self, value: bytes, kind: type[S]) -> S:
+        return decode(self._placeholders.fill(value.decode()).encode(), kind)
+
+    def _entry(self, value: bytes) -> Entry:
+        """An edit that quotes a key which the request lacks cannot be made exactly, so it is not made."""
+        entry = self._filled(value, Entry)
+        edits = entry.note, entry.before, entry.rewrite, entry.next_note
+        if PLACEHOLDER.search(value.decode()) and PLACEHOLDER.search(wire.dumps(edits).decode()):
+            return Entry(entry.records, route=entry.route)
+        return entry
+
+
+def _chain_key(response_id: str) -> str:
+    return f"chain:{response_id[:1000]!a}"

@@ -1,0 +1,82 @@
+"""The caller's side of one request, over raw ASGI, which costs far less for each event than a framework."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from typing import Any
+
+from loopbreak.dialects.base import Dialect
+from loopbreak.exchange.refusal import Headers, Refusal
+
+Scope = MutableMapping[str, Any]
+AsgiReceive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+AsgiSend = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+_PIECE = 1 << 20
+
+
+class Downstream:
+    """Make it in the request's task, which it cancels if the caller leaves."""
+
+    def __init__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
+        self.method: str = scope["method"]
+        self.headers: Headers = scope["headers"]
+        self.query: bytes = scope["query_string"]
+        self.started = self.finished = self.left = False
+        self._named: dict[bytes, bytes] = dict(reversed(self.headers))
+        self._receive, self._send = receive, send
+        self._task = asyncio.current_task()
+        self._watcher: asyncio.Task[None] | None = None
+
+    def header(self, name: bytes) -> str:
+        return self._named.get(name, b"").decode("latin-1")
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        """The request body. From its end on, we notice at once if the caller leaves."""
+        more = True
+        while more:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                self._leave()
+                raise asyncio.CancelledError
+            more = message.get("more_body", False)
+            if not more:
+                self._watcher = asyncio.create_task(self._watch())
+            if message["body"]:
+                yield message["body"]
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.started = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def write(self, data: bytes) -> Awaitable[None]:
+        """Waits while the caller is slow to read, which in turn slows the upstream."""
+        return self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def finish(self, data: bytes = b"") -> None:
+        last = (len(data) - 1) // _PIECE * _PIECE if data else 0
+        for start in range(0, last, _PIECE):  # In pieces, so that the socket's buffer holds no second copy.
+            await self.write(data[start : start + _PIECE])
+        await self._send({"type": "http.response.body", "body": data[last:]})
+        self.finished = True
+
+    async def refuse(self, dialect: Dialect, refusal: Refusal) -> None:
+        body = dialect.error(refusal.status, refusal.code, refusal.message, refusal.info)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await self.start(refusal.status, headers + refusal.headers)
+        await self.finish(body)
+
+    def close(self) -> None:
+        self.finished = True
+        if self._watcher:
+            self._watcher.cancel()
+
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._leave()
+
+    def _leave(self) -> None:
+        if self._task and not (self.finished or self.left):
+            self.left = True
+            self._task.cancel()

@@ -1,0 +1,83 @@
+"""The upstreams that the operator configured, which are the only hosts that a request can reach."""
+
+from __future__ import annotations
+
+import re
+import urllib.request
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import httpx
+
+from loopbreak.dialects.base import Dialect
+from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.proxy import headers as header_rules
+from loopbreak.settings.model import Upstream
+
+_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;\0]|$)")
+
+
+class Endpoint:
+    """One upstream: its URLs, its key and its outbound proxy."""
+
+    def __init__(self, name: str, settings: Upstream) -> None:
+        self.name, self._settings = name, settings
+        self._base = base = httpx.URL(settings.url)
+        self._path, _, self._query = base.raw_path.decode().partition("?")
+        self._path = self._path.rstrip("/")
+        self.host = f"{base.host}:{base.port or (443 if base.scheme == 'https' else 80)}"
+        proxies = urllib.request.getproxies_environment()
+        proxy = proxies.get(self._base.scheme)
+        bypass = urllib.request.proxy_bypass_environment(self.host, proxies)  # type: ignore[attr-defined]
+        self.proxy = (
+            httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy and not bypass else None
+        )
+
+    def target(self, path: str, headers: Headers, query: bytes = b"") -> Target:
+        """`/v1/x` goes to `URL/x`, and another path goes under URL less a final `/v1`."""
+        # A server behind us may decode the path more than once before it resolves dots.
+        if not path.startswith("/") or _DOT_SEGMENT.search(unquote(unquote(unquote(path)))):
+            raise Refusal(400, "invalid_path", "loopbreak: the path must not leave the upstream's base path.")
+        versioned = path == "/v1" or path.startswith("/v1/")
+        path = self._path + path[3:] if versioned else self._path.removesuffix("/v1") + path
+        queries = "&".join(filter(None, (self._query, query.decode("latin-1"))))
+        raw_path = (path or "/") + ("?" + queries if queries else "")
+        return Target(self, raw_path.encode("latin-1"), headers)
+
+    def url(self, raw_path: bytes) -> httpx.URL:
+        """Raises Refusal."""
+        try:
+            return self._base.copy_with(raw_path=raw_path)
+        except (httpx.InvalidURL, UnicodeError):
+            raise Refusal(400, "invalid_path", "loopbreak: the path and query are not a valid URL.") from None
+
+    def with_key(self, headers: Headers, *, anthropic: bool) -> Headers:
+        """Put the operator's key, if there is one, in place of the caller's."""
+        if self._settings.api_key is None:
+            return headers
+        key = self._settings.api_key.get_secret_value().encode()
+        name = self._settings.api_key_header.lower().encode() or (
+            b"x-api-key" if anthropic else b"authorization"
+        )
+        value = b"Bearer " + key if name == b"authorization" else key
+        return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), (name, value)]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where a request goes, and with which headers."""
+
+    endpoint: Endpoint
+    raw_path: bytes
+    """With the query."""
+    headers: Headers
+
+
+def helper_target(addressed: Target, endpoint: Endpoint | None, dialect: Dialect) -> Target:
+    """Where a fallback or advisor is asked. The caller's key goes only to the upstream that it addressed."""
+    if endpoint is None or endpoint is addressed.endpoint:
+        return addressed
+    headers = endpoint.with_key(
+        header_rules.portable(addressed.headers), anthropic=dialect.name == "messages"
+    )
+    return endpoint.target("/v1" + dialect.path, [*headers, (b"accept-encoding", b"identity")])

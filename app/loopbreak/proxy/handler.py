@@ -1,0 +1,57 @@
+"""One model request: read it, and hand it to the driver or, if we cannot read it, to the relay."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from loopbreak.dialects.base import Dialect, Unreadable
+from loopbreak.events.failures import report_failure
+from loopbreak.exchange.machine import Exchange
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.proxy import body as bodies
+from loopbreak.proxy.advisor import Consultant
+from loopbreak.proxy.downstream import Downstream
+from loopbreak.proxy.driver import Driver
+from loopbreak.proxy.endpoints import Target
+from loopbreak.proxy.prepare import prepare
+from loopbreak.proxy.relay import relay
+from loopbreak.proxy.sender import Sender
+from loopbreak.proxy.services import Services
+
+log = logging.getLogger("loopbreak")
+
+
+async def handle(
+    services: Services, client: Downstream, dialect: Dialect, target: Target, *, makes_reply: bool
+) -> None:
+    """Raises Refusal."""
+    hub, limits = services.hub, services.settings.limits
+    received = body = await bodies.read(client, limits.body)
+    try:
+        if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):
+            body = await asyncio.to_thread(bodies.decompress, received, encoding, limits.decompressed_body)
+        setup, keeper = await prepare(services, client, dialect, target, body)
+    except Refusal:
+        raise
+    except Exception as error:
+        if isinstance(error, Unreadable):
+            log.debug("forwarding a request uninspected: %s", error)
+        else:
+            report_failure(hub, "request", error)
+        hub.count("uninspected", "unreadable")
+        await relay(services, client, target, received)
+        return
+    setup.makes_reply = makes_reply
+    exchange, info = Exchange(setup), setup.info
+    sender = Sender(services, info, dialect, target, received)
+    consultant = Consultant(services, setup.profile, info, dialect, sender.addressed)
+    driver = Driver(services, exchange, client, sender, keeper, consultant, size=len(body))
+    info.length, info.stop = exchange.length, driver.stop
+    hub.opened(info) if makes_reply else hub.count("passed")
+    try:
+        await driver.run()
+    finally:
+        hub.closed(info)
+        # These close a circle of references, which would keep the body in memory until a collection.
+        info.length, info.stop = int, lambda: None

@@ -1,0 +1,73 @@
+"""Carries out an exchange's commands to the store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from loopbreak.events.hub import Hub
+from loopbreak.events.record import RequestInfo
+from loopbreak.exchange.commands import Claim, Retract, Save
+from loopbreak.exchange.inputs import Claimed, Saved
+from loopbreak.journal.storage import Journal
+from loopbreak.policy.resends import HALT_SECONDS
+from loopbreak.store.base import StoreError
+from loopbreak.store.learned_fixes import Fixes
+from loopbreak.store.redact import without_keys
+from loopbreak_detectors import Detection
+
+T = TypeVar("T")
+
+
+class StoreGuard:
+    """Once the store fails, the request goes on without it."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self.works = True
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T | None:
+        if self.works:
+            try:
+                return await work()
+            except (StoreError, ValueError):  # A ValueError is a damaged record.
+                self._hub.count("store_errors")
+                self.works = False
+        return None
+
+
+class Keeper:
+    def __init__(self, guard: StoreGuard, journal: Journal, fixes: Fixes | None, info: RequestInfo) -> None:
+        """`fixes` is None where nothing is to be learned."""
+        self._guard, self._journal, self._fixes = guard, journal, fixes
+        self._tenant, self._secrets = info.tenant, info.secrets
+
+    async def claim(self, claim: Claim) -> Claimed:
+        winner = await self._guard.run(lambda: self._journal.claim(claim.anchors, claim.entry))
+        await self._guard.run(lambda: self._learn(claim.lessons))
+        return Claimed(winner)
+
+    async def save(self, save: Save) -> Saved:
+        # A client may leave with the text that it has, and come back with it.
+        await asyncio.shield(self._guard.run(lambda: self._save(save)))
+        return Saved()
+
+    async def retract(self, retract: Retract) -> None:
+        await self._guard.run(lambda: self._journal.replace(retract.anchors, retract.entry))
+
+    async def _save(self, save: Save) -> None:
+        for anchors, entry in save.entries:
+            await self._journal.claim(anchors, entry, save.replies)
+        if save.chain:
+            await self._journal.keep_chain(*save.chain)
+        if save.halts:
+            await self._journal.keep_halts(*save.halts, HALT_SECONDS)
+        await self._learn(save.lessons)
+
+    async def _learn(self, detections: Iterable[Detection]) -> None:
+        for found in detections:
+            if self._fixes and found.effects.learn:
+                await self._fixes.learn(
+                    self._tenant, *without_keys([*found.effects.learn, found.unit], self._secrets)
+                )

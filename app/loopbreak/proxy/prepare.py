@@ -1,0 +1,74 @@
+"""From a model request's bytes to what its exchange starts with: the history, its edits and its settings."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from loopbreak.dialects.base import Dialect
+from loopbreak.events.record import RequestInfo
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.setup import Setup
+from loopbreak.journal.history import History
+from loopbreak.journal.placeholders import Placeholders
+from loopbreak.journal.storage import Journal
+from loopbreak.proxy import auth
+from loopbreak.proxy.downstream import Downstream
+from loopbreak.proxy.endpoints import Target
+from loopbreak.proxy.keeper import Keeper, StoreGuard
+from loopbreak.proxy.offload import compute
+from loopbreak.proxy.services import Services
+from loopbreak.settings.profile import Profile
+from loopbreak_detectors import ConfigError
+
+
+async def prepare(
+    services: Services, client: Downstream, dialect: Dialect, target: Target, body: bytes
+) -> tuple[Setup, Keeper]:
+    """Raises Unreadable, or Refusal for a wrong override."""
+    settings, guard = services.settings, StoreGuard(services.hub)
+    request = await compute(len(body), lambda: dialect.request(body, services.cache))
+    await guard.run(services.callers.share_secret)
+    tenant, secrets = services.callers.tenant(client), auth.credentials(client, target)
+    journal = Journal(
+        services.store, tenant, settings.journal_days * 86_400, Placeholders(tenant, secrets, request)
+    )
+    earlier = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
+    own_session = auth.own_session(client, request)
+    history = await compute(len(body), lambda: History(request, dialect.name, own_session, earlier, secrets))
+    await guard.run(lambda: journal.load(history))
+    session = auth.session(client, request)
+    conversation = earlier.conversation if earlier else auth.conversation_id(tenant, session or history.root)
+    if (reset_id := services.controls.reset_id(conversation)) and history.last >= 0:
+        reset_at = await guard.run(lambda: journal.reset_at(reset_id, history))
+        history.reset_at = -1 if reset_at is None else reset_at
+    profile = _profile(services, client, request.model, conversation)
+    info = RequestInfo(
+        id=os.urandom(8).hex(),
+        started=time.time(),
+        dialect=dialect.name,
+        upstream=target.endpoint.name,
+        model=request.model,
+        mode=profile.behaviour.mode,
+        tenant=tenant,
+        conversation=conversation,
+        session=session,
+        turn=sum([message.role == "assistant" for message in history.messages]),
+        token_limit=request.token_limit,
+        messages=history.messages,
+        secrets=secrets,
+    )
+    setup = Setup(
+        history, profile, info, settings.limits, settings.timeouts.keepalive, time.time, guard.works
+    )
+    return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
+
+
+def _profile(services: Services, client: Downstream, model: str, conversation: str) -> Profile:
+    operator = services.controls.overrides(conversation)
+    try:
+        return services.profiles.get(model, [*services.callers.overrides(client), *operator])
+    except ConfigError as error:
+        if not client.header(b"x-loopbreak-set"):
+            raise
+        raise Refusal(400, "invalid_override", f"loopbreak: x-loopbreak-set: {error}") from None
