@@ -1,0 +1,221 @@
+"""Under one API key, nothing that happens in one conversation changes another.
+
+Alice gets into trouble. Bob then sends the same requests with one difference that makes them his own. He must
+be treated exactly as he is under a key that Alice never used.
+"""
+
+import dataclasses
+import json
+import random
+import uuid
+from dataclasses import dataclass
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from loopbreak.dialects.cache import MessageCache
+from loopbreak.dialects.registry import DIALECTS
+from loopbreak_detectors import Call, Message
+from tests.proxy.helpers import http
+from tests.support.upstream import LOOP, Say
+
+IDS = {
+    "counted": "call_{n}",
+    "constant": "call_0",
+    "from the tool's name": "functions.base64decode:{n}",
+    "words and numbers": "turn{n}toolcall{n}",
+    "padded": "call00000000{n}",
+    "random": "call_{random}",
+}
+TROUBLES = ["a hidden attempt", "a cooldown", "a note and a ban", "halts"]
+DIFFERENCES = ["session", "sub-agent", "system", "prompt", "early result", "tools", "user", "unread"]
+
+
+@dataclass(frozen=True)
+class Person:
+    dialect: str
+    ids: str
+    name: str = "alice"
+    session: str = ""
+    agent: str = ""
+    system: str = "You help the owner of account 4417."
+    prompt: str = "Is my account open?"
+    early_result: str = "Opened in May."
+    tools: str = "Looks up account 4417."
+    user: str = "u1"
+    unread: str = "Earlier: a loan."
+
+    def call_id(self, n):
+        return IDS[self.ids].format(n=n, random=random.Random(f"{self.name}{n}").randbytes(12).hex())
+
+    def own(self, history):
+        """The history with this person's opening and call ids."""
+        count, own = 0, []
+        for message in history:
+            if message.calls:
+                count += 1
+                message = dataclasses.replace(
+                    message, calls=(dataclasses.replace(message.calls[0], id=self.call_id(count)),)
+                )
+            elif message.role == "tool":
+                message = Message(
+                    "tool", self.early_result if count == 1 else message.text, call_id=self.call_id(count)
+                )
+            own.append(message if own else Message("user", self.prompt))
+        return own
+
+    def body(self, history):
+        """Everyone sends the same cache key."""
+        items = [item for message in self.own(history) for item in RENDER[self.dialect](message)]
+        body = {
+            "model": "m",
+            "tools": [{"type": "function", "name": "base64decode", "description": self.tools}],
+        }
+        if self.dialect == "messages":
+            items.insert(0, {"role": "system", "content": self.unread})
+            return body | {"system": self.system, "messages": items, "metadata": {"user_id": self.user}}
+        body |= {"user": self.user, "prompt_cache_key": "everyone"}
+        if self.dialect == "chat":
+            return body | {
+                "messages": [{"role": "system", "content": self.system}, *items],
+                "documents": [self.unread],
+            }
+        items.insert(0, {"type": "compaction", "encrypted_content": self.unread})
+        return body | {"instructions": self.system, "input": items, "store": False}
+
+
+def as_chat(message):
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+        for c in message.calls
+    ]
+    extra = {"tool_calls": calls} if calls else {"tool_call_id": message.call_id} if message.call_id else {}
+    return [{"role": message.role, "content": message.text} | extra]
+
+
+def as_responses(message):
+    if message.role == "tool":
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
+    calls = [
+        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
+        for c in message.calls
+    ]
+    return calls or [{"role": message.role, "content": message.text}]
+
+
+def as_messages(message):
+    if message.role == "tool":
+        return [
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}],
+            }
+        ]
+    calls = [
+        {"type": "tool_use", "id": c.id, "name": c.name, "input": json.loads(c.arguments)}
+        for c in message.calls
+    ]
+    return [{"role": message.role, "content": calls or message.text}]
+
+
+RENDER = {"chat": as_chat, "responses": as_responses, "messages": as_messages}
+
+
+def step(arguments, result):
+    return [Message("assistant", calls=(Call("base64decode", arguments),)), Message("tool", result)]
+
+
+OPENING = [
+    Message("user"),
+    *step('{"at":1}', ""),
+    *step('{"at":2}', "Page two."),
+    Message("assistant", "Anything else?"),
+    Message("user", "Check the balance."),
+]
+
+
+class Desk:
+    """One API key at the proxy."""
+
+    def __init__(self, client, proxy, upstream):
+        self._client, self._proxy, self._upstream, self._key = client, proxy, upstream, uuid.uuid4().hex
+
+    def ask(self, person, history, *script):
+        """The status, the action, the reply, and the requests that went upstream."""
+        self._upstream.asked.clear()
+        self._upstream.play(*script)
+        headers = {"authorization": self._key, "x-session-affinity": "everyone"}
+        headers |= {"x-loopbreak-session": person.session, "x-claude-code-agent-id": person.agent}
+        dialect, body = DIALECTS[person.dialect], json.dumps(person.body(history)).encode()
+        response = self._client.post(self._proxy.url + dialect.path, content=body, headers=headers)
+        if response.status_code != 200:
+            return response.status_code, None, None, []
+        reply = dialect.request(body, MessageCache(0)).whole(response.content).replies[0].message
+        action = response.json().get("loopbreak", {}).get("action")
+        return (
+            200,
+            action,
+            reply,
+            [
+                (asked.json["model"], asked.body == body, asked.body.count(b"[loopbreak]"))
+                for asked in self._upstream.asked
+            ],
+        )
+
+
+def get_into(trouble, desk, alice):
+    """Every history that Alice sends. The trouble is shown to last in her own conversation."""
+    history, thanks = list(OPENING), Message("user", "Thank you, and my limit?")
+    if trouble == "halts":
+        assert [desk.ask(alice, history, Say(LOOP))[0] for _ in range(3)] == [200, 200, 400]
+        return [history]
+    if trouble != "a note and a ban":
+        loops = [Say(reasoning=LOOP)] * (2 if trouble == "a cooldown" else 1)
+        later = [*history, desk.ask(alice, history, *loops, Say("Yes."))[2], thanks]
+        [(model, unchanged, _)] = desk.ask(alice, later, Say("Ten."))[3]
+        assert not unchanged and (model == "big") == (trouble == "a cooldown")
+        return [history, later]
+    histories, action = [], None
+    while action != "block":
+        assert len(histories) < 10
+        histories.append(history)
+        id = alice.call_id(sum(len(message.calls) for message in history) + 1)
+        again, other = (Say(calls=[("base64decode", f'{{"at":{n}}}', id)]) for n in (3, 4))
+        _, action, reply, _ = desk.ask(alice, history, again, other)
+        history = [*history, reply, Message("tool", "no such page")]
+    assert desk.ask(alice, history, Say("Done."))[3][0][2] >= 2
+    return [*histories, history]
+
+
+def test_no_edit_ban_cooldown_or_refusal_crosses(start, upstream):
+    upstream.strict = False
+    proxy = start(fallback={"model": "big"})
+
+    @settings(
+        derandomize=True,
+        deadline=None,
+        max_examples=120,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(*map(st.sampled_from, (list(RENDER), list(IDS), TROUBLES, DIFFERENCES)), st.booleans())
+    def holds(dialect, ids, trouble, difference, sessions):
+        alice = Person(dialect, ids, session="s1" if sessions or difference == "sub-agent" else "")
+        if difference == "sub-agent":
+            changes = {"agent": "a2"}
+        elif difference == "session":
+            changes = {"session": "s2"}
+        else:
+            changes = {difference.replace(" ", "_"): "Bob's own.", "session": "s2" if sessions else ""}
+        bob = dataclasses.replace(alice, name="bob", **changes)
+        shared, alone = Desk(client, proxy, upstream), Desk(client, proxy, upstream)
+        # Latest first, so that his own entries cannot hide hers.
+        for history in get_into(trouble, shared, alice)[::-1]:
+            again = Say(calls=[("base64decode", '{"at":3}', bob.call_id(99))])
+            assert shared.ask(bob, history, again, Say("Fine.")) == alone.ask(
+                bob, history, again, Say("Fine.")
+            )
+
+    with http() as client:
+        holds()
+    assert not proxy.stats()["internal_errors"]
