@@ -5,14 +5,16 @@ import logging
 import os
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
+import brotli
 import pytest
 import trustme
 import zstandard
 
 from tests.proxy import helpers
 from tests.proxy.helpers import HELLO, post
-from tests.support.formats.chat import chunk
+from tests.support.formats.chat import chunk, whole
 from tests.support.proxy import free_port
 from tests.support.upstream import LOOP, Raw, Say, Upstream, eventually, refusal
 
@@ -102,10 +104,43 @@ def test_an_upload_and_its_compressed_answer_pass(upstream, proxy, chunked):
     assert upstream.asked[0].body == data
 
 
-def test_a_stream_that_comes_compressed_is_still_read(upstream, proxy):
-    headers = [("content-type", "text/event-stream"), ("content-encoding", "gzip")]
-    upstream.play(Raw([gzip.compress(chunk({"content": LOOP}))], headers=headers), Say("Done."))
+PACKERS = {"gzip": gzip.compress, "X-Gzip": gzip.compress, "br": brotli.compress, "zstd": zstandard.compress}
+
+
+@pytest.mark.parametrize("coding", PACKERS)
+def test_a_stream_that_comes_compressed_is_still_read(upstream, proxy, coding):
+    headers = [("content-type", "text/event-stream"), ("content-encoding", coding)]
+    upstream.play(Raw([PACKERS[coding](chunk({"content": LOOP}))], headers=headers), Say("Done."))
     assert b'"resume"' in post(proxy).content
+
+
+@pytest.mark.parametrize("status", [200, 429])
+@pytest.mark.parametrize("coding", [*PACKERS, "compress"])
+def test_a_compressed_reply_is_decoded_or_keeps_its_header(upstream, proxy, coding, status):
+    body = json.dumps(whole(Say("Hi."), None, {})).encode()
+    packed = PACKERS.get(coding, bytes)(body)
+    headers = [*JSON, ("content-encoding", coding), ("content-length", str(len(packed)))]
+    upstream.play(Raw([packed], status, headers))
+    response = post(proxy)
+    assert (response.status_code, response.content) == (status, body)
+    assert response.headers.get("content-encoding") == (None if coding in PACKERS else coding)
+
+
+def test_a_reply_that_is_not_in_its_coding_gets_502(upstream, proxy):
+    upstream.play(Raw([b"{}" * 9], headers=[*JSON, ("content-encoding", "gzip")]))
+    response = post(proxy)
+    assert response.status_code == 502 and "content-encoding" in response.text
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/files"])
+@pytest.mark.parametrize(
+    ("title", "query"), [(b"Caf\xe9", ""), ("Café".encode(), ""), (b"Cafe", '?q={"a":"<b>"}')]
+)
+def test_any_header_and_query_cross_as_their_bytes(upstream, proxy, path, title, query):
+    upstream.play(Raw([b"{}"], headers=JSON))
+    assert raw_request(proxy, "POST", path + query, json.dumps(HELLO), {"x-title": title}) == (200, b"{}")
+    [asked] = upstream.asked
+    assert (asked.headers["x-title"].encode(errors="surrogateescape"), asked.path) == (title, path + query)
 
 
 def test_errors_are_relayed(upstream, proxy):
@@ -196,9 +231,15 @@ def test_a_client_that_leaves_during_its_upload_completes_no_request(upstream, p
     assert len(upstream.asked) == 1 and not proxy.stats()["internal_errors"]
 
 
-def test_an_upstream_that_is_down_gets_502(start):
+BOTH_TRANSPORTS = pytest.mark.parametrize("headers", [{}, {"x-title": b"Caf\xe9"}], ids=["plain", "Latin-1"])
+
+
+@BOTH_TRANSPORTS
+def test_an_upstream_that_is_down_gets_502(start, headers):
     response = post(
-        start(upstream=f"http://127.0.0.1:{free_port()}/v1"), path="/v1/chat/completions?key=sk-secret"
+        start(upstream=f"http://127.0.0.1:{free_port()}/v1"),
+        path="/v1/chat/completions?key=sk-secret",
+        headers=headers,
     )
     assert (response.status_code, response.json()["error"]["code"]) == (502, "upstream_unreachable")
     assert "connection refused" in response.text and "sk-secret" not in response.text
@@ -220,10 +261,16 @@ def private_upstream(tmp_path):
         yield server
 
 
-def test_a_private_ca_is_trusted_only_when_named(private_upstream, start, tmp_path):
-    refused = post(start(upstream=private_upstream.url))
+@BOTH_TRANSPORTS
+def test_a_private_ca_is_trusted_only_when_named(private_upstream, start, tmp_path, headers):
+    refused = post(start(upstream=private_upstream.url), headers=headers)
     assert refused.status_code == 502 and "ca_file" in refused.text
-    assert b"Hello." in post(start(upstream=private_upstream.url, ca_file=str(tmp_path / "ca.pem"))).content
+    assert (
+        b"Hello."
+        in post(
+            start(upstream=private_upstream.url, ca_file=str(tmp_path / "ca.pem")), headers=headers
+        ).content
+    )
 
 
 @pytest.mark.parametrize(("no_proxy", "tunnels"), [("", 1), ("127.0.0.1", 0)])
@@ -242,3 +289,27 @@ def test_an_offer_of_http2_is_ignored_and_the_body_still_arrives(upstream, proxy
     headers = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAEAAEAA"}
     status, reply = raw_request(proxy, "POST", "/v1/chat/completions", body, headers)
     assert (status, upstream.asked[0].body) == (200, body) and b"Hello." in reply
+
+
+def test_an_offer_of_http2_may_come_in_several_packets(upstream, proxy):
+    body = json.dumps(HELLO).encode()
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nconnection: Upgrade\r\nupgrade: h2c\r\n"
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as client:
+        for _ in range(2):
+            for packet in (head, b"content-length: %d\r\n\r\n" % len(body), body):
+                client.sendall(packet)
+                proxy.stats()  # Once this is answered, the proxy has read the packet.
+            response = http.client.HTTPResponse(client)
+            response.begin()
+            assert b"Hello." in response.read()
+    assert [asked.body for asked in upstream.asked] == [body, body]
+
+
+@pytest.mark.parametrize("reply", [b"", b"not HTTP\r\n\r\n"], ids=["nothing", "garbage"])
+def test_an_upstream_that_answers_no_http_is_not_called_unreachable(start, reply):
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor() as pool:
+        answer = pool.submit(post, start(upstream=f"http://127.0.0.1:{server.getsockname()[1]}/v1"))
+        with server.accept()[0] as connection:
+            connection.recv(1 << 16)
+            connection.sendall(reply)
+        assert answer.result().json()["error"]["code"] == "upstream_broken"
