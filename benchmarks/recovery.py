@@ -1,6 +1,6 @@
 """How often a real model ends properly after a cut, by retry strategy. See docs/recovery.md.
 
-    tests/model/install.sh && python -m benchmarks.recovery [STRATEGY ...]
+    tests/e2e/model/install.sh && python -m benchmarks.recovery [STRATEGY ...]
 
 Each prompt is first answered without the proxy, at temperature 0, and kept if that answer loops. A relay
 between the proxy and the model replays that answer as the first attempt, so that every strategy starts from
@@ -26,8 +26,8 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
-from tests.model.loops import PROMPTS, ends_in_a_cycle
-from tests.model.server import MISSING, LlamaServer, installed
+from tests.e2e.model.loops import PROMPTS, ends_in_a_cycle
+from tests.e2e.model.server import MISSING, LlamaServer, installed
 from tests.support.proxy import Proxy
 
 TOKEN_LIMIT = 600

@@ -7,7 +7,7 @@ import anthropic
 import httpx2
 import openai
 
-from tests.contract.recorded import REQUESTS, data_of, split
+from tests.dialects.contract.recorded import REQUESTS, data_of, split
 from tests.support.formats.responses import CALLS, as_json
 
 NORMAL_ENDINGS = {"chat": "stop", "completions": "stop", "responses": "completed", "messages": "end_turn"}

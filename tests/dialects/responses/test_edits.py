@@ -7,8 +7,8 @@ import pytest
 
 from loopbreak.dialects.base import Changes, Edit
 from loopbreak_detectors import Message
-from tests.contract.recorded import CLOSING
-from tests.responses.support import (
+from tests.dialects.contract.recorded import CLOSING
+from tests.dialects.responses.support import (
     call,
     hidden_reasoning,
     message,

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the real agents, then runs them through the proxy against a scripted model.
 #
-#   tests/agents/matrix.sh [--python] [PYTEST ARGUMENTS]
+#   tests/e2e/agents/matrix.sh [--python] [PYTEST ARGUMENTS]
 #
 # --python takes only the two Python agents. They are installed once, in $AGENTS_DIR.
 # Run it with the project's environment active.
@@ -13,7 +13,7 @@ NODE_AGENTS="@openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 opencode-ai
 mkdir -p "${AGENTS_DIR:=${XDG_CACHE_HOME:-$HOME/.cache}/loopbreak-agents}"
 AGENTS_DIR=$(cd "$AGENTS_DIR" && pwd)
 export AGENTS_DIR
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/../../.."
 
 installed() { [ "$(cat "$AGENTS_DIR/$1/pins" 2>/dev/null)" = "$2" ]; }
 
@@ -53,7 +53,7 @@ else
     install_node_agents
 fi
 
-set -- python3 -m pytest -m agents tests/agents "$@"
+set -- python3 -m pytest -m agents tests/e2e "$@"
 if unshare -rn ip link set lo up 2>/dev/null; then
     exec unshare -rn sh -c 'ip link set lo up && exec "$@"' sh "$@"
 fi

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.agents.clients import CLIENTS
+from tests.e2e.agents.clients import CLIENTS
 from tests.support.upstream import LOOP, Say
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]

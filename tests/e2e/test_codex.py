@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.agents.clients import FINISHED, Codex
+from tests.e2e.agents.clients import FINISHED, Codex
 from tests.support.upstream import LOOP, Say
 
 pytestmark = pytest.mark.agents

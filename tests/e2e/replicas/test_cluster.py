@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tests.replicas.nginx import Nginx
+from tests.e2e.replicas.nginx import Nginx
 from tests.support.formats.chat import Agent, chunk
 from tests.support.proxy import ADMIN_TOKEN, ProxyProcess
 from tests.support.redis import RedisServer

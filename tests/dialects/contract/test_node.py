@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.contract.clients import deltas
-from tests.contract.recorded import Splice, all_recordings, scripted
+from tests.dialects.contract.clients import deltas
+from tests.dialects.contract.recorded import Splice, all_recordings, scripted
 from tests.support.require import require
 
 VERSION = "7.79.0"

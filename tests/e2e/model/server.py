@@ -12,7 +12,7 @@ from tests.support.upstream import eventually
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 FOLDER = Path(os.environ.get("MODEL_DIR") or CACHE / "loopbreak-tests" / "model")
 PROGRAM, WEIGHTS = FOLDER / "llama" / "bin" / "llama-server", FOLDER / "smollm2-135m.gguf"
-MISSING = "needs llama-server and its model: run tests/model/install.sh"
+MISSING = "needs llama-server and its model: run tests/e2e/model/install.sh"
 
 
 def installed():

@@ -9,7 +9,7 @@ import pytest
 from loopbreak.dialects.base import Changes, Edit, Unreadable
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
-from tests.contract.recorded import ANSWER, CLOSING, Splice, data_of, request_for, scripted
+from tests.dialects.contract.recorded import ANSWER, CLOSING, Splice, data_of, request_for, scripted
 from tests.support.formats import chat, messages, responses
 from tests.support.upstream import Asked
 

@@ -6,7 +6,7 @@ from loopbreak.dialects.base import Unreadable
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import dialect_for
 from loopbreak_detectors import Call, Message
-from tests.responses.support import call, hidden_reasoning, message, rendered, result, user, view
+from tests.dialects.responses.support import call, hidden_reasoning, message, rendered, result, user, view
 
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
 TOOLS = {"type": "additional_tools", "role": "developer", "tools": []}

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from tests.contract.clients import events_of
+from tests.dialects.contract.clients import events_of
 from tests.support.formats import responses
 from tests.support.formats.responses import Agent
 from tests.support.upstream import LOOP, Say, refusal

@@ -24,7 +24,7 @@ class Client:
 
     def __init__(self, folder, api=""):
         found = sorted(AGENTS_DIR.glob(self.program))
-        require(found, f"{type(self).__name__} is not installed: run tests/agents/matrix.sh")
+        require(found, f"{type(self).__name__} is not installed: run tests/e2e/agents/matrix.sh")
         self.executable, self.api = str(found[0]), api
         self.home, self.work = folder / "home", folder / "work"
         for each in (self.home / "tmp", self.work):

@@ -6,8 +6,16 @@ import anthropic
 import openai
 import pytest
 
-from tests.contract.clients import NORMAL_ENDINGS, accept, check_framing, deltas, events_of
-from tests.contract.recorded import CLOSING, HALT, Splice, all_recordings, request_for, scripted, split
+from tests.dialects.contract.clients import NORMAL_ENDINGS, accept, check_framing, deltas, events_of
+from tests.dialects.contract.recorded import (
+    CLOSING,
+    HALT,
+    Splice,
+    all_recordings,
+    request_for,
+    scripted,
+    split,
+)
 
 pytestmark = pytest.mark.parametrize("recording", all_recordings())
 POINTS = ["turning", pytest.param("other", marks=pytest.mark.slow)]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.contract.clients import accept, check_framing, events_of
-from tests.contract.recorded import CLOSING, Splice, data_of
-from tests.responses.support import call, hidden_reasoning, message, raw_reasoning, view, without
+from tests.dialects.contract.clients import accept, check_framing, events_of
+from tests.dialects.contract.recorded import CLOSING, Splice, data_of
+from tests.dialects.responses.support import call, hidden_reasoning, message, raw_reasoning, view, without
 from tests.support.formats.responses import frame, frames, response_of
 from tests.support.upstream import Say
 

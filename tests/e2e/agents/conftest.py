@@ -1,6 +1,6 @@
 import pytest
 
-from tests.agents.model import Model
+from tests.e2e.agents.model import Model
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 from loopbreak.dialects.base import Closing, Usage
 from loopbreak.dialects.messages.blocks import BLANK_MARK
-from tests.messages.test_request import text, use, view
+from tests.dialects.messages.test_request import text, use, view
 from tests.support.formats.messages import event
 
 CLOSING = Closing({"action": "resume"}, Usage(7, 30))

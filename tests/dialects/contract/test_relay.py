@@ -8,7 +8,7 @@ import pytest
 
 from loopbreak.dialects.framer import Framer
 from loopbreak.dialects.registry import DIALECTS
-from tests.contract.recorded import all_recordings
+from tests.dialects.contract.recorded import all_recordings
 from tests.support.proxy import Proxy
 from tests.support.upstream import Raw, Upstream
 

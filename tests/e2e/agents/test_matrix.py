@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.agents.clients import CLIENTS, FINISHED
-from tests.agents.model import Tap, history
+from tests.e2e.agents.clients import CLIENTS, FINISHED
+from tests.e2e.agents.model import Tap, history
 from tests.support.upstream import LOOP, Say
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]
