@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loopbreak.cli.offline import reference
+from loopbreak.exchange.states import MOVES
 from loopbreak.settings.importers.keys import KEYS
 
 DOCS = Path(__file__).resolve().parent
-PAGES = ("rules.md", "settings.md", "migrating.md")
+PAGES = ("rules.md", "settings.md", "migrating.md", "architecture.md")
 _PART = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -22,7 +23,17 @@ def key_table(tool: str) -> str:
     return reference.table(("Its key", "Ours", "Note"), rows)
 
 
+def state_table() -> str:
+    rows = (
+        (f"`{state.name}`", f"`{kind.__name__}`", ", ".join(f"`{each.name}`" for each in following))
+        for state, moves in MOVES.items()
+        for kind, following in moves.items()
+    )
+    return reference.table(("State", "Input", "Next state"), rows)
+
+
 PARTS: dict[str, Callable[..., str]] = {
+    "states": state_table,
     "rule index": reference.rule_index,
     "rule sections": reference.rule_sections,
     "own templates": reference.own_templates,

@@ -28,7 +28,7 @@ from pydantic_core import PydanticCustomError
 from loopbreak_detectors.spelling import spelled, unknown
 
 RuleAction = Literal["off", "observe", "advise", "block"]
-"""The most that a rule may do. For a stream rule, `block` is a cut."""
+"""The most that a rule may do. `block` lets it intervene: cut a stream, block a call, or halt."""
 
 T = TypeVar("T")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}

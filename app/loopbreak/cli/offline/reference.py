@@ -36,9 +36,14 @@ def summary(rule: Rule) -> str:
     return " ".join(inspect.cleandoc(rule.doc).partition("\n\n")[0].split())
 
 
+def _allowed(rule: Rule) -> str:
+    """`block` is also the name of one action, so the docs have another word for the setting."""
+    return "intervene (`block`)" if rule.action == "block" else f"`{rule.action}`"
+
+
 def rule_index() -> str:
     rows = (
-        (f"[`{rule.id}`](#{rule.id})", rule.kind, f"`{rule.action}`", summary(rule))
+        (f"[`{rule.id}`](#{rule.id})", rule.kind, _allowed(rule), summary(rule))
         for rule in all_rules().values()
     )
     return table(("Rule", "Kind", "Default", "What it sees"), rows)
@@ -46,7 +51,7 @@ def rule_index() -> str:
 
 def rule_section(rule: Rule) -> str:
     """All about one rule, with its defaults."""
-    parts = [f"### {rule.id}", inspect.cleandoc(rule.doc), f"Default action: `{rule.action}`."]
+    parts = [f"### {rule.id}", inspect.cleandoc(rule.doc), f"Default: {_allowed(rule)}."]
     if rule.fields:
         parts.append(
             table(("Option", "Default", "Meaning"), map(_option_row, rule.fields, rule.fields.values()))

@@ -26,7 +26,7 @@ class CallRunOptions:
 
 @dataclass(frozen=True, slots=True)
 class CallRun:
-    """A note when the run reaches its limit. With the action `block`, a call that extends it is refused."""
+    """A note when the run reaches its limit. If the rule may intervene, a call that extends it is blocked."""
 
     id: str
     message: str

@@ -53,7 +53,7 @@ RULE = Rule(
     "off",
     """Hard limits on calls, failed calls and steps since the last instruction.
 
-With the action `block`, a reply whose calls would pass a cap is halted without a retry. A final answer always
+If it may intervene, a reply whose calls would pass a cap is halted without a retry. A final answer always
 gets through. It is off by default because healthy runs can take hundreds of steps.""",
     CapsOptions,
     HistoryDetector(check=_check, from_start=True),

@@ -113,7 +113,7 @@ RULE = Rule(
     """Several turns of long reasoning lead to no action, or go over the material of the turn before.
 
 A turn is stalled if it has reasoning but neither text nor a call, or if its runs of four characters overlap
-those of the turn before. After a note the count starts again. With the action `block`, a further stalled
+those of the turn before. After a note the count starts again. If it may intervene, a further stalled
 reply is refused. The rule sees only reasoning that the client sends back.
 
 These pass: short reasoning, and long reasoning on one subject while the work advances.""",

@@ -32,7 +32,7 @@ class CycleOptions:
         2.25, "Copies in a row. 0 turns the rule off.", le=100, safe=3.5, eager=2.1
     )
     min_period: int = option(
-        1, "A shorter unit counts in blocks of at least this length. 0 turns the rule off.", le=100_000
+        1, "A shorter unit counts in groups of at least this length. 0 turns the rule off.", le=100_000
     )
     max_period: int = option(16_384, "The longest unit, in characters. 0 turns the rule off.", le=100_000)
     min_run: int = option(0, "Characters needed when the unit is one character, as in a divider.", le=100_000)
