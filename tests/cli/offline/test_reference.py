@@ -33,7 +33,7 @@ def test_every_setting_is_explained():
     assert not re.search(r"(?m)\|  \|$", text)
 
 
-@pytest.mark.parametrize("name", GENERATE["PAGES"])
+@pytest.mark.parametrize("name", ["rules.md", "settings.md", "migrating.md"])
 def test_the_examples_load(name, tmp_path):
     (tmp_path / "secret").write_text("secret")
     examples = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
