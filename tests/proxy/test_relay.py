@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import http.client
 import json
@@ -5,7 +6,9 @@ import logging
 import os
 import socket
 import ssl
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import brotli
 import pytest
@@ -313,3 +316,19 @@ def test_an_upstream_that_answers_no_http_is_not_called_unreachable(start, reply
             connection.recv(1 << 16)
             connection.sendall(reply)
         assert answer.result().json()["error"]["code"] == "upstream_broken"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the connection in /proc")
+def test_small_writes_do_not_wait_without_uvloop(proxy):
+    with socket.create_connection(("127.0.0.1", proxy.port)) as client:
+        client.sendall(b"GET /health HTTP/1.1\r\nhost: x\r\n\r\n")
+        assert client.recv(12) == b"HTTP/1.1 200"
+        delays = []
+        for descriptor in Path("/proc/self/fd").iterdir():
+            with (
+                contextlib.suppress(OSError),
+                socket.fromfd(int(descriptor.name), socket.AF_INET, socket.SOCK_STREAM) as accepted,
+            ):
+                if accepted.getpeername() == client.getsockname():
+                    delays.append(not accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+        assert delays and not any(delays)
