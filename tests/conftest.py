@@ -1,4 +1,5 @@
 import contextlib
+import os
 import signal
 
 import pytest
@@ -9,6 +10,11 @@ from tests.support.upstream import Upstream
 def pytest_configure():
     # A background job ignores SIGINT, and so would every program that a test starts and sends it to.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_xdist_auto_num_workers(config):
+    """One more than the cores, since many tests wait. A model server or an agent needs them all."""
+    return 0 if config.option.markexpr in ("model", "agents") else min((os.cpu_count() or 1) + 1, 8)
 
 
 @pytest.fixture
