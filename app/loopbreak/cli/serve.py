@@ -91,4 +91,6 @@ async def _serve(server: Server) -> None:
         signal.signal(number, lambda *_: server.stop(wait=server.ready()))
     # Collections would otherwise walk every imported module, and pause all streams while they do.
     gc.freeze()
+    # A request makes about a thousand objects that its end frees. Only the rest are worth a collection.
+    gc.set_threshold(20_000)
     await server.serve()

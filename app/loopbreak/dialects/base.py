@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.wire import Json as Json
 from loopbreak.dialects.wire import Unreadable as Unreadable
@@ -23,8 +25,7 @@ Piece = tuple[int, Channel, str, int]
 """New model text: choice, channel, text, and for arguments the call's position in the reply, else 0."""
 
 
-@dataclass(slots=True)
-class StreamEvent:
+class StreamEvent(Struct, gc=False):
     """One SSE frame, read."""
 
     raw: bytes

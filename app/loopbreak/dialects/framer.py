@@ -6,26 +6,24 @@ import re
 
 # Only CR and LF end a line. U+2028 and its kin are legal inside JSON strings.
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_CR = ord("\r")
 
 
 class Framer:
     """Any split of the input gives the same frames, and the frames and `rest` join up to the input."""
 
-    __slots__ = ("_buffer", "_has_cr")
+    __slots__ = ("_buffer", "_has_cr", "pending")
 
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._has_cr = False
-
-    @property
-    def pending(self) -> int:
+        self.pending = 0
         """Bytes of the frame that is not yet complete."""
-        return len(self._buffer)
 
     def feed(self, data: bytes) -> list[bytes]:
         """The frames that `data` completes, each with its blank line."""
         buffer = self._buffer
-        if b"\r" in data:
+        if _CR in data:
             self._has_cr = True
         elif not buffer and data.find(b"\n\n") == len(data) - 2 >= 0:
             return [data]
@@ -36,12 +34,14 @@ class Framer:
             frames.append(bytes(buffer[start:end]))
             start = end
         del buffer[:start]
+        self.pending = len(buffer)
         return frames
 
     def rest(self) -> bytes:
         """At the end of the body, whatever lacks its blank line."""
         rest = bytes(self._buffer)
         self._buffer.clear()
+        self.pending = 0
         return rest
 
     def _next_end(self, start: int) -> int:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_LF = ord("\n")
+_CR, _LF = b"\r\n"
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -132,14 +132,9 @@ def stable_digest(raw: bytes) -> str:
 
 def payload(frame: bytes) -> bytes:
     """An SSE frame's data, which may have white space around it. Empty for a comment."""
-    data = frame.partition(b"\n")[2] if frame.startswith(b"event:") else frame
-    if (
-        data.startswith(b"data:")
-        and data.find(b"\n") == len(data) - 2
-        and data[-1] == _LF
-        and b"\r" not in frame
-    ):
-        return data[5:]
+    data = frame.partition(b"\n")[2] if frame[:6] == b"event:" else frame
+    if data[:5] == b"data:" and data[-2:] == b"\n\n" and _LF not in (line := data[5:-2]) and _CR not in frame:
+        return line
     lines = _LINE_END.split(frame.removeprefix(_BOM))
     return b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
 

@@ -36,7 +36,7 @@ class Attempt:
         self.began = setup.clock()
         self.frames: deque[bytes] = deque()
         """Complete, and not yet read."""
-        self.queue: list[StreamEvent] = []
+        self.queue: deque[StreamEvent] = deque()
         """The release queue: events that are read, and wait until the policy lets them go."""
         self.queued = 0
         """The bytes in it."""
@@ -55,9 +55,9 @@ class Attempt:
             self.watch.feed(event.pieces)
         return event
 
-    def released(self, count: int) -> None:
-        del self.queue[:count]
-        self.queued = sum(len(event.raw) for event in self.queue) if self.queue else 0
+    def clear_queue(self) -> None:
+        self.queue.clear()
+        self.queued = 0
 
     def replies(self) -> dict[int, Reply]:
         return {choice: self.reader.reply(choice) for choice in self.watch.choices}
@@ -65,7 +65,7 @@ class Attempt:
     def unreleased(self) -> bytes:
         data = b"".join([*(event.raw for event in self.queue), *self.frames, self.framer.rest()])
         self.frames.clear()
-        self.released(len(self.queue))
+        self.clear_queue()
         return data
 
     def unsent_text(self, end: int) -> str:

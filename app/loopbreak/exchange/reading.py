@@ -44,7 +44,7 @@ class Reading:
             incidents,
         )
         self._commands, self._limits = setup.commands, setup.limits
-        self._judges_text = judges_text
+        self._judges_text, self._longest_reply = judges_text, setup.limits.reply
         self._hold = release.hold(enforcing=setup.enforcing, judges_text=judges_text)
         self._costs = Costs(setup.history.messages)
         self._earlier_length = 0
@@ -67,7 +67,7 @@ class Reading:
     def received(self, data: bytes) -> State:
         """This runs for every token."""
         attempt = self.attempt
-        attempt.frames.extend(attempt.framer.feed(data))
+        attempt.frames += attempt.framer.feed(data)
         state = CLOSING if attempt.finished else READING
         while attempt.frames:
             state = self._read_frame()
@@ -163,19 +163,22 @@ class Reading:
             return self._let_go()
         if event.ending:
             return self._judge_ending()
-        self._release(release.releasable(attempt.queue, self._hold))
+        queue = attempt.queue
+        while queue and not release.waits(queue[0], self._hold):
+            self._write(self.response.release(queue[0]))
+            attempt.queued -= len(queue.popleft().raw)
         if attempt.watch.found and self._find_loops():
             return self._intervene()
-        if attempt.queue:
-            if len(attempt.queue) == 1:
+        if queue:
+            if len(queue) == 1:
                 self._quiet_since = self._setup.clock()
             return self._over_limit("held") if attempt.queued > self._limits.held else READING
-        return self._over_limit("reply") if attempt.watch.length > self._limits.reply else READING
+        return self._over_limit("reply") if attempt.watch.length > self._longest_reply else READING
 
-    def _release(self, count: int) -> None:
-        if count:
-            self._write(self.response.release(self.attempt.queue[:count]))
-            self.attempt.released(count)
+    def _release_all(self) -> bytes:
+        released = b"".join(map(self.response.release, self.attempt.queue))
+        self.attempt.clear_queue()
+        return released
 
     def _write(self, data: bytes) -> None:
         """Events that came together go out together."""
@@ -238,9 +241,7 @@ class Reading:
     def _let_go(self) -> State:
         """Release the whole queue as it came, and read no more."""
         attempt, last = self.attempt, self.attempt.body_ended
-        released = self.response.release(attempt.queue)
-        attempt.released(len(attempt.queue))
-        commands = self.response.pass_on(released + attempt.unreleased(), last=last)
+        commands = self.response.pass_on(self._release_all() + attempt.unreleased(), last=last)
         then = self._save_then if self._interventions.keeps else self._issue
         return then(commands, DONE if last else RELAYING)
 
@@ -267,7 +268,7 @@ class Reading:
         self._charge()
         stop = self._act(loop, 0)
         if stop and stop.said.calls:
-            self._release(len(attempt.queue))
+            self._write(self._release_all())
         cut = response.cut(attempt.unsent_text(decide.good_text(loop, stop, self._setup.request)))
         self._commands.append(Hangup())
         self._write(cut)

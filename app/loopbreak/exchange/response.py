@@ -27,8 +27,8 @@ class Response(ABC):
         """The id that the client is given."""
 
     @abstractmethod
-    def release(self, events: Sequence[StreamEvent]) -> bytes:
-        """These events, as the client is to get them."""
+    def release(self, event: StreamEvent) -> bytes:
+        """The event, as the client is to get it."""
 
     @abstractmethod
     def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
@@ -75,8 +75,8 @@ class StreamedResponse(Response):
     def id(self) -> str:
         return self.writer.id
 
-    def release(self, events: Sequence[StreamEvent]) -> bytes:
-        return b"".join(map(self.writer.relay, events))
+    def release(self, event: StreamEvent) -> bytes:
+        return self.writer.relay(event)
 
     def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
         return [Finish(data) if last else Write(data)]
@@ -89,7 +89,7 @@ class StreamedResponse(Response):
         return self._say(stop.text, choice) + self.writer.end_choice(choice, stop.ending)
 
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> list[Command]:
-        held = self.release([event for event in events if not event.ending])
+        held = b"".join(self.release(event) for event in events if not event.ending)
         return [Finish(held + self.writer.close([event for event in events if event.ending], closing))]
 
     def end(self, stop: Stop, closing: Closing) -> list[Command]:
@@ -122,8 +122,8 @@ class WholeResponse(Response):
     def id(self) -> str:
         return self._reader.id
 
-    def release(self, events: Sequence[StreamEvent]) -> bytes:
-        return b"".join(event.raw for event in events)
+    def release(self, event: StreamEvent) -> bytes:
+        return event.raw
 
     def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
         if not last:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Literal
 
 from loopbreak.dialects.base import StreamEvent
@@ -16,16 +15,11 @@ def hold(*, enforcing: bool, judges_text: bool) -> Hold:
     return "nothing" if not enforcing else "answer" if judges_text else "calls"
 
 
-def releasable(events: Sequence[StreamEvent], held: Hold) -> int:
-    """How many events from the front may go. Order is kept, so one that waits holds all behind it."""
-    count = 0
-    for event in events:
-        if event.ending or (event.call and held != "nothing"):
-            break
-        if held == "answer" and any(piece[1] == "content" for piece in event.pieces):
-            break
-        count += 1
-    return count
+def waits(event: StreamEvent, held: Hold) -> bool:
+    """For the event at the front of the queue. Order is kept, so one that waits holds all behind it."""
+    if event.ending or (event.call and held != "nothing"):
+        return True
+    return held == "answer" and any(piece[1] == "content" for piece in event.pieces)
 
 
 def passes_unread(limit: str, *, enforcing: bool, streamed: bool, spliced: bool) -> bool:

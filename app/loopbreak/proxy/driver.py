@@ -123,11 +123,14 @@ class Driver:
         """Relay until the exchange wants more than bytes written. This loop runs for every token."""
         response, todo, write = self._sender.response, self._todo, self._client.write
         assert response
-        self._silence, size = 0.0, 0
+        handle, self._silence, size = self._exchange.handle, 0.0, 0
         try:
             async for data in response.body:
                 self._silence = 0.0
-                todo += self._tell(Received(data))
+                wanted = handle(Received(data))
+                todo += (
+                    wanted if len(wanted) == 1 and type(wanted[0]) is Write else self._without_reports(wanted)
+                )
                 while todo and type(command := todo[0]) is Write:
                     await write(command.data)
                     todo.popleft()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import urllib.request
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote
 
 import httpx
@@ -15,6 +16,12 @@ from loopbreak.proxy import headers as header_rules
 from loopbreak.settings.model import Upstream
 
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;\0]|$)")
+
+
+@lru_cache(maxsize=64)
+def _url(base: httpx.URL, raw_path: bytes) -> httpx.URL:
+    """Nearly all requests go to a few paths, and httpx is slow to parse one."""
+    return base.copy_with(raw_path=raw_path)
 
 
 class Endpoint:
@@ -47,7 +54,8 @@ class Endpoint:
     def url(self, raw_path: bytes) -> httpx.URL:
         """Raises Refusal."""
         try:
-            return self._base.copy_with(raw_path=raw_path)
+            # A query may hold a key, which must not stay in a cache.
+            return self._base.copy_with(raw_path=raw_path) if b"?" in raw_path else _url(self._base, raw_path)
         except (httpx.InvalidURL, UnicodeError):
             raise Refusal(400, "invalid_path", "loopbreak: the path and query are not a valid URL.") from None
 

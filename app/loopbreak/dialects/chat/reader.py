@@ -129,7 +129,9 @@ class ChatReader(Reader):
                 self._open = 0
             return StreamEvent(frame, ending=self._open <= 0)
         pieces: list[Piece] = []
-        event = StreamEvent(frame, pieces, False, False, bool(chunk.error), [])
+        event = StreamEvent(frame, pieces, False, False, False, [])
+        if chunk.error:
+            event.failed = True
         if chunk.usage:
             self.usage = chat.usage_of(chunk.usage)
         for choice in chunk.choices or ():
