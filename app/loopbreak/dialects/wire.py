@@ -15,7 +15,8 @@ T = TypeVar("T")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_CR, _LF = b"\r\n"
+_ONE_DATA_LINE = re.compile(rb"(?:event:.*+\n)?data:(.*+)\n\n")
+_CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -132,9 +133,8 @@ def stable_digest(raw: bytes) -> str:
 
 def payload(frame: bytes) -> bytes:
     """An SSE frame's data, which may have white space around it. Empty for a comment."""
-    data = frame.partition(b"\n")[2] if frame[:6] == b"event:" else frame
-    if data[:5] == b"data:" and data[-2:] == b"\n\n" and _LF not in (line := data[5:-2]) and _CR not in frame:
-        return line
+    if _CR not in frame and (usual := _ONE_DATA_LINE.fullmatch(frame)):
+        return usual[1]
     lines = _LINE_END.split(frame.removeprefix(_BOM))
     return b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
 

@@ -46,15 +46,6 @@ class Attempt:
         self.loops: dict[int, Loop] = {}
         """By choice, those that are found and not yet acted on."""
 
-    def read(self) -> StreamEvent:
-        """Move the next frame into the queue, past the stream rules."""
-        event = self.reader.read(self.frames[0])
-        self.queued += len(self.frames.popleft())
-        self.queue.append(event)
-        if event.pieces and not self.finished:
-            self.watch.feed(event.pieces)
-        return event
-
     def clear_queue(self) -> None:
         self.queue.clear()
         self.queued = 0

@@ -67,13 +67,15 @@ class Reading:
     def received(self, data: bytes) -> State:
         """This runs for every token."""
         attempt = self.attempt
-        attempt.frames += attempt.framer.feed(data)
-        state = CLOSING if attempt.finished else READING
-        while attempt.frames:
-            state = self._read_frame()
+        frames = attempt.frames
+        frames += attempt.framer.feed(data)
+        while frames:
+            state = self._read_frame(attempt)
             if state is not READING and state is not CLOSING:
                 return state
-        return self._over_limit(self._frame_limit) if attempt.framer.pending > self._largest_frame else state
+        if attempt.framer.pending > self._largest_frame:
+            return self._over_limit(self._frame_limit)
+        return CLOSING if attempt.finished else READING
 
     def ended(self) -> State:
         attempt = self.attempt
@@ -81,7 +83,7 @@ class Reading:
         if (rest := attempt.framer.rest()) or not self.response.streamed:
             attempt.frames.append(rest)
             try:
-                if (state := self._read_frame()) not in (READING, CLOSING):
+                if (state := self._read_frame(attempt)) not in (READING, CLOSING):
                     return state
             except Unreadable:
                 if self.response.streamed:
@@ -151,29 +153,30 @@ class Reading:
 
     # One event
 
-    def _read_frame(self) -> State:
-        attempt = self.attempt
+    def _read_frame(self, attempt: Attempt) -> State:
         if len(attempt.frames[0]) > self._largest_frame:
             return self._over_limit(self._frame_limit)
-        event = attempt.read()
+        event, queue, watch = attempt.reader.read(attempt.frames[0]), attempt.queue, attempt.watch
+        attempt.queued += len(attempt.frames.popleft())
+        queue.append(event)
         if attempt.finished:
             return self._conclude() if attempt.queued > self._limits.held else CLOSING
+        watch.feed(event.pieces)
         if event.failed:
             self._find_loops()
             return self._let_go()
         if event.ending:
             return self._judge_ending()
-        queue = attempt.queue
         while queue and not release.waits(queue[0], self._hold):
             self._write(self.response.release(queue[0]))
             attempt.queued -= len(queue.popleft().raw)
-        if attempt.watch.found and self._find_loops():
+        if watch.found and self._find_loops():
             return self._intervene()
         if queue:
             if len(queue) == 1:
                 self._quiet_since = self._setup.clock()
             return self._over_limit("held") if attempt.queued > self._limits.held else READING
-        return self._over_limit("reply") if attempt.watch.length > self._longest_reply else READING
+        return self._over_limit("reply") if watch.length > self._longest_reply else READING
 
     def _release_all(self) -> bytes:
         released = b"".join(map(self.response.release, self.attempt.queue))

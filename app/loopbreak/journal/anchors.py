@@ -12,7 +12,7 @@ Anchors are part of the stored format.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from loopbreak.dialects.base import Request
@@ -30,7 +30,7 @@ class Anchors:
         # Nobody prunes a history that lives upstream, and the id of its last response is its own.
         self._session = digest(session) if session and not request.previous else ""
         self._seen: dict[str, int] = {}
-        self._random: set[str] = set()
+        self._random: Collection[str] = ()
         self._prompt = self._reply = ""
         kept = [""] * len(earlier.messages) if earlier else []
         self._offset = len(kept)
@@ -40,7 +40,7 @@ class Anchors:
         """For each message, a digest of the session and of everything up to and including it."""
         prefix, context = digest(session, request.previous), request.context
         for index, message in enumerate(request.messages):
-            prefix = digest(prefix, context.get(index, ""), full_identity(message))
+            prefix = _extended(prefix, context.get(index, ""), message)
             self.prefixes.append(prefix)
             self.keys.append("" if message.role == "system" else self._advance(message, prefix))
         self._end = prefix, context.get(len(request.messages), "")
@@ -69,7 +69,7 @@ class Anchors:
         return [*keys, *self._spare(keys[0], reply)]
 
     def prefix_with(self, reply: Message) -> str:
-        return digest(*self._end, full_identity(reply))
+        return _extended(*self._end, reply)
 
     def _key(self, message: Message, prefix: str) -> str:
         if self._is_unique(message):
@@ -84,7 +84,7 @@ class Anchors:
         if message.calls:
             ids = random_ids(message)
             return bool(ids) and self._seen.keys().isdisjoint(ids)
-        return message.role == "tool" and call_id(message.call_id) in self._random
+        return bool(self._random) and message.role == "tool" and call_id(message.call_id) in self._random
 
     def _stem(self, message: Message) -> str:
         return identity(message)[0] + self._prompt + self._reply
@@ -92,8 +92,9 @@ class Anchors:
     def _advance(self, message: Message, prefix: str) -> str:
         key = self._key(message, prefix)
         if message.role == "assistant":
-            self._random = set(random_ids(message)) if key.startswith("r:") else set()
-            self._seen.update(dict.fromkeys(self._random, 0))
+            self._random = set(random_ids(message)) if key.startswith("r:") else ()
+            for id in self._random:
+                self._seen[id] = 0
         if self._session:
             stem, own = self._stem(message), identity(message)[0][:8]
             self._seen[stem] = self._seen.get(stem, 0) + 1
@@ -111,6 +112,14 @@ class Anchors:
 
     def _alone(self, message: Message) -> str:
         return f"s:{self._session}~{identity(message)[0]}"
+
+
+def _extended(prefix: str, context: str, message: Message) -> str:
+    """The next turn has the same message behind the same history, so the latest answer is kept."""
+    latest: tuple[str, str, str] | None = message.memo.get(_extended)
+    if latest is None or latest[0] != prefix or latest[1] != context:
+        latest = message.memo[_extended] = prefix, context, digest(prefix, context, full_identity(message))
+    return latest[2]
 
 
 def _counts_up(messages: Sequence[Message], own: str) -> bool:

@@ -17,16 +17,15 @@ def anchors(messages: Sequence[Message]) -> list[str]:
     seen: dict[str, int] = {}
     before = reply = ""
     for message in messages:
-        if message.role == "system":
+        if (role := message.role) == "system":
             found.append("")
             continue
         own, mixed = identity(message)
-        stem = own if mixed else own + before + reply
-        count = seen.get(stem, 0)
-        seen[stem] = count + 1
+        stem = own if mixed else f"{own}{before}{reply}"
+        count = seen[stem] = seen.get(stem, -1) + 1
         found.append(f"{stem}{count}")
-        before = own[:8] if message.role == "user" else ""
-        if message.role == "assistant":
+        before = own[:8] if role == "user" else ""
+        if role == "assistant":
             reply = own[:8]
     return found
 

@@ -163,7 +163,7 @@ class ChatReader(Reader):
             reply.text["reasoning"].write(reasoning)
             pieces.append((index, "reasoning", reasoning, 0))
         inline = None
-        if not reply.splitter.plain and (content or choice.finish_reason):
+        if (content or choice.finish_reason) and not reply.splitter.plain:
             inline = self._split(index, content, bool(choice.finish_reason))
             pieces += inline
         elif content:

@@ -10,7 +10,7 @@ SHORT_ITEM = 64
 """Numbered items this short may be equal and still be what was wanted, like the blanks of a form."""
 _LONGEST = 512
 _ORDINAL = re.compile(r"\n[ \t#*>(\[-]{0,24}+(?:[^\W\d]{1,12}+ ?)?+\d{1,6}+(?:[.:)\]](?!\d)|[．：、）章])")
-_STOPS = ("\n", ". ", "。", "! ", "? ", "！", "？", "।", "؟", "۔")
+_LAST_STOP = re.compile(r".*(?:[.!?](?= )|[。！？।؟۔])")
 
 
 def without_ordinals(text: str) -> tuple[str, int]:
@@ -34,8 +34,8 @@ class Passages:
         self.start = max(0, self._reader.offset - len(self._held) + 1)
         text = self._held + self._reader.read(tape)
         cut = text.rfind("\n")
-        if len(text) - cut > 64:
-            cut = max(cut, *(text.rfind(stop, cut + 48) + 1 or -1 for stop in _STOPS))
+        if len(text) - cut > 64 and (stop := _LAST_STOP.match(text, cut + 48)):
+            cut = stop.end()
         if len(text) - cut > _LONGEST:
             cut = max(text.rfind(" ", -32), text.rfind("，", -32), 0) or len(text)
         cut = max(cut, 0)
