@@ -93,4 +93,7 @@ async def _serve(server: Server) -> None:
     gc.freeze()
     # A request makes about a thousand objects that its end frees. Only the rest are worth a collection.
     gc.set_threshold(20_000)
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse: see M_MMAP_THRESHOLD in
+    # mallopt(3). Otherwise each long history's buffers are returned to the kernel, and faulted in again.
+    bytes(4 << 20)
     await server.serve()
