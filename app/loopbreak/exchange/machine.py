@@ -79,6 +79,10 @@ class Exchange:
         """Characters that the model has produced so far."""
         return self._reading.length if self._reading else 0
 
+    def unread(self) -> int:
+        """Bytes that wait for the end of their frame, which for a whole reply is all of them."""
+        return self._reading.attempt.framer.pending if self._reading else 0
+
     def handle(self, happened: Input) -> list[Command]:
         kind = type(happened)
         allowed = MOVES[self.state].get(kind)

@@ -123,26 +123,26 @@ class Driver:
         """Relay until the exchange wants more than bytes written. This loop runs for every token."""
         response, todo, write = self._sender.response, self._todo, self._client.write
         assert response
-        handle, self._silence, size = self._exchange.handle, 0.0, 0
+        handle, self._silence = self._exchange.handle, 0.0
         try:
             async for data in response.body:
                 self._silence = 0.0
-                wanted = handle(Received(data))
-                todo += (
-                    wanted if len(wanted) == 1 and type(wanted[0]) is Write else self._without_reports(wanted)
-                )
-                while todo and type(command := todo[0]) is Write:
+                for command in handle(Received(data)):
+                    if type(command) is not Write and isinstance(command, Report):
+                        self._report(command)
+                    else:
+                        todo.append(command)
+                while todo:
+                    if type(command := todo[0]) is not Write:
+                        return
                     await write(command.data)
                     todo.popleft()
-                if todo:
-                    return
-                size += len(data)
                 if len(data) >= _BURST:
                     await asyncio.sleep(0)
         except BROKEN as error:
             await self._tell_at_length(Failed(response.explain(error)))
         else:
-            await self._tell_at_length(Ended(), size)
+            await self._tell_at_length(Ended(), self._exchange.unread())
 
     async def _carry_out(self, command: Command) -> Input | None:
         """Returns the answer to a question."""
