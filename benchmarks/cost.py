@@ -20,7 +20,7 @@ from relays import HERE, LAUNCHERS, LITELLM_KEY, free_port, running
 
 DOCS = HERE.parent / "docs"
 FIGURES = {
-    "cpu_us_per_event": ("CPU per event, 100 streams", "µs", 0.85),
+    "cpu_us_per_event": ("CPU per event, 100 streams", "µs", 0.75),
     "cpu_ms_per_short_request": ("CPU per short request", "ms", 1.0),
     "cpu_ms_per_long_request": ("CPU per request with 150 to 200 turns", "ms", 2.0),
     "rss_mb": ("Resident memory", "MB", 1.75),
