@@ -80,7 +80,7 @@ class Interventions:
         return None
 
     def in_reply(self, reply: Reply, *, held: bool) -> Loop | None:
-        """The loop that a complete reply would make of the history, if it must be withheld for that."""
+        """The loop that a complete reply would make of the history, if it must be blocked for that."""
         loop = None
         for verdict in self._review.of_reply(reply, held=held):
             if self._setup.enforcing and verdict.action in ("block", "halt"):
@@ -117,7 +117,7 @@ class Interventions:
         assert self._planned
         plan, retries, at = self._planned, self._retries, self._situation()
         loop, said = plan.loop, self._visible(plan.decision.said)
-        note = notes.note(self._profile, loop.detection, self._cuts, advice, withheld=bool(said.calls))
+        note = notes.note(self._profile, loop.detection, self._cuts, advice, blocked=bool(said.calls))
         if loop.cut and not self._profile.behaviour.retry.note:
             note = ""
         retries.route = plan.decision.route or retries.route

@@ -14,15 +14,15 @@ def escalates(profile: Profile, cuts: int) -> bool:
 
 
 def note(
-    profile: Profile, found: Detection, cuts: int, advice: Sequence[str] = (), *, withheld: bool = False
+    profile: Profile, found: Detection, cuts: int, advice: Sequence[str] = (), *, blocked: bool = False
 ) -> str:
-    """`advice` is further paragraphs. `withheld` makes it the result of a call that was not run."""
+    """`advice` is further paragraphs. `blocked` makes it the result of a call that was not run."""
     templates = profile.templates
     if escalates(profile, cuts) and found.level == "block":
         text = templates.fill("MSG_CONSECUTIVE_LOOP", {"count": cuts})
     else:
         text = templates.fill(found.message, found.values)
-    if withheld:
+    if blocked:
         text = f"{templates.fill('MSG_NOT_EXECUTED')} {text}"
     return templates.note(text, *advice)
 

@@ -128,7 +128,7 @@ def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
 
 
 def _sendable(call: Json, position: int) -> Json:
-    """A withheld call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
+    """A blocked call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
     call = {key: value for key, value in call.items() if key != "index"}
     call["id"] = call.get("id") or wire.digest([call, position])[:9]  # Mistral wants nine alphanumerics.
     if "custom" not in call:

@@ -190,7 +190,7 @@ def _as_input(item: Json, position: int) -> Json:
 
 
 def _sendable(call: Json, position: int) -> Json:
-    """A withheld call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
+    """A blocked call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
     call = call | {"call_id": items.call_of(call).id or f"call_{wire.digest([call, position])}"}
     if "status" in call:
         call["status"] = "completed"
