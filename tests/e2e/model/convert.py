@@ -70,7 +70,9 @@ def add_weights(writer, config, weights):
 
 def convert(repository, target):
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        folder = Path(huggingface_hub.snapshot_download(repository, local_dir=scratch, allow_patterns=NEEDED))
+        folder = Path(scratch)
+        for name in NEEDED:  # One by one, since a mirror may serve a model's files without listing them.
+            huggingface_hub.hf_hub_download(repository, name, local_dir=folder)
         config = json.loads((folder / "config.json").read_bytes())
         writer = gguf.GGUFWriter(folder / target.name, "llama")
         describe_network(writer, config)
