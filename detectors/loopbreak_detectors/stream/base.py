@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopbreak_detectors.detection import Channel, Detection, Span
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext
+from loopbreak_detectors.stream.tolerance import MadeOf, PromptContext
 
 ALL_CHANNELS: tuple[Channel, ...] = ("reasoning", "content", "tool_arguments")
 UNIT_LENGTH = 200
@@ -45,6 +45,15 @@ class TapeFinding:
         )
 
 
+class Lead(NamedTuple):
+    """Part of the evidence for a loop."""
+
+    start: int
+    """Where the text begins that would be dropped: the second copy."""
+    period: int
+    made_of: MadeOf
+
+
 class TapeDetector:
     """One rule's state for one channel. It is shown the tape at every multiple of `stride`."""
 
@@ -54,6 +63,10 @@ class TapeDetector:
 
     def look(self, tape: Tape) -> TapeFinding | None:
         raise NotImplementedError
+
+    def lead(self, tape: Tape) -> Lead | None:
+        """What it suspects after its latest look. Asking must change nothing that a look depends on."""
+        return None
 
 
 @dataclass(frozen=True, slots=True)

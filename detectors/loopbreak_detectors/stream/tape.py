@@ -47,6 +47,10 @@ class Tape:
         """The text from this offset to `end`, as far as it is in reach."""
         return self._text[max(start, self.end - self.reach, 0) - self._base : self.end - self._base]
 
+    def latest(self, count: int) -> str:
+        """The last characters that were appended, also those past `end`."""
+        return self._text[-count:]
+
     def view(self) -> tuple[str, int, int]:
         """A string and the bounds within it of all that is in reach, to search without copying."""
         return self._text, max(self.end - self.reach, 0) - self._base, self.end - self._base

@@ -10,6 +10,7 @@ from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.rules import reasoning_budget, repeated_calls
+from loopbreak_detectors.stream.suspicion import Suspicion
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext
 
@@ -25,13 +26,14 @@ _Fired = set[tuple[str, Channel]]
 class _TextLane:
     """One channel, or one call's arguments. Text waits here until a rule is due to look at it."""
 
-    __slots__ = ("detectors", "due", "fired", "pending", "size", "tape")
+    __slots__ = ("detectors", "due", "fired", "pending", "size", "suspicion", "tape")
 
     def __init__(self, channel: Channel, detectors: dict[str, TapeDetector], fired: _Fired) -> None:
         self.detectors, self.fired = detectors, fired
         self.tape = Tape(channel, max([TapeDetector.reach, *(each.reach for each in detectors.values())]))
         self.pending: list[str] = []
         self.size = 0
+        self.suspicion: Suspicion | None = None
         self.due = min([_LONGEST_WAIT, *(each.stride for each in detectors.values())])
 
     def advance(self, final: bool = False) -> list[Detection]:
@@ -74,7 +76,17 @@ class StreamWatcher:
     channel, and the others keep watching. No verdict depends on how the text is split.
     """
 
-    def __init__(self, config: Rulebook | None = None, *, prompt: str = "", json_mode: bool = False) -> None:
+    def __init__(
+        self,
+        config: Rulebook | None = None,
+        *,
+        prompt: str = "",
+        json_mode: bool = False,
+        suspects: bool = False,
+    ) -> None:
+        self.suspect: int | None = None
+        """With `suspects`, the offset in the content where text begins that may turn out to be a loop."""
+        self._suspects = suspects
         self._config = config or _DEFAULTS
         self._context = PromptContext(prompt, json_mode)
         self._lanes: dict[object, _TextLane] = {}
@@ -90,7 +102,11 @@ class StreamWatcher:
         lane = self._latest = self._lanes.get(key) or self._open(key, channel)
         lane.pending.append(text)
         lane.size += len(text)
-        return lane.advance() if lane.size >= lane.due else ()
+        found = lane.advance() if lane.size >= lane.due else ()
+        suspicion = lane.suspicion
+        if suspicion is not None and (lane.size >= suspicion.due or "\n" in text):
+            self.suspect = suspicion.follow(text, lane.size)
+        return found
 
     def call(self, name: str, arguments: str) -> Sequence[Detection]:
         """Takes each completed tool call of the reply, in order."""
@@ -133,6 +149,10 @@ class StreamWatcher:
             if (rule, channel) not in self._fired
         }
         lane = self._lanes[key] = _TextLane(channel, detectors, self._fired)
+        if self._suspects and key == "content":
+            cutting = [rule for rule in detectors if self._config.action(rule) == "block"]
+            if cutting:
+                lane.suspicion = Suspicion(lane.tape, lane.pending, detectors, cutting, self._context)
         return lane
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
-from loopbreak_detectors.stream.base import CONTEXT_HELP, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape, TapeReader
 from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
@@ -23,6 +23,8 @@ _SAMPLED = 8
 _WINDOW = (_SAMPLED + 1) * _MAX_PERIOD
 _DERIVED_FACTOR = 2.5
 """Several counters may be values worked out from one, as in test cases, so they must run longer."""
+_LEAD = 6
+"""Copies that show whether their numbers only count."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,15 @@ class Counters(TapeDetector):
                 return end - back
             back -= size
         return self._looks[0][0]
+
+    def lead(self, tape: Tape) -> Lead | None:
+        if not self._period or self._run < _LEAD * self._period:
+            return None
+        slots = self._masked.count("0", -self._period)
+        period = (self._reader.offset - self._start) * self._period // self._run
+        if not slots or _counters(tape.plain(max(self._start, tape.end - _SAMPLED * period)), slots) != 1:
+            return None
+        return Lead(self._start + period, period, "rows")
 
     def look(self, tape: Tape) -> TapeFinding | None:
         self._follow(tape)

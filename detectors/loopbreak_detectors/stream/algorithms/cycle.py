@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.options import FractionalCopies, option
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
-from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
@@ -55,6 +55,9 @@ class Cycle(TapeDetector):
     def _span(self, period: int) -> int:
         options = self._options
         return max(options.min_span, math.ceil(options.copies * self._block(period)))
+
+    def lead(self, tape: Tape) -> Lead | None:
+        return Lead(self._start + self._period, self._period, "copies") if self._period else None
 
     def look(self, tape: Tape) -> TapeFinding | None:
         options = self._options

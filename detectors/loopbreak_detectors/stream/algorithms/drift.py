@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import without_ordinals
-from loopbreak_detectors.stream.base import CONTEXT_HELP, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
@@ -39,8 +39,13 @@ class Drift(TapeDetector):
     def __init__(self, options: DriftOptions, context: PromptContext) -> None:
         self._options = options
         self._tolerance = Tolerance(context, options.context)
-        self._anchor, self._start = "", 0
+        self._anchor, self._start, self._period = "", 0, 0
         self._words: set[str] = set()
+
+    def lead(self, tape: Tape) -> Lead | None:
+        if not self._anchor:
+            return None
+        return Lead(self._start + self._period, self._period, "rows")
 
     def look(self, tape: Tape) -> TapeFinding | None:
         text = tape.plain(tape.end - _SAMPLE)
@@ -56,7 +61,7 @@ class Drift(TapeDetector):
         if len(self._words) < _MOST_WORDS:
             self._words.update(words)
         options, length = self._options, tape.end - self._start
-        period = min(_SAMPLE, tape.end) // (len(slots) + 1)
+        period = self._period = min(_SAMPLE, tape.end) // (len(slots) + 1)
         count = length // period
         if count < options.copies:
             return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import SHORT_ITEM, Passages
-from loopbreak_detectors.stream.base import CONTEXT_HELP, UNIT_LENGTH, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, UNIT_LENGTH, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
@@ -23,6 +23,8 @@ _MOST_CREDIT = 1024
 """Known text earns credit and new text spends it. The cap lets new text soon end even a long stretch."""
 _CHANGING = 3
 """Copies that each gain something new may be siblings that differ in a name, so more are needed."""
+_LEAD = 64
+"""Evidence that makes the stretch suspect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,9 @@ class NearCopies(TapeDetector):
         if found >= self._first:
             self._evidence += _STEP
             self._period += (self._lag - self._period) / 8 if self._period else self._lag
+
+    def lead(self, tape: Tape) -> Lead | None:
+        return Lead(self._start, int(self._period), "pieces") if self._evidence >= _LEAD else None
 
     def look(self, tape: Tape) -> TapeFinding | None:
         text = self._text

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.options import Copies, option
-from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
 PLACEHOLDERS = ("count",)
 _FENCE = "```"
+_LEAD = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,11 @@ class Paragraphs(TapeDetector):
         self._stretch: dict[int, int] = {}
         """Sightings since the last new paragraph, which ended at `_start`."""
         self._start = self._again = 0
+
+    def lead(self, tape: Tape) -> Lead | None:
+        if len(self._stretch) < _LEAD:
+            return None
+        return Lead(self._start, (tape.end - self._start) // max(self._stretch.values()), "pieces")
 
     def look(self, tape: Tape) -> TapeFinding | None:
         text = tape.since(self._read)

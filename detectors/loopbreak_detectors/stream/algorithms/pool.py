@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import SHORT_ITEM, Passages
-from loopbreak_detectors.stream.base import CONTEXT_HELP, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape, TapeReader
 from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 
@@ -28,6 +28,9 @@ _MOST_CREDIT = 768
 """Known phrases earn credit and new ones spend it. The cap lets new text soon end even a long stretch."""
 _LONGEST_LINE = 16_384
 _MOVES_FACTOR = 6
+_LEAD = 200
+_LEAD_SHARE = 0.5
+"""A stretch is suspect once repeated phrases have this many characters, and this share of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +118,12 @@ class Pool(TapeDetector):
             self._keep, self._unit = self._keep or at, phrase
         if count == 2 and self._options.context:
             self._shapes.add(hash(_SLOT.sub("", phrase)))
+
+    def lead(self, tape: Tape) -> Lead | None:
+        if self._repeated < _LEAD or self._repeated < _LEAD_SHARE * self._total:
+            return None
+        period = self._total * len(self._counts) // self._phrases
+        return Lead(self._start if self._options.restart else self._keep, period, "pieces")
 
     def look(self, tape: Tape) -> TapeFinding | None:
         options = self._options

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
-from loopbreak_detectors.stream.base import TapeDetector, TapeFinding
+from loopbreak_detectors.stream.base import Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.tape import Tape, TapeReader
 from loopbreak_detectors.stream.tolerance import PromptContext
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\u2800\u3164\ufeff"), " ")
+_LEAD = 96
+"""A run this long is suspect. Indentation and padding are shorter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,9 @@ class Whitespace(TapeDetector):
     def __init__(self, options: WhitespaceOptions, context: PromptContext) -> None:
         self._span = (context.json_mode and options.json_span) or options.min_span
         self._reader, self._run, self._start = TapeReader(), 0, 0
+
+    def lead(self, tape: Tape) -> Lead | None:
+        return Lead(self._start + 1, 1, "copies") if self._run >= _LEAD else None
 
     def look(self, tape: Tape) -> TapeFinding | None:
         text = self._reader.read(tape)
