@@ -64,8 +64,10 @@ def figures(cases: list[Json], delta: int, label: str, hold: bool = True) -> dic
             continue
         played = play(case["text"], delta, prompt_of(case), hold=hold)
         figure = max(0, played.seen - case["onset"]) if label == "loop" else played.wait
-        for group in ("all", *["all that are cut"] * (played.cut and label == "loop"), case.get("kind")):
-            groups[group or "other"].append(figure)
+        groups["all"].append(figure)
+        groups[case.get("kind") or "other"].append(figure)
+        if played.cut and label == "loop":
+            groups["all that are cut"].append(figure)
     return groups
 
 

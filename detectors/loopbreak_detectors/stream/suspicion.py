@@ -4,24 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from loopbreak_detectors.stream.algorithms.copying import Copying
 from loopbreak_detectors.stream.algorithms.echo import TAIL, Echo
-from loopbreak_detectors.stream.algorithms.periodic import matched
 from loopbreak_detectors.stream.base import Lead, TapeDetector
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import MadeOf, PromptContext, Tolerance
 
 LONGEST_HOLD = 4096
 _STRIDE = 64
-_ANCHOR = 24
-_NEAR = 512
-_FAR = 2048
-"""How far back an exact copy is sought. The rules' own leads cover longer cycles."""
-_FAR_EVERY = 256
-_SHARE = 0.6
-"""A copy is suspect once it fills this share of the distance to its source."""
-_BRIEF = 128
+_IDLE_STRIDE = 128
+"""Characters between surveys while there is a lead, and while there is none."""
+_GLANCE = 16
+"""Characters between checks of a young copy, most of which soon end."""
+_BRIEF = 192
 _MOST_PATIENCE = 256
-"""Suspicion outlives its leads by as much as it lasted beyond `_BRIEF`, up to this, to bridge a changed word."""
+"""To bridge a changed word, suspicion outlives its leads by its length beyond `_BRIEF`, up to this."""
 
 
 class Suspicion:
@@ -39,13 +36,15 @@ class Suspicion:
         self._tape, self._pending, self._watching, self._context = tape, pending, watching, context
         self._cutting = {rule: watching[rule] for rule in cutting}
         self._tolerances: dict[MadeOf, Tolerance] = {}
-        self._echo = Echo()
+        self._echo, self._copying = Echo(), Copying()
         self._leads: list[Lead] = []
         self._suspect: int | None = None
         self._held: int | None = None
         """What the leads say, to which the echo is added."""
         self._watched = len(watching)
         self._until = self._surveyed = 0
+        self._fragile = 0
+        """The distance to its source of a young copy on which all of `_held` rests, or 0."""
         self._asked = False
         self._next = self.due = _STRIDE
 
@@ -72,26 +71,46 @@ class Suspicion:
         return start
 
     def _survey(self, size: int) -> None:
-        self._next = size - size % _STRIDE + _STRIDE
+        """Asks for leads, and sets when to do so again."""
         if not self._cutting:
             self._held, self._asked = None, True  # No rule is left that could drop what waits.
+            self._next = size + LONGEST_HOLD
             return
-        leads = self._gather(size)
+        if self._fragile and size // _STRIDE == self._surveyed // _STRIDE:
+            if not self._still_copies(size):
+                self._held, self._fragile = None, 0
+        else:
+            self._weigh(size)
+        idle = self._held is None and not self._asked
+        stride = _IDLE_STRIDE if idle else _GLANCE if self._fragile else _STRIDE
+        self._next = size - size % stride + stride
+
+    def _still_copies(self, size: int) -> bool:
+        fresh = size - self._tape.end
+        text = self._tape.latest(self._fragile + fresh) + "".join(self._pending)
+        return text.endswith(text[len(text) - fresh :], 0, -self._fragile)
+
+    def _weigh(self, size: int) -> None:
+        copy, ruled = self._copying.lead(self._tape), self._ask_rules(size)
+        leads = [*ruled, copy] if copy else ruled
+        self._fragile = 0
         if not leads and self._held is None:
             self._asked = False
             return
         # Reading the prompt is dear, and most suspicion lapses within a stride.
-        lasting = self._asked or self._held is not None or size - (self._echo.start or size) >= _BRIEF // 4
+        lasting = self._asked or self._held is not None or size - (self._echo.start or size) >= _STRIDE // 2
         starts = [lead.start for lead in leads if not (lasting and self._is_asked(lead))]
         self._asked = len(starts) < len(leads)
         bridged = self._held is not None and size <= self._until and not self._asked
         if starts:
             self._held = max(0, min(*starts, self._held or 0) if bridged else min(starts))
             self._until = size + min(size - self._held - _BRIEF, _MOST_PATIENCE)
+            if copy and not ruled and self._until < size + _STRIDE:
+                self._fragile = copy.period
         elif not bridged:
             self._held = None
 
-    def _gather(self, size: int) -> list[Lead]:
+    def _ask_rules(self, size: int) -> list[Lead]:
         tape, before, self._surveyed = self._tape, self._surveyed, size
         fired = len(self._watching) != self._watched
         if fired or size // TapeDetector.stride > before // TapeDetector.stride:
@@ -100,9 +119,7 @@ class Suspicion:
             # A rule that fires has this last word, so that the cut finds its text still held.
             self._cutting = {rule: each for rule, each in self._cutting.items() if rule in self._watching}
             self._watched = len(self._watching)
-        far = self._held is not None or self._asked or size // _FAR_EVERY > before // _FAR_EVERY
-        copy = _copy(tape, _FAR if far else _NEAR)
-        return [*self._leads, copy] if copy else self._leads
+        return self._leads
 
     def _is_asked(self, lead: Lead) -> bool:
         """Whether the prompt allows this much of the repetition in any case."""
@@ -113,18 +130,3 @@ class Suspicion:
         tape, first = self._tape, lead.start - lead.period
         demand = self._tolerances[lead.made_of].demand(tape, first, lead.period, lead.made_of)
         return tape.end - first < demand.floor
-
-
-def _copy(tape: Tape, window: int) -> Lead | None:
-    """The copy that the tape ends in, if it is long beside the distance to its source."""
-    text, low, end = tape.view()
-    if end - low <= _ANCHOR:
-        return None
-    at = text.rfind(text[end - _ANCHOR : end], end - window if end - window > low else low, end - 1)
-    if at < 0:
-        return None
-    lag = end - _ANCHOR - at
-    needed = int(lag * _SHARE)
-    if needed > end - low or not text.endswith(text[end - needed : end], low, end - lag):
-        return None
-    return Lead(tape.end - matched(text, low, end, lag, tape.reach), lag, "copies")

@@ -79,7 +79,10 @@ class Counters(TapeDetector):
             return None
         slots = self._masked.count("0", -self._period)
         period = (self._reader.offset - self._start) * self._period // self._run
-        if not slots or _counters(tape.plain(max(self._start, tape.end - _SAMPLED * period)), slots) != 1:
+        if not slots:
+            return None
+        counters = _counters(tape.plain(max(self._start, tape.end - _SAMPLED * period)), slots)
+        if not counters or (counters > 1 and tape.end - self._start < self._options.min_span):
             return None
         return Lead(self._start + period, period, "rows")
 

@@ -13,6 +13,7 @@ from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 PLACEHOLDERS = ("count",)
 _FENCE = "```"
 _LEAD = 3
+"""Known paragraphs in a row that are suspect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class Paragraphs(TapeDetector):
         self._start = self._again = 0
 
     def lead(self, tape: Tape) -> Lead | None:
-        if len(self._stretch) < _LEAD:
+        if sum(self._stretch.values()) < _LEAD:
             return None
         return Lead(self._start, (tape.end - self._start) // max(self._stretch.values()), "pieces")
 
