@@ -1,0 +1,212 @@
+"""How a retry's text goes with the answer so far: as its continuation, as a restart, or not at all."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from os.path import commonprefix
+from typing import Literal
+
+from loopbreak.policy.structure import Structure, blocks, finished_blocks, open_block
+
+Method = Literal["afresh", "prefill", "continue", "tell"]
+"""How a retry asks: the request again; the answer or its reasoning as a prefill; the answer as the model's
+own turn, with a note that asks for the rest; or a note that leads to a new turn."""
+Flaw = Literal["no answer", "broken"]
+
+GAP, BREAK = "\n\n", "\n\n---\n\n"
+WINDOW = 240
+"""New characters that show what kind of text a retry is writing."""
+_BOUNDARY = re.compile(r"\n|[.!?…][\"')”]?[ \t]++(?![\r\n])|[。！？।؟۔]")
+_REACH = 200
+_OVERLAP, _OVERLAP_REACH = 8, 4000
+_OPENING = 64
+_REMARK = re.compile(r"^[^\W\d_a-z][^\n=(){}\[\]<>|#;\"`/\\_]{10,}[.:!。：！][ \t\r]*$", re.MULTILINE)
+"""A line of plain words, such as "Here is the rest:"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """The good part of the answer, from the attempts so far."""
+
+    text: str = ""
+    sent: bool = False
+    """The client has it, so it cannot be replaced."""
+    loop_at: int = 0
+    """From here on it is the passage that looped."""
+    opening: str = ""
+    """The client's own prefill, which comes before it."""
+    stops: Sequence[str] = ()
+
+    @property
+    def block(self) -> Structure | None:
+        return open_block(self.opening + self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    skip: int = 0
+    """Characters at the retry's start that are left out."""
+    lead: str = ""
+    """Comes before the rest."""
+    joins: bool = False
+    """The draft comes first. Otherwise the retry replaces it."""
+
+    def applied(self, draft: str, text: str) -> str:
+        rest = text[self.skip :]
+        return (draft if self.joins else "") + (self.lead + rest if rest else "")
+
+
+def cut_point(text: str, earliest: int) -> int:
+    """The end of the line, or else of the sentence, that goes on at this offset, if that is near."""
+    if earliest <= 0 or earliest >= len(text):
+        return max(0, min(earliest, len(text)))
+    if (line := text.find("\n", earliest - 1, earliest + _REACH)) >= 0:
+        return line + 1
+    ends = (mark.end() for mark in _BOUNDARY.finditer(text, max(0, earliest - 4), earliest + _REACH))
+    return next((end for end in ends if end >= earliest), earliest)
+
+
+def fit(draft: Draft, method: Method, note: str, text: str, *, final: bool) -> Fit | Flaw | None:
+    """None until there is enough of the text to tell. `final` means that no more will come."""
+    start = _echo(note, text, final=final)
+    if start is None:
+        return None
+    if not text[start:].strip():
+        if not final:
+            return None
+        # After a prefill, a model that adds nothing says that the answer was complete.
+        return Fit(len(text), joins=True) if method == "prefill" and draft.text and not start else "no answer"
+    if not draft.text.strip() or (method in ("afresh", "tell") and not draft.sent):
+        return Fit(start)
+    body, block = text[start:], draft.block
+    repeated, reach = _repeated(draft, block, method, body)
+    if not final and len(body) < reach + WINDOW:
+        return None
+    if repeated:
+        return Fit(start + repeated, joins=True)
+    if block and method != "tell":
+        return _in_block(draft, block, method, text, start, final=final)
+    return _in_prose(draft, method, body, start)
+
+
+def is_whole(draft: Draft, answer: str) -> bool:
+    """Whether the structure that the loop fell in is sound, if the finished answer has it at all."""
+    looped = draft.block
+    if looped is None:
+        return True
+    found = finished_blocks(draft.opening + answer, draft.stops)
+    same = [block for block in found if block.kind == looped.kind or block.language == looped.language != ""]
+    own = [block for block in same if block.start == looped.start] if answer.startswith(draft.text) else same
+    return all(block.is_sound for block in own or same)
+
+
+def is_closed(draft: Draft, answer: str) -> bool:
+    """Whether a finished answer leaves no structure open."""
+    return all(
+        each.closed or each.kind == "code" for each in finished_blocks(draft.opening + answer, draft.stops)
+    )
+
+
+def _echo(note: str, text: str, *, final: bool) -> int | None:
+    """The end of our own sentences at the start of the text. None while it may be beginning another."""
+    sentences = [each.strip() for each in re.split(r"(?<=[.!?\]])\s+|\n", note) if len(each.strip()) > 8]
+    at = 0
+    while True:
+        rest = text[at:].lstrip(' \t\r\n>"')
+        if echoed := max((each for each in sentences if rest.startswith(each)), key=len, default=""):
+            at = len(text) - len(rest[len(echoed) :].lstrip(' "').lstrip("\r\n"))
+        elif not any(each.startswith(rest.rstrip()) for each in sentences):
+            return at
+        else:
+            return None if not final else len(text) if at else 0
+
+
+def _repeated(draft: Draft, block: Structure | None, method: Method, body: str) -> tuple[int, int]:
+    """How much of the body only repeats the draft up to its end, or 0; and how far any likeness goes."""
+    shown, reach = draft.text.rstrip(), 0
+    space = draft.text[len(shown) :]
+    for ours, theirs in _alignments(draft, block, method, body):
+        end = theirs + _shared(shown[ours:], body[theirs:])
+        if end - theirs == len(shown) - ours:
+            return end + _shared(space, body[end:]), end
+        reach = max(reach, end)
+    # Some servers trim a prefill, so the model writes its last white space again.
+    return len(space) if method == "prefill" and body.startswith(space) else 0, reach
+
+
+def _alignments(
+    draft: Draft, block: Structure | None, method: Method, body: str
+) -> Iterator[tuple[int, int]]:
+    """Places in the draft and in the body from which the two may be the same."""
+    text, first = draft.text, _ink(body)
+    if method != "prefill" or len(text.strip()) >= _OVERLAP:
+        yield _ink(text), first
+    if method == "prefill":
+        return
+    if block and (start := block.start - len(draft.opening)) >= 0:
+        head = block.text.lstrip()[:_OPENING].partition("\n")[0].rstrip()
+        if len(block.text.strip()) >= _OVERLAP and (at := body.find(head, 0, WINDOW + _OPENING)) >= 0:
+            yield start + _ink(block.text), at
+            first = _ink(body, at + len(head)) if block.kind == "fence" else first
+    if method == "continue":
+        lines = (mark.end() for mark in _BOUNDARY.finditer(text, max(0, len(text) - _OVERLAP_REACH)))
+        for line in lines:
+            ours = _ink(text, line)
+            if len(text.rstrip()) - ours >= _OVERLAP and text.startswith(
+                body[first : first + _OVERLAP], ours
+            ):
+                yield ours, first
+
+
+def _in_block(
+    draft: Draft, block: Structure, method: Method, text: str, start: int, *, final: bool
+) -> Fit | Flaw | None:
+    body = text[start:]
+    joined = draft.text + body
+    grown = next((each for each in blocks(draft.opening + joined) if each.start == block.start), block)
+    remark = _REMARK.match(body.lstrip("\r\n")) and not _REMARK.search(block.text)
+    again = block.text.lstrip()[:_OPENING].partition("\n")[0].rstrip()
+    possible = method != "afresh" and not grown.broken and (method == "prefill" or not remark)
+    if block.kind == "code" and (grown.kind != "code" or again in body):
+        possible = False
+    if possible and not final:
+        # An opening inside the block is a nested one or a new start, which only the end can tell.
+        return None if again in body[:WINDOW] and method != "prefill" else Fit(start, joins=True)
+    if possible and is_whole(draft, joined):
+        return Fit(start, joins=True)
+    opens = any(
+        each.closed or each.kind == block.kind == "code" for each in finished_blocks(body, draft.stops)
+    )
+    return Fit(start) if opens and not draft.sent and method != "prefill" else "broken"
+
+
+def _in_prose(draft: Draft, method: Method, body: str, start: int) -> Fit:
+    shown, first = draft.text.lstrip(), _ink(body)
+    common = _shared(shown, body[first:])
+    ends = [mark.end() for mark in _BOUNDARY.finditer(shown, 0, common)]
+    restarts = common >= _OPENING or (bool(ends) and ends[-1] >= _OVERLAP)
+    if restarts and not draft.sent:
+        return Fit(start)
+    if restarts and ends and common + _OVERLAP >= draft.loop_at:
+        return Fit(start + first + ends[-1], joins=True)  # It lacks only the loop.
+    if method == "tell":
+        return Fit(start, GAP, joins=True)
+    if method == "prefill":
+        return Fit(start, joins=True)
+    alike = SequenceMatcher(None, shown[:_OPENING], body[first : first + _OPENING]).ratio() >= 0.8
+    in_sentence = not re.search(r"[\n.!?…。！？।؟۔][\"')”]?\s*\Z", shown[-_REACH:])
+    new_sentence = body[first].isupper() or body[first] == "#"
+    anew = method == "afresh" or restarts or alike or (in_sentence and new_sentence)
+    return Fit(start + first, BREAK, joins=True) if anew else Fit(start, joins=True)
+
+
+def _ink(text: str, at: int = 0) -> int:
+    """The first character from here that is not white space."""
+    return len(text) - len(text[at:].lstrip())
+
+
+def _shared(one: str, other: str) -> int:
+    return len(one) if other.startswith(one) else len(commonprefix([one, other]))  # noqa: RUF071
