@@ -15,6 +15,7 @@ from loopbreak_detectors.stream.rules import (
     semantic_loop,
     thinking_loop,
     thinking_phrase_loop,
+    unfinished_reasoning,
     whitespace_loop,
 )
 
@@ -33,4 +34,5 @@ RULES: tuple[Rule, ...] = (
     drift_loop.RULE,
     repeated_calls.RULE,
     reasoning_budget.RULE,
+    unfinished_reasoning.RULE,
 )

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopbreak_detectors.detection import Channel, Detection
+from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector
 from loopbreak_detectors.stream.registry import RULES
-from loopbreak_detectors.stream.rules import reasoning_budget, repeated_calls
+from loopbreak_detectors.stream.rules import reasoning_budget, repeated_calls, unfinished_reasoning
 from loopbreak_detectors.stream.suspicion import Suspicion
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext
@@ -133,6 +134,15 @@ class StreamWatcher:
         """Ends the reply, with a look at the text that came after each rule's last look."""
         lanes, self._lanes, self._latest = self._lanes, {}, None
         return [detection for lane in lanes.values() for detection in lane.advance(final=True)]
+
+    def truncated(self, reply: Message, token_limit: int | None = None) -> Sequence[Detection]:
+        """Takes the whole reply, if it ended at the token limit."""
+        rule = unfinished_reasoning.RULE.id
+        if self._config.action(rule) == "off":
+            return ()
+        return self._once(
+            unfinished_reasoning.judge(self._config.options(rule), reply, token_limit), "reasoning"
+        )
 
     def _once(self, detection: Detection | None, channel: Channel) -> Sequence[Detection]:
         if detection is None or (detection.rule, channel) in self._fired:

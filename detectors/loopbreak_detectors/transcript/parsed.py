@@ -83,6 +83,16 @@ class ParsedTranscript:
         idle = self.reader.native and index > 1 and self.messages[index - 2].role == "user"
         return not (prompt.urges or (idle and not prompt.remark))
 
+    def acts_in_text(self) -> bool:
+        """Whether the replies are an agent's actions, written as text."""
+        if self.reader.native:
+            return False
+        replies = [each for each in self.messages[-8:] if each.role == "assistant"]
+        answered = any(each.role == "user" and prompt_of(each).output for each in self.messages[-8:])
+        return (
+            any(map(self.reader.is_certain, replies)) or (bool(replies) and answered) or self._has_protocol()
+        )
+
     def _has_protocol(self) -> bool:
         if "protocol" not in self.memo:
             opening = (each for each in self.messages[:3] if each.role in ("system", "user"))

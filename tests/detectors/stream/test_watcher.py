@@ -7,7 +7,7 @@ from importlib import resources
 
 import pytest
 
-from loopbreak_detectors import Config, ConfigError, Span
+from loopbreak_detectors import Config, ConfigError, Message, Span
 from loopbreak_detectors.stream import requested_repetition
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
@@ -194,13 +194,14 @@ def test_every_note_can_be_filled_from_its_detection():
     config = Config({"chunk_loop": {"copies": 60}, "reasoning_budget": {"max_chars": 900}})
     cases = [*A_CASE.values(), LOOPS["one character"]]
     found = [each for case in cases for each in scan(case.text, case.channel, config=config)]
+    found += StreamWatcher().truncated(Message("assistant", reasoning="Hm. " * 500), 4000)
     by_rule = {each.rule: each for each in [*found, calls([("a", "{}")], 10)[0][1]]}
     assert set(notes) == {name for rule in RULES for name in rule.messages}
     for rule in RULES:
         detection = by_rule[rule.id]
         note = notes[detection.message]
         assert note.startswith("[loopbreak] ")
-        assert "go on with the task" in note.lower()
+        assert re.search("go on with the task|give your best answer", note.lower())
         assert (
             set(re.findall(r"{(\w+)}", note))
             <= set(rule.messages[detection.message])

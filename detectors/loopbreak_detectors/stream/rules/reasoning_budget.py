@@ -48,7 +48,8 @@ RULE = Rule(
 Fires when one reply's reasoning is longer than `max_chars`, or is still going `max_seconds` after the
 request was sent. The time includes the wait for the first token.
 
-It does not look for repetition, so it also cuts long reasoning that is getting somewhere.""",
+It does not look for repetition, so it also cuts long reasoning that is getting somewhere. The model
+is then asked for its answer, as for `unfinished_reasoning` and with that rule's `allowance`.""",
     options=ReasoningBudgetOptions,
     detector=DetectorSpec(("reasoning",), Length, lambda options, _: options.max_chars),
     messages={"MSG_REASONING_BUDGET": ("limit", "length")},
