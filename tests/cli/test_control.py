@@ -58,7 +58,7 @@ def test_saved_settings_outlast_a_restart_and_make_a_settings_file(upstream, tmp
         run("enable", "tool_loop", url=proxy.origin)
         assert tomllib.loads(run("toml", url=proxy.origin)) == {}
     saved = load_settings(config=tmp_path / "saved.toml", environ={})
-    assert (saved.mode, saved.halt, saved.retry.sampling) == ("watch", "stop", {"top_p": 0.5})
+    assert (saved.mode, saved.halt, saved.retry.sampling) == ("watch", "auto", {"top_p": 0.5})
     assert (saved.tools, saved.rules["tool_loop"]) == ({"a.b": {"class": "read"}}, {"action": "off"})
 
 

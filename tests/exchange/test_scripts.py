@@ -56,6 +56,7 @@ CALL = chunk({"tool_calls": [{"index": 0, "id": "c9", "function": {"name": "stat
 STOP, LAST = chunk({}, "stop"), b"data: [DONE]\n\n"
 BROKE = Failed(Refusal(502, "upstream_broken", "It broke."))
 SILENT = Failed(Refusal(504, "upstream_timeout", "It was silent."))
+PLAN = "The plan:\n"
 NO_RETRIES = {"retry": {"budget": 0}}
 HASTY = {"rules": {"reasoning_budget": {"action": "block", "max_seconds": 5}}}
 
@@ -85,8 +86,10 @@ def reading(**options):
     return sending(**options).then(STREAM, READING, Respond)
 
 
-def retrying(**options):
-    return reading(**options).then(Received(LOOPING), RETRYING, Write, Hangup("cut"), Consult)
+def retrying(start=PLAN, loop=LOOPING, **options):
+    """The client has the start of an answer that then looped."""
+    play = reading(**options).then(Received(chunk({"content": start})), READING, Write)
+    return play.then(Received(loop), RETRYING, Hangup("cut"), Write, Consult)
 
 
 def resumed(**options):
@@ -139,7 +142,8 @@ def a_call_holds_all_behind_it_until_the_reply_is_judged():
 
 @script
 def watch_mode_holds_nothing_and_only_records():
-    play = reading(settings={"mode": "watch"}).then(Received(CALL + LOOPING), READING, Write(CALL + LOOPING))
+    play = reading(settings={"mode": "watch"}).then(Received(CALL), READING, Write(CALL))
+    play.then(Received(LOOPING), READING, Write(LOOPING))
     play.then(Received(STOP), SAVING, Save).then(Saved(), RELAYING, Write(STOP))
     assert play.outcomes == [("observe", "unknown")]
 
@@ -188,7 +192,7 @@ def a_resume_is_saved_before_its_ending_is_released():
     play = retrying().then(Tick(), RETRYING).after(15).then(Tick(), RETRYING, Write)
     play.then(Advised(["A tip."]), SENDING, Send)
     assert "A tip." in json.loads(play.last.body)["messages"][-1]["content"]
-    play.after(15).then(Tick(), SENDING, Write).then(STREAM, READING).then(Received(TEXT), READING, Write)
+    play.after(15).then(Tick(), SENDING, Write).then(STREAM, READING).then(Received(TEXT), READING)
     play.then(Received(STOP), CLOSING).then(Received(LAST), CLOSING).then(
         Ended(), SAVING, Hangup("complete"), Save
     )
@@ -217,7 +221,7 @@ def a_halt_is_counted_and_can_be_an_error():
 
 @script
 def with_no_retries_a_cut_ends_the_response():
-    play = reading(settings=NO_RETRIES).then(Received(LOOPING), SAVING, Write, Hangup("cut"), Save)
+    play = reading(settings=NO_RETRIES).then(Received(LOOPING), SAVING, Hangup("cut"), Save)
     assert play.last.entries[0][1].next_note
     assert play.then(Saved(), DONE, Finish).outcomes == [("cut", "halted")]
 
@@ -232,7 +236,7 @@ def reasoning_that_takes_too_long_is_cut_by_the_clock():
 
 @script
 def one_looping_choice_of_several_is_dropped():
-    play = reading(n=2).then(Received(LOOPING), READING, Write, Write).then(Received(LOOPING), READING)
+    play = reading(n=2).then(Received(LOOPING), READING, Write).then(Received(LOOPING), READING)
     play.then(Received(chunk({"content": "Hi."}, "stop", index=1)), SAVING, Hangup("complete"), Save)
     assert len(play.last.entries) == 1
 
@@ -240,8 +244,71 @@ def one_looping_choice_of_several_is_dropped():
 @script
 def a_held_json_value_is_delivered_if_only_what_follows_it_loops():
     play = reading(response_format={"type": "json_object"})
-    play.then(Received(CALL + chunk({"content": '{"a": 1}' + " \n" * 9000})), SAVING, Hangup, Write, Save)
-    assert json.loads(play.sent[6:])["choices"][0]["delta"]["content"] == '{"a": 1}'
+    play.then(Received(CALL + chunk({"content": '{"a": 1}' + " \n" * 9000})), SAVING, Hangup, Save)
+    assert (
+        json.loads(play.then(Saved(), DONE, Finish).sent[6:].partition(b"\n")[0])["choices"][0]["delta"][
+            "content"
+        ]
+        == '{"a": 1}'
+    )
+
+
+@script
+def a_retry_with_no_answer_is_made_again_however_the_wait_for_usage_ends():
+    for happened in (Ended(), BROKE, Tick(), Received(b": " + b"x" * 900 + b"\n\n")):
+        play = resumed(limits={"held": 1000}).then(Received(STOP), CLOSING).after(3)
+        play.then(happened, SENDING, Hangup("cut"), Send)
+    resumed().then(Received(STOP[:-2]), READING).then(Ended(), SENDING, Hangup("cut"), Send)
+
+
+@script
+def a_retry_that_cannot_mend_an_open_fence_is_never_sent():
+    prose = chunk({"content": "I am sorry about that, it went wrong.\n" + " ".join(map(str, range(9, 200)))})
+    play = resumed(start="```python\n", loop=chunk({"content": "total = total + 1\n" * 400}))
+    play.then(Received(prose), SAVING, Hangup("cut"), Save).then(Saved(), DONE, Finish)
+    assert b"sorry" not in play.sent and b'"finish_reason":"length"' in play.sent
+
+
+@script
+def an_extra_call_that_fails_leaves_the_ending_that_the_reply_had():
+    thought = chunk({"reasoning_content": " ".join(f"step {n * n}" for n in range(200))}, "length")
+    for opened in (False, True):
+        play = reading().then(Received(thought), CLOSING).then(Ended(), RETRYING, Hangup, Consult)
+        play.then(Advised(), SENDING, Send)
+        if opened:
+            play.then(STREAM, READING)
+        play.then(BROKE, SAVING, Hangup("refused"), Save).then(Saved(), DONE, Finish)
+        assert b'"finish_reason":"length"' in play.sent and b"error" not in play.sent
+
+
+# Streaming on behalf of a client that does not
+
+
+def rebuilding(**options):
+    play = Script(stream=False, settings={"stream_upstream": "always"}, **options)
+    return play.then(Begin(), SENDING, Send).then(STREAM, READING)
+
+
+@script
+def a_stream_is_built_into_a_whole_reply_however_the_wait_for_usage_ends():
+    for happened in (Ended(), BROKE, Tick()):
+        play = rebuilding().then(Received(TEXT + STOP), CLOSING).after(30)
+        play.then(happened, DONE, Hangup("complete"), Respond, Finish)
+        assert json.loads(play.sent)["choices"][0]["message"]["content"] == "Hi."
+
+
+@script
+def a_stream_that_cannot_be_held_is_asked_for_again_as_the_client_did():
+    rebuilding(limits={"held": 9}).then(Received(TEXT), SENDING, Hangup("abandoned"), Send(None))
+    play = rebuilding(limits={"event": 400}).then(Received(TEXT + STOP), CLOSING)
+    play.then(Received(b"x" * 401), SENDING, Hangup("abandoned"), Send(None))
+
+
+@script
+def a_stream_that_breaks_is_an_error_for_a_client_that_wanted_a_whole_reply():
+    for happened in (Ended(), BROKE):
+        play = rebuilding().then(Received(TEXT), READING).then(happened, DONE, Hangup, Refuse)
+        assert play.last.refusal.status == 502
 
 
 # Loops in the history
@@ -276,7 +343,7 @@ def a_looping_call_is_withheld_however_the_wait_for_usage_ends():
 @script
 def a_good_reply_is_delivered_however_the_wait_for_usage_ends():
     for happened in (Ended(), BROKE, Tick(), Received(b": " + b"x" * 900 + b"\n\n")):
-        play = resumed(limits={"held": 1000}).then(Received(STOP), CLOSING).after(3)
+        play = resumed(limits={"held": 1000}).then(Received(TEXT + STOP), CLOSING).after(3)
         play.then(happened, SAVING, Hangup("complete"), Save).then(Saved(), DONE, Finish)
         assert play.outcomes == [("resume", "recovered")]
 
@@ -355,7 +422,7 @@ def a_reply_over_a_limit_passes_unread_or_fails():
         Received(b"{ }"), RELAYING, Respond, Write(b"{ }")
     )
     assert b"limits.event" in reading(limits={"event": 9}).then(Received(TEXT), DONE, Hangup, Finish).sent
-    play = resumed(limits={"event": 20_000}).then(Received(STOP), CLOSING)
+    play = resumed(limits={"event": 20_000}).then(Received(TEXT + STOP), CLOSING)
     assert b"limits.event" in play.then(Received(b"x" * 20_001), DONE, Hangup, Finish).sent
 
 
@@ -373,7 +440,7 @@ def a_stop_before_the_response_has_begun_is_an_error():
 @script
 def a_stop_ends_a_stream_validly_with_no_call():
     for play in (reading().then(Received(CALL), READING), withholding(), retrying()):
-        play.then(Stopped(), DONE, Hangup("cut"), Write, Finish)
+        play.then(Stopped(), DONE, Hangup("cut"), Finish)
         assert b'"rule":"operator"' in play.sent and b"tool_calls" not in play.sent
     relaying().then(Stopped(), DONE, Hangup("complete"), Finish())
 
@@ -424,6 +491,6 @@ def test_a_fault_in_a_retry_delivers_a_whole_reply_and_ends_a_spliced_stream(mon
         .then(Received(body), READING)
         .then(Ended(), RETRYING, Hangup, Consult)
     )
-    monkeypatch.setattr("loopbreak.policy.notes.note", fail)
+    monkeypatch.setattr("loopbreak.policy.recovery.methods", fail)
     play.then(Advised(), DONE, Respond, Finish(body))
     assert b"internal_error" in stream.then(Advised(), DONE, Hangup, Finish).last.data

@@ -170,7 +170,7 @@ def get_into(trouble, desk, alice):
         assert [desk.ask(alice, history, Say(LOOP))[0] for _ in range(3)] == [200, 200, 400]
         return [history]
     if trouble != "a note and a ban":
-        loops = [Say(reasoning=LOOP)] * (2 if trouble == "a cooldown" else 1)
+        loops = [Say(reasoning=LOOP, truncated=True)] * (2 if trouble == "a cooldown" else 1)
         later = [*history, desk.ask(alice, history, *loops, Say("Yes."))[2], thanks]
         [(model, unchanged, _)] = desk.ask(alice, later, Say("Ten."))[3]
         assert not unchanged and (model == "big") == (trouble == "a cooldown")

@@ -15,6 +15,12 @@ KEY = "Qy7uH2jF9sD4gA6kE3nM8bV5"
 APIS = pytest.mark.parametrize("api", [chat, messages, responses], ids=["chat", "messages", "responses"])
 
 
+@pytest.fixture
+def proxy(start):
+    """With a note, a looped attempt stays in the conversation. A fresh sample would leave nothing to keep."""
+    return start(retry={"note": True})
+
+
 def stored(proxy, folder):
     proxy.__exit__()
     with contextlib.closing(sqlite3.connect(folder / "store.db")) as store:
@@ -89,7 +95,7 @@ def test_a_chain_keeps_no_key_and_gets_the_callers_back(upstream, proxy, tmp_pat
 
 
 def test_an_edit_is_not_made_once_its_key_is_gone(upstream, start):
-    proxy = start(tenant="team")
+    proxy = start(tenant="team", retry={"note": True}, stream_upstream="never")
     upstream.play(Say(f"Use {KEY}. {LOOP}"), Say("Done."))
     agent = chat.Agent(proxy.url, key=KEY, stream=False).turn()
     agent.tell("Thanks.")

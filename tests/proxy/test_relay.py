@@ -169,7 +169,7 @@ def test_a_compressed_request_is_read_and_forwarded_as_it_came(upstream, proxy, 
     assert b'"resume"' in post(proxy, body, headers={"content-encoding": request.node.callspec.id}).content
     first, retry = upstream.asked
     assert first.body == body and "content-encoding" in first.headers
-    assert len(retry.json["messages"]) == 3 and "content-encoding" not in retry.headers
+    assert retry.json["messages"] == HELLO["messages"] and "content-encoding" not in retry.headers
 
 
 UNREADABLE = {

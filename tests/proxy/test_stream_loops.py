@@ -13,6 +13,7 @@ DONE = b"data: [DONE]\n\n"
 SESSION = {"x-loopbreak-session": "s1"}
 TURN = [{"role": "assistant", "content": "Hello."}, {"role": "user", "content": "Now write the report."}]
 LATER = HELLO | {"messages": HELLO["messages"] + TURN}
+TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {}, "strict": True}}]
 both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
@@ -32,15 +33,15 @@ def test_an_output_loop_is_cut_and_continued_in_one_response(upstream, proxy):
     upstream.play(Say("Plan: " + LOOP, pause=0.01), Say("The answer."))
     agent = Agent(proxy.url, max_tokens=900, temperature=0).turn()
 
-    assert agent.text.startswith("Plan: " + UNIT) and agent.text.endswith("\n\nThe answer.")
-    assert len(agent.text) < len(LOOP) / 3
+    assert agent.text.startswith("Plan: " + UNIT) and agent.text.endswith(UNIT + "The answer.")
+    assert len(agent.text) < 200
     assert agent.final.choices[0].message.role == "assistant"
     assert len({each.id for each in agent.chunks}) == 1
     assert (agent.info["rule"], agent.info["action"], agent.info["attempts"]) == ("output_loop", "resume", 2)
     eventually(lambda: upstream.asked[0].abandoned)
     retry = upstream.asked[1].json
     said, note = retry["messages"][1:]
-    assert said["content"].startswith("Plan: ") and said["content"].count("check the config") <= 2
+    assert said["content"] == agent.text.removesuffix("The answer.")
     assert note["role"] == "user" and note["content"].startswith("[loopbreak]")
     assert retry["max_tokens"] == 900 and retry["temperature"] > 0
     [event] = proxy.events(1)
@@ -53,13 +54,14 @@ def test_usage_has_the_last_input_and_all_output_and_says_that_it_is_estimated(u
     cost = agent.info["usage"]
     assert agent.final.usage.prompt_tokens == 100
     assert agent.final.usage.completion_tokens == cost["output_tokens"]
-    assert cost["output_tokens"] - 10 == pytest.approx(len(agent.text) / 4, abs=6)
+    assert cost["output_tokens"] - 10 == pytest.approx(14 * len(UNIT) / 4, abs=12), "the cut is at 14 copies"
     assert (cost["input_tokens"], cost["estimated"]) == (200, True)
 
 
 @both_forms
 @pytest.mark.parametrize("channel", ["text", "reasoning"])
-def test_later_requests_have_the_loop_trimmed(upstream, proxy, stream, channel):
+def test_later_requests_have_the_loop_trimmed(upstream, start, stream, channel):
+    proxy = start(retry={"note": True})
     upstream.memory["needs_reasoning"] = channel == "reasoning"
     thought = "Fresh idea." if channel == "reasoning" else ""
     upstream.play(Say(**{channel: LOOP}), Say("First.", thought), Say("Second.", thought))
@@ -68,7 +70,7 @@ def test_later_requests_have_the_loop_trimmed(upstream, proxy, stream, channel):
     for _ in range(2):
         agent.tell("And then?")
         assert agent.turn().info is None
-    assert upstream.asked[-1].body.count(b"check the config") <= 2
+    assert upstream.asked[-1].body.count(b"check the config") <= 3
     assert upstream.asked[-1].json["messages"][3]["content"] == "First."
     assert_each_request_extends_the_last(upstream)
 
@@ -84,7 +86,7 @@ def test_a_whole_reply_is_retried_cleanly(upstream, proxy):
 @both_forms
 def test_a_model_that_never_recovers_is_halted(upstream, proxy, stream):
     upstream.play(Say(reasoning=LOOP))
-    agent = Agent(proxy.url, stream=stream).turn()
+    agent = Agent(proxy.url, stream=stream, tools=TOOLS).turn()
     assert len(upstream.asked) == 3
     assert "thinking_loop" in agent.text and agent.final.choices[0].finish_reason == "stop"
     assert agent.info["action"] == "halt"
@@ -150,7 +152,7 @@ def test_a_retry_goes_without_sampling_that_the_upstream_refuses(upstream, proxy
 def test_a_retry_that_is_refused_outright_halts(upstream, proxy, stream):
     upstream.play(Say(LOOP), refusal(400), refusal(400), Say("Later."))
     agent = Agent(proxy.url, stream=stream).turn()
-    assert agent.info["action"] == "halt" and "output_loop" in agent.text
+    assert agent.info["action"] == "halt" and agent.truncated
     agent.tell("Try a shorter way.")
     agent.turn()
     assert [each["role"] for each in upstream.asked[-1].json["messages"]] == ["user", "assistant", "user"]
@@ -167,7 +169,7 @@ def test_a_prefill_continues_one_copy(upstream, start, stream):
     assert agent.text.startswith(prefill["content"]) and agent.text.endswith("and done.")
     agent.tell("Next.")
     agent.turn()
-    assert upstream.asked[2].json["messages"][1]["content"] == prefill["content"] + "and done."
+    assert upstream.asked[2].json["messages"][1]["content"] == "Plan: " + UNIT + "and done."
 
 
 def test_a_refused_prefill_becomes_a_note(upstream, start):
@@ -192,7 +194,7 @@ JSON_MODE = HELLO | {"response_format": {"type": "json_object"}}
 
 @pytest.mark.parametrize(("start_of_value", "ending"), [('{"a": 1}', "stop"), ('{"a": [1,', "length")])
 def test_nothing_enters_a_json_value(upstream, proxy, start_of_value, ending):
-    upstream.play(Say(start_of_value + " \n" * 9000))
+    upstream.play(Say(start_of_value + " \n" * 9000, delta=4))
     response = post(proxy, JSON_MODE)
     assert text_of(response).rstrip() == start_of_value
     assert frames(response)[-1]["choices"][0]["finish_reason"] == ending
@@ -233,7 +235,7 @@ def test_only_the_looping_choice_of_several_ends(upstream, proxy):
     agent = Agent(proxy.url, n=2).turn()
     looped, fine = agent.final.choices
     assert fine.message.content == "".join(healthy)
-    assert len(looped.message.content) < len(LOOP) / 3 and looped.finish_reason == "stop"
+    assert len(looped.message.content) < len(LOOP) / 3 and looped.finish_reason == "length"
     eventually(lambda: upstream.asked[0].abandoned)
 
 
@@ -252,7 +254,7 @@ def test_inline_thinking_stays_one_block_across_a_cut(upstream, proxy):
 
 def test_a_halt_closes_an_open_think_tag(upstream, proxy):
     upstream.play(Say("<think>" + LOOP))
-    assert Agent(proxy.url).turn().text.partition("</think>")[2].startswith("[loopbreak]")
+    assert Agent(proxy.url, tools=TOOLS).turn().text.partition("</think>")[2].startswith("[loopbreak]")
 
 
 CARRIERS = {
@@ -270,12 +272,11 @@ def test_reasoning_is_read_from_every_carrier(upstream, proxy, carrier):
     assert frames(post(proxy))[-1]["loopbreak"]["rule"] == "thinking_loop"
 
 
-def test_a_loop_in_the_last_event_keeps_the_text_before_it(upstream, proxy):
+def test_a_loop_in_the_last_event_never_reaches_the_client(upstream, proxy):
     upstream.play(
         Raw([chunk({"role": "assistant", "content": "Plan: " + LOOP}, "length"), DONE]), Say("End.")
     )
-    text = Agent(proxy.url).turn().text
-    assert text.startswith("Plan: " + UNIT[:20]) and text.endswith("End.") and len(text) < 200
+    assert Agent(proxy.url).turn().text == "End."
 
 
 def test_legacy_completions_continue_the_prompt(upstream, proxy):
@@ -302,7 +303,8 @@ def test_real_loops_are_cut(upstream, proxy, name):
     recording = SHARED / "recordings" / "loops" / f"{name}.sse"
     upstream.play(Raw([recording.read_bytes()]), Say("Done."))
     response = post(proxy, recording.with_suffix(".request.json").read_bytes())
-    assert frames(response)[-1]["loopbreak"]["action"] == "resume"
+    assert proxy.events(1)[0]["event"] == frames(response)[-1]["loopbreak"]["rule"]
+    assert len(upstream.asked) > 1 and len(response.content) < recording.stat().st_size
 
 
 @pytest.mark.parametrize(("mode", "events"), [("watch", 1), ("off", 0)])

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.wire import Json as Json
 from loopbreak.dialects.wire import Unreadable as Unreadable
@@ -40,6 +41,10 @@ class StreamEvent(Struct, gc=False):
     """An error inside the stream. It and all that is held pass unjudged."""
     data: Any = None
     """Whatever the dialect's writer needs."""
+    leads: bool = False
+    """It has no answer text yet, but opens a text part or carries what may turn out to be some."""
+    answer_end: int = 0
+    """The length of the attempt's answer after it. The exchange sets this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,13 +88,13 @@ class Changes:
     """By index in `Request.messages`."""
     tail: Sequence[Json] = ()
     """Hidden turns of this request, from `Request.hidden_turn`, after the last message."""
-    prefill: str = ""
-    """The start of the answer, for the model to continue."""
+    prefill: str | None = None
+    """The start of the answer, for the model to continue. If empty, the message's fields say what to."""
     prefill_message_fields: Mapping[str, Any] = field(default_factory=dict)
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Chat Completions names. A dialect leaves out those that its API lacks or forbids here."""
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """Top-level fields, set as they are: `model`, or what a prefill needs."""
+    """Top-level fields, set as they are: `model`, or what a prefill or a stream needs."""
     link: Json | None = None
     """From `Request.link`, stored for the response that this request continues."""
 
@@ -108,6 +113,7 @@ class Request(ABC):
     """A view of the client's body. It never rebuilds the body from `messages`: it patches the JSON."""
 
     body: bytes
+    _fields: Mapping[str, Raw]
     model: str
     stream: bool
     messages: Sequence[Message]
@@ -119,6 +125,9 @@ class Request(ABC):
     can_retry: bool = True
     """False where the upstream keeps state that a retry or an inserted message would corrupt."""
     can_prefill: bool = False
+    """Nothing in the request rules out a prefill."""
+    standard_prefill: bool = True
+    """A last assistant message is how servers of this API take one, so a setting is enough to try it."""
     only_prefill: bool = False
     """The API has no turns, so a retry can only continue the text."""
     session: str = ""
@@ -135,6 +144,48 @@ class Request(ABC):
     linkable: bool = False
     """A later request may name this one's response as `previous`."""
 
+    @property
+    def offers_tools(self) -> bool:
+        return any(wire.field(self._fields, name, list) for name in ("tools", "functions"))
+
+    @property
+    def stop_sequences(self) -> list[str]:
+        """The reply ends before any of these, and lacks it."""
+        given = wire.field(self._fields, "stop", object) or wire.field(self._fields, "stop_sequences", list)
+        return [each for each in (given if isinstance(given, list) else [given]) if isinstance(each, str)]
+
+    @property
+    def seed(self) -> int | None:
+        seed: int | None = wire.field(self._fields, "seed", int)
+        return seed
+
+    @abstractmethod
+    def sampling(self, changes: Changes) -> Json:
+        """Those of `changes.sampling` that `render` sets."""
+
+    @abstractmethod
+    def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
+        """Top-level fields for a reply of at most this many tokens.
+
+        Given `no_thinking`, which may be empty, it has those too and the API's own way to think less.
+        """
+
+    @abstractmethod
+    def stream_fields(self) -> Json | None:
+        """Top-level fields that make it a streamed request, or None if `rebuild` could not undo that."""
+
+    @abstractmethod
+    def rebuild(self, frames: Sequence[bytes]) -> Json:
+        """The whole reply that a stream stands for, as far as it got. Raises Unreadable."""
+
+    @abstractmethod
+    def error_of(self, frame: bytes) -> tuple[int, Json]:
+        """The HTTP status and body that an error inside a stream stands for."""
+
+    def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
+        """Fields that give a prefill this reasoning, where the API has a place for it."""
+        return {}
+
     @abstractmethod
     def render(self, changes: Changes) -> bytes:
         """The upstream body. Equal changes give equal bytes, and none gives `body` itself."""
@@ -148,8 +199,11 @@ class Request(ABC):
         """
 
     @abstractmethod
-    def rewrite(self, reply: Reply, said: Message) -> Json:
-        """An `Edit.rewrite`: the last attempt alone, with the text, reasoning and calls of `said`."""
+    def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
+        """An `Edit.rewrite`: the last attempt alone, with the text, reasoning and calls of `said`.
+
+        `joined` is the writer's: the client cannot be relied on to send the attempt's own parts back.
+        """
 
     @abstractmethod
     def reader(self) -> Reader:
@@ -210,6 +264,8 @@ class Writer(ABC):
 
     id: str = ""
     """The response id that the client was given."""
+    joined: bool = False
+    """The last attempt's text went into an earlier part or was fitted, or its reasoning was left out."""
 
     @abstractmethod
     def relay(self, event: StreamEvent) -> bytes:
@@ -224,12 +280,20 @@ class Writer(ABC):
         """An event that changes nothing, valid in any state, also before the first relayed one."""
 
     @abstractmethod
-    def cut(self, choice: int = 0) -> bytes:
-        """Intervene: close the open parts. Later events are of a new attempt and continue this response."""
+    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
+        """Intervene: later events are of a new attempt and continue this response.
+
+        An open text part stays open for more text, since many clients read only one. If the answer is to be
+        `continued`, reasoning that would close that part is left out.
+        """
+
+    @abstractmethod
+    def fit(self, skip: int, lead: str) -> None:
+        """Leave out the first `skip` characters of this attempt's answer, and put `lead` before the rest."""
 
     @abstractmethod
     def say(self, text: str, choice: int = 0) -> bytes:
-        """Intervene: add answer text of our own, after `cut`, set apart from any text before it."""
+        """Intervene: add exactly this answer text, after `cut`."""
 
     def end_choice(self, choice: int, ending: Ending) -> bytes:
         """Intervene: finish one of several choices after `cut`, and drop its later events."""

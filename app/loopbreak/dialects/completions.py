@@ -34,7 +34,7 @@ class CompletionsRequest(ChoicesRequest):
     def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         return []
 
-    def rewrite(self, reply: Reply, said: Message) -> Json:
+    def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         return {}
 
 

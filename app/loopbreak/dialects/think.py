@@ -21,7 +21,7 @@ class ThinkSplitter:
     A tag opens only at the start of the text: anywhere else the model is talking about tags.
     """
 
-    __slots__ = ("_pending", "closer", "opener", "plain")
+    __slots__ = ("closer", "opener", "pending", "plain")
 
     def __init__(self) -> None:
         self.plain = False
@@ -30,17 +30,18 @@ class ThinkSplitter:
         """The tag that the text began with."""
         self.closer = ""
         """The tag that would close the open block, if one is open."""
-        self._pending = ""
+        self.pending = ""
+        """Kept back, since it may be the start of a tag."""
 
     def feed(self, text: str) -> list[tuple[Channel, str]]:
         if self.plain:
             return [("content", text)] if text else []
-        text, self._pending = self._pending + text, ""
+        text, self.pending = self.pending + text, ""
         return self._inside(text) if self.closer else self._at_start(text)
 
     def flush(self) -> list[tuple[Channel, str]]:
         """At the end, what was kept back because it might have been a tag."""
-        text, self._pending = self._pending, ""
+        text, self.pending = self.pending, ""
         return [("reasoning" if self.closer else "content", text)] if text else []
 
     def _at_start(self, text: str) -> list[tuple[Channel, str]]:
@@ -51,7 +52,7 @@ class ThinkSplitter:
                     self.opener, self.closer = opener, closer
                     return self._inside(bare[len(opener) :])
             if any(opener.startswith(bare) for opener in TAGS):
-                self._pending = text
+                self.pending = text
                 return []
         self.plain = True
         return [("content", text)]
@@ -63,7 +64,7 @@ class ThinkSplitter:
         else:
             start = text.rfind("<", max(0, len(text) - len(self.closer)))
             if start >= 0 and self.closer.startswith(text[start:]):
-                thought, self._pending = text[:start], text[start:]
+                thought, self.pending = text[:start], text[start:]
         pieces: list[tuple[Channel, str]] = [("reasoning", thought), ("content", answer)]
         return [piece for piece in pieces if piece[1]]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 from loopbreak.dialects.base import Piece, Reader, Reply, Request, StreamEvent, Whole
 
@@ -27,19 +27,17 @@ class WholeFramer:
 class WholeReader(Reader):
     whole: Whole
 
-    def __init__(self, request: Request, prefill: str) -> None:
-        self._request, self._prefill = request, prefill
-        self._replies: list[Reply] = []
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._replies: Sequence[Reply] = ()
 
     def read(self, frame: bytes) -> StreamEvent:
         """Raises Unreadable."""
         self.whole = self._request.whole(frame)
-        self.id, self.usage = self.whole.id, self.whole.usage
+        self.id, self.usage, self._replies = self.whole.id, self.whole.usage, self.whole.replies
         pieces: list[Piece] = []
-        for choice, reply in enumerate(self.whole.replies):
-            # Some servers repeat the prefill in a whole reply, and others do not.
-            message = replace(reply.message, text=reply.message.text.removeprefix(self._prefill))
-            self._replies.append(replace(reply, message=message))
+        for choice, reply in enumerate(self._replies):
+            message = reply.message
             pieces += [(choice, "reasoning", message.reasoning, 0), (choice, "content", message.text, 0)]
             pieces += [
                 (choice, "tool_arguments", call.arguments, at) for at, call in enumerate(message.calls)

@@ -113,6 +113,14 @@ def resample(fields: Mapping[str, msgspec.Raw], sampling: Mapping[str, Any]) -> 
     return changed
 
 
+def merged(fields: Mapping[str, msgspec.Raw], changed: Mapping[str, Any]) -> Json:
+    """The changed fields, where an object keeps the other keys that the request gave it."""
+    return {
+        name: (field(fields, name, dict) or {}) | value if isinstance(value, dict) else value
+        for name, value in changed.items()
+    }
+
+
 def digest(value: Any) -> str:
     """A short digest of an image, a file or another part that is not text."""
     return hashlib.sha256(dumps(value)).hexdigest()[:24]

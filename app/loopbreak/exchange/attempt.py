@@ -6,10 +6,13 @@ from collections import deque
 
 from loopbreak.dialects.base import Reader, Reply, StreamEvent
 from loopbreak.dialects.framer import Framer
+from loopbreak.dialects.servers import ModelServer, recognise
 from loopbreak.dialects.whole_reader import WholeFramer
+from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.watch import Watch
-from loopbreak.policy.decide import Loop
+from loopbreak.policy.fit import Flaw
+from loopbreak.policy.situation import Loop
 
 
 class Attempt:
@@ -18,21 +21,19 @@ class Attempt:
     So whatever fails, `unreleased` can still pass it on as it came.
     """
 
-    __slots__ = (
-        "began",
-        "body_ended",
-        "finished",
-        "framer",
-        "frames",
-        "loops",
-        "queue",
-        "queued",
-        "reader",
-        "watch",
-    )
-
-    def __init__(self, setup: Setup, framer: Framer | WholeFramer, reader: Reader) -> None:
-        self.framer, self.reader, self.watch = framer, reader, Watch(setup, reader)
+    def __init__(
+        self,
+        setup: Setup,
+        framer: Framer | WholeFramer,
+        reader: Reader,
+        opened: Opened,
+        *,
+        suspects: bool = False,
+    ) -> None:
+        self.framer, self.reader, self.watch = framer, reader, Watch(setup, reader, suspects=suspects)
+        self._opened = opened
+        self.opening = b""
+        """The first bytes of the body."""
         self.began = setup.clock()
         self.frames: deque[bytes] = deque()
         """Complete, and not yet read."""
@@ -42,7 +43,11 @@ class Attempt:
         """The bytes in it."""
         self.finished = False
         """The reply's ending has been read."""
-        self.body_ended = False
+        self.finished_at = 0.0
+        self.body_ended = self.charged = False
+        self.joined = True
+        """Its text may go out. A retry's may not, until it is fitted to the answer so far."""
+        self.flaw: Flaw | None = None
         self.loops: dict[int, Loop] = {}
         """By choice, those that are found and not yet acted on."""
 
@@ -59,8 +64,7 @@ class Attempt:
         self.clear_queue()
         return data
 
-    def unsent_text(self, end: int) -> str:
-        """The answer text before this offset that is still in the queue."""
-        text = self.reader.reply().message.text
-        queued = sum(len(piece[2]) for event in self.queue for piece in event.pieces if piece[1] == "content")
-        return text[len(text) - queued : end]
+    def server(self) -> ModelServer | None:
+        """The one that it comes from, if that shows in its header, its first bytes or its latest event."""
+        signs = self._opened.header(b"server"), self.opening, self.queue[-1].raw if self.queue else b""
+        return next(filter(None, map(recognise, signs)), None)

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from loopbreak.events.record import Incident
+from loopbreak.dialects.servers import ModelServer
+from loopbreak.events.record import Incident, RequestInfo
 from loopbreak.exchange.refusal import Headers, Refusal
-from loopbreak.journal.records import Chain, Entry, Halts, Route
+from loopbreak.journal.records import Chain, Entry, Halts, Looped, Route
 from loopbreak_detectors import Detection, Message
 
 
@@ -95,6 +96,7 @@ class Save(Question, frozen=True):
     chain: tuple[str, Chain] | None = None
     halts: tuple[str, Halts] | None = None
     lessons: Sequence[Detection] = ()
+    looped: Mapping[str, Looped] = {}
 
 
 # To the operator
@@ -124,6 +126,13 @@ class Escalated(Report, frozen=True):
 
     event: str
     would: str
+
+
+class Recognised(Report, frozen=True):
+    """This server gave the reply. Some show it only at the end, which a cut never reaches."""
+
+    info: RequestInfo
+    server: ModelServer
 
 
 class Faulted(Report, frozen=True):

@@ -6,51 +6,62 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak.dialects.base import Reply
+from loopbreak.dialects.servers import UNKNOWN
 from loopbreak.events.record import OPERATOR
-from loopbreak.exchange.commands import Claim, Count, Save
+from loopbreak.exchange.answer import Answer
+from loopbreak.exchange.commands import Claim, Count
 from loopbreak.exchange.incidents import Incidents
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
-from loopbreak.journal.records import Entry, Halts, Record
-from loopbreak.policy import decide, notes
-from loopbreak.policy.decide import Decision, Loop, Situation, Stop
+from loopbreak.journal.records import Entry, Record
+from loopbreak.policy import decide, endings, notes, recovery
+from loopbreak.policy.asks import Asking
+from loopbreak.policy.endings import Stop
+from loopbreak.policy.fit import Flaw
 from loopbreak.policy.history import Verdict
+from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
 from loopbreak_detectors import Detection, Message
 
 _KEPT_REASONING = 8_000
 _BY_OPERATOR = Detection(OPERATOR, "halt", "the operator stopped the reply")
 
 
-@dataclass(frozen=True, slots=True)
-class _PlannedRetry:
+@dataclass(slots=True)
+class _Mending:
+    """The loop that the latest retry is for."""
+
     loop: Loop
-    reply: Reply
-    decision: Decision
+    reply: Partway
     record: Record
+    advice: Sequence[str] = ()
 
 
 class Interventions:
     def __init__(self, setup: Setup, review: Review, retries: Retries, incidents: Incidents) -> None:
-        self._setup, self._review, self._retries, self._incidents = setup, review, retries, incidents
+        self._setup, self._review, self.retries, self.incidents = setup, review, retries, incidents
         self._history, self._request, self._profile = setup.history, setup.request, setup.profile
+        self.answer = Answer(setup.request)
         self.stops: dict[int, Stop] = {}
         """The choices that we end ourselves."""
         self.halts = 0
         """Halts in a row before this request."""
-        self._planned: _PlannedRetry | None = None
-        self._observed: set[str] = set()
-        self._lessons: list[Detection] = []
-        self._next_note = ""
+        self.records = review.records
+        self.lessons: list[Detection] = []
+        self.next_note = ""
         """For the next request, since this response is past telling."""
+        self.cut_a_loop = False
+        self._mending: _Mending | None = None
+        self._observed: set[str] = set()
         self._cuts = 0
         """Stream cuts in a row."""
+        self._looped_afresh = self._concluded = self._made_calls = False
 
     # Before the request is sent
 
     def claim(self, verdicts: Sequence[Verdict], advice: Sequence[str]) -> Claim:
         """The entry that acts on the history's verdicts."""
-        entry = Entry([self._incidents.record_in_mode(each.detection, each.action) for each in verdicts])
+        entry = Entry([self.incidents.record_in_mode(each.detection, each.action) for each in verdicts])
         for verdict, record in zip(verdicts, entry.records, strict=True):
             if record.action == "advise":
                 found = verdict.detection
@@ -66,7 +77,7 @@ class Interventions:
         self._history.entries[self._history.last] = entry
         self._review.refresh()
         for found, record in zip(claim.lessons, entry.records, strict=True) if entry is claim.entry else ():
-            self._incidents.report(found, record, entry.note if record.action != "observe" else "")
+            self.incidents.report(found, record, entry.note if record.action != "observe" else "")
 
     # While the model replies
 
@@ -79,9 +90,18 @@ class Interventions:
         self._let_through(*result, reply.message)
         return None
 
+    def is_too_late(self, loop: Loop, reply: Reply, sent: str) -> bool:
+        """For a loop that shows only once the reply has ended. If so, it is only recorded."""
+        late = decide.is_too_late(loop, reply, self._situation(), sent=bool(sent.strip()))
+        if late and not (loop.concludes and self._concluded):
+            self._let_through(loop.detection, "observe", reply.message)
+        return late
+
     def in_reply(self, reply: Reply, *, held: bool) -> Loop | None:
         """The loop that a complete reply would make of the history, if it must be blocked for that."""
         loop = None
+        if self.answer.continues:
+            reply = replace(reply, message=self.answer.joined(reply))
         for verdict in self._review.of_reply(reply, held=held):
             if self._setup.enforcing and verdict.action in ("block", "halt"):
                 loop = Loop(verdict.detection, cut=False, final=verdict.action == "halt")
@@ -89,141 +109,164 @@ class Interventions:
                 self._let_through(verdict.detection, verdict.action, reply.message)
         return loop
 
-    def act(self, loop: Loop, reply: Reply, choice: int, *, text_sent: bool, finished: bool) -> Stop | None:
-        """How the choice ends, or None if `retry` is to follow."""
-        at = replace(self._situation(), text_sent=text_sent, finished=finished)
-        decision, incidents = decide.decide(loop, reply.message, at), self._incidents
+    def act(self, loop: Loop, reply: Reply, choice: int, sent: str, *, finished: bool) -> Stop | None:
+        """How the choice ends, or None if `retry` is to follow. `sent` is the client's answer text."""
+        retries, found = self.retries, loop.detection
+        answer = self.answer if self._request.choices == 1 else Answer(self._request)
+        progress = answer.cut(loop, reply, sent, finished=finished)
+        self._made_calls = self._made_calls or bool(reply.message.calls)
+        decision = decide.decide(loop, progress, self._situation(agent=True))
+        record = self.incidents.record(found, decision.action)
         self._cuts = (self._cuts or self._earlier_cuts()) + 1 if loop.cut else 0
-        record = incidents.record(loop.detection, decision.action)
-        if loop.cut:
+        if loop.cut and found.rule != UNFINISHED:
+            self.cut_a_loop = True
             record.state |= {
-                "reasoning": decision.said.reasoning[-_KEPT_REASONING:],
+                "reasoning": progress.good.reasoning[-_KEPT_REASONING:],
                 "consecutive": self._cuts,
             }
-        self._review.records.append(record)
+        self.records.append(record)
         self._review.refresh()
-        incidents.resolve("looped_again")
-        if (stop := decision.stop) is None:
-            self._planned = _PlannedRetry(loop, reply, decision, record)
+        self.incidents.resolve("looped_again")
+        method, self._mending = retries.ask.method, _Mending(loop, progress, record)
+        self._looped_afresh = self._looped_afresh or (bool(retries.count) and method == "afresh")
+        # A continuation gives way to the next one, and stays only as the turn before a blocked call.
+        retries.finish(keep=method == "tell" or (method == "continue" and not (loop.cut or decision.stop)))
+        if decision.stop is None:
+            retries.route = decision.route or retries.route
             return None
-        self._next_note = "" if stop.usable else notes.note(self._profile, loop.detection, self._cuts)
-        incidents.report(loop.detection, record, self._next_note, reply.message, self._cuts)
-        incidents.resolve("recovered" if stop.usable else "halted")
-        self.stops[choice] = stop
-        return stop
+        note = "" if decision.stop.usable else notes.note(self._profile, found, self._cuts)
+        self.incidents.report(found, record, note, reply.message, self._cuts)
+        return self._end(decision.stop if decision.stop.usable else self._best(decision), choice)
 
     def retry(self, advice: Sequence[str]) -> None:
         """Set up the retry that `act` decided on."""
-        assert self._planned
-        plan, retries, at = self._planned, self._retries, self._situation()
-        loop, said = plan.loop, self._visible(plan.decision.said)
-        note = notes.note(self._profile, loop.detection, self._cuts, advice, blocked=bool(said.calls))
-        if loop.cut and not self._profile.behaviour.retry.note:
-            note = ""
-        retries.route = plan.decision.route or retries.route
-        hidden = self._request.hidden_turn(plan.reply, said, note) if note else []
-        prefill = said.text if decide.continues(loop, at) else None
-        retries.add(hidden, prefill, resample=decide.changes_sampling(loop, at))
-        self._observed.clear()
-        self._setup.commands.append(Count("retries"))
-        told = "" if retries.prefill else note
-        self._incidents.report(loop.detection, plan.record, told, plan.reply.message, self._cuts)
+        assert self._mending
+        mending = self._mending
+        mending.advice = advice
+        self._ask(mending, looped_afresh=self._looped_afresh)
+        found, note = mending.loop.detection, self.retries.ask.note
+        self.incidents.report(found, mending.record, note, mending.reply.written, self._cuts)
 
-    def give_up(self) -> Stop:
-        """The upstream rejects the retry itself, so halt on the loop that called for it."""
-        assert self._planned
-        found, said = self._planned.loop.detection, self._planned.decision.said
-        self._retries.withdraw()
-        self._incidents.amend("halt")
-        self._incidents.resolve("halted")
-        self._next_note = notes.note(self._profile, found, self._cuts)
-        self.stops[0] = decide.stop_for(found, said, self._situation(), halt=True)
-        return self.stops[0]
+    def misfit(self, flaw: Flaw, sent: str) -> Stop | None:
+        """How the choice ends, or None if another retry is set up for the same loop."""
+        assert self._mending
+        mending = self._mending
+        mending.reply = reply = self.answer.abandoned(sent, flaw)
+        loop = replace(mending.loop, final=reply.broken)
+        decision = decide.decide(loop, reply, self._situation(agent=True))
+        self.retries.finish(keep=False)
+        if decision.stop:
+            return self._end_retries(self._best(decision))
+        if decision.route:
+            self.retries.route = decision.route
+            self.incidents.amend("switch")
+        self._ask(mending, looped_afresh=False)
+        return None
 
-    def stopped_by_operator(self) -> None:
-        incidents = self._incidents
+    def give_up(self, sent: str) -> Stop:
+        """The retry has no reply, so halt on the loop that called for it."""
+        assert self._mending
+        reply = self.answer.best(self.answer.abandoned(sent))
+        self.retries.finish(keep=False)
+        return self._end_retries(
+            endings.stop_for(self._mending.loop, reply, self._situation(agent=True), halt=True)
+        )
+
+    @property
+    def can_do_without_retry(self) -> bool:
+        """The reply had an ending of its own, which is better than the failure of our extra call."""
+        return bool(self._mending and self._mending.loop.detection.rule == UNFINISHED)
+
+    def stopped_by_operator(self, sent: Mapping[int, str]) -> dict[int, Stop]:
+        """The ending for each choice, of which the client has this text."""
+        incidents, at = self.incidents, self._situation(agent=True)
         incidents.resolve("unknown")
         incidents.report(_BY_OPERATOR, incidents.record(_BY_OPERATOR, "halt"), reply=Message("assistant"))
         incidents.resolve("halted")
+        return {choice: endings.by_operator(text, at) for choice, text in sent.items()}
 
     # At the end
 
-    def delivered(self, reply: Message) -> None:
+    def delivered(self, reply: Reply) -> None:
         """A reply gets through, which settles what came of the interventions before it."""
-        self._incidents.resolve(lambda incident: self._review.outcome(incident, reply))
+        whole = self._setup.guarded("outcome", lambda: self.answer.is_whole(reply), False)
+        self.incidents.resolve(lambda incident: self._review.outcome(incident, reply.message, whole=whole))
 
     @property
     def keeps(self) -> bool:
-        """Whether `save` has anything to write."""
-        return bool(self._review.records or self.halts) or self._request.linkable
+        """Whether the journal has anything to keep of the response."""
+        return bool(self.records or self.halts) or self._request.linkable
 
-    def save(
-        self, replies: Mapping[int, Reply], delivered: Mapping[int, Message], ids: tuple[str, str]
-    ) -> Save:
-        """What to keep of the last attempt. `ids` are the client's and the upstream's for the response."""
-        history, retries = self._history, self._retries
-        entries = {choice: self._entry(choice, reply) for choice, reply in replies.items()}
-        keyed = [
-            (history.anchors.for_reply(delivered[at]), entry)
-            for at, entry in entries.items()
-            if entry.records
-        ]
-        chain = halts = link = None
-        if self._request.linkable and ids[0]:
-            if retries.count or self.stops:
-                link = self._request.link(retries.changes(), "" if self.stops else ids[1], entries[0].rewrite)
-            chain = ids[0], history.chain_with(delivered[0], self._setup.info.conversation, link)
-        halted = any(record.action == "halt" for record in self._review.records)
-        if (halted or self.halts) and (keys := list(history.halt_keys())):
-            halts = keys[-1], Halts(self.halts + 1 if halted else 0, self._setup.clock())
-        return Save(keyed, list(delivered.values()), chain, halts, self._lessons)
+    def _ask(self, mending: _Mending, *, looped_afresh: bool) -> None:
+        loop, reply, at, history = mending.loop, mending.reply, self._situation(), self._history
+        last = history.prompt_before(len(history.messages))
+        role = history.messages[last].role if last >= 0 and not self.retries.hidden else ""
+        asking = Asking(loop, reply, at, self._cuts, mending.advice, role)
+        method, plain = recovery.methods(loop, reply, at, looped_afresh=looped_afresh)
+        asks = asking.ask(method), asking.ask(plain, plain=True)
+        self.retries.add(*asks, resample=recovery.changes_sampling(loop, at))
+        self._concluded = self._concluded or loop.concludes
+        self._observed.clear()
+        self._setup.commands.append(Count("retries"))
 
-    def _entry(self, choice: int, reply: Reply) -> Entry:
-        retries, stop = self._retries, self.stops.get(choice)
-        if self.stops and not stop:
-            return Entry()  # One of several choices, and not one that looped.
-        entry = Entry(
-            self._review.records, next_note=self._next_note, route=retries.route if retries.count else None
+    def _best(self, decision: decide.Decision) -> Stop:
+        """The decision's stop, with a finished attempt's text if there is one to spare."""
+        assert self._mending and decision.stop
+        loop, reply = self._mending.loop, self.answer.best(self._mending.reply)
+        if reply is self._mending.reply:
+            return decision.stop
+        return endings.stop_for(loop, reply, self._situation(agent=True), halt=decision.action == "halt")
+
+    def _end_retries(self, stop: Stop) -> Stop:
+        if self.can_do_without_retry:
+            self.incidents.resolve("unknown")
+            self.stops[0] = stop
+            return stop
+        self.incidents.amend("halt")
+        return self._end(stop, 0)
+
+    def _end(self, stop: Stop, choice: int) -> Stop:
+        assert self._mending
+        loop, record = self._mending.loop, self._mending.record
+        self.next_note = "" if stop.usable else notes.note(self._profile, loop.detection, self._cuts)
+        record.unmended = (
+            loop.cut and not stop.usable and (record.action == "halt" or stop.ending == "length")
         )
-        if stop or retries.count:
-            said = stop.said if stop else replace(reply.message, text=retries.prefill + reply.message.text)
-            said = self._visible(said)
-            entry.dialect, entry.before = self._history.dialect, retries.hidden
-            entry.rewrite, entry.said = self._request.rewrite(reply, said), (said.text, said.reasoning)
-        return entry
+        self.incidents.resolve("recovered" if stop.usable else "halted")
+        self.stops[choice] = stop
+        return stop
 
     def _let_through(self, found: Detection, action: str, reply: Message) -> None:
-        record, note = self._incidents.record_in_mode(found, action), ""
+        record, note = self.incidents.record_in_mode(found, action), ""
         if found.effects.learn:
-            self._lessons.append(found)
+            self.lessons.append(found)
         if record.action == "advise":
             if not self._setup.can_edit:
                 return
-            note = self._next_note = notes.note(self._profile, found, self._cuts)
-        self._review.records.append(record)
-        self._incidents.report(found, record, note, reply)
+            note = self.next_note = notes.note(self._profile, found, self._cuts)
+        self.records.append(record)
+        self.incidents.report(found, record, note, reply)
 
-    def _situation(self) -> Situation:
-        setup, retries = self._setup, self._retries
+    def _situation(self, *, agent: bool = False) -> Situation:
+        """Finding out whether the client is an `agent` takes a look at its history."""
+        setup, retries = self._setup, self.retries
+        calls = agent and (self._made_calls or self._request.offers_tools)
         return Situation(
             self._request,
             self._profile,
+            self._history.dialect,
             setup.info.upstream,
             setup.clock(),
             setup.can_edit,
+            server=UNKNOWN if retries.route else setup.server,
             retries=retries.count,
             switched=bool(retries.route),
-            prefill=retries.prefill,
+            concluded=self._concluded,
+            acts_by="calls" if calls else self._review.acts_by() if agent else "",
         )
-
-    def _visible(self, said: Message) -> Message:
-        """Upstreams reject an assistant message with neither text nor calls."""
-        if said.calls or said.text.strip() or self._request.only_prefill:
-            return said
-        return replace(said, text=self._profile.templates.fill("MSG_CUT"))
 
     def _earlier_cuts(self) -> int:
         """Cuts in a row that the reply before this one ended with."""
         entry = self._history.entries.get(self._history.reply_before(len(self._history.messages)))
-        last = entry.records[-1] if entry and entry.records and not self._review.records else None
+        last = entry.records[-1] if entry and entry.records and not self.records else None
         return int(last.state.get("consecutive", 0)) if last and last.action in ("cut", "halt") else 0

@@ -39,7 +39,7 @@ from loopbreak.exchange.inputs import (
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.reading import Reading
 from loopbreak.exchange.refusal import Refusal, final_refusal
-from loopbreak.exchange.response import StreamedResponse, WholeResponse
+from loopbreak.exchange.response import RebuiltResponse, StreamedResponse, WholeResponse
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
@@ -56,7 +56,7 @@ from loopbreak.exchange.states import (
     IllegalMove,
     State,
 )
-from loopbreak.policy import rejections, resends
+from loopbreak.policy import rejections, release, resends
 from loopbreak.policy.history import Verdict
 
 
@@ -67,11 +67,15 @@ class Exchange:
         self.state = NEW
         self._setup, self._commands = setup, setup.commands
         self._watched = setup.makes_reply and setup.info.mode != "off"
-        self._review, self._retries, self._incidents = Review(setup), Retries(setup), Incidents(setup)
+        self._review, self._retries, self._incidents = (
+            Review(setup),
+            Retries(setup, may_stream=self._watched),
+            Incidents(setup),
+        )
         self._interventions = Interventions(setup, self._review, self._retries, self._incidents)
         self._verdicts: Sequence[Verdict] = ()
         self._claim: Claim | None = None
-        self._judges_text = False
+        self._holds_answer = False
         self._reading: Reading | None = None
         """None until a reply is read, and for a response that is relayed from its start."""
 
@@ -81,7 +85,10 @@ class Exchange:
 
     def unread(self) -> int:
         """Bytes that wait for the end of their frame, which for a whole reply is all of them."""
-        return self._reading.attempt.framer.pending if self._reading else 0
+        reading = self._reading
+        if reading is None:
+            return 0
+        return reading.attempt.framer.pending + (reading.attempt.queued if reading.response.rebuilt else 0)
 
     def handle(self, happened: Input) -> list[Command]:
         kind = type(happened)
@@ -141,7 +148,9 @@ class Exchange:
     def _send_first(self) -> State:
         setup = self._setup
         self._retries.route = setup.history.route(setup.clock()) if setup.enforcing else None
-        self._judges_text = self._review.judges_text(self._verdicts)
+        self._holds_answer = self._review.judges_text(self._verdicts) or release.holds_answer(
+            setup.profile.behaviour, setup.history, setup.clock()
+        )
         return self._send()
 
     def _send(self) -> State:
@@ -162,11 +171,14 @@ class Exchange:
         readable = self._watched and status == 200 and not opened.header(b"content-encoding")
         # By the reply's own type, as some servers ignore `stream` and others label their events as text.
         kind, streaming = opened.header(b"content-type"), self._streaming()
-        streamed = b"event-stream" in kind or (self._setup.request.stream and b"json" not in kind)
+        asked = self._setup.request.stream or self._retries.streams
+        streamed = b"event-stream" in kind or (asked and b"json" not in kind)
         if readable and (streamed or not streaming):
-            return self._read(opened, streamed=streamed and (bool(streaming) or not self._reading))
-        if self._reading and rejections.gives_up(status, started=bool(streaming)):
-            return self._reading.give_up()
+            return self._read(opened, streamed=streamed)
+        if self._reading and self._retries.count:
+            part = bool(streaming) or self._retries.ask.method in ("continue", "prefill")
+            if rejections.gives_up(status, part=part) or self._interventions.can_do_without_retry:
+                return self._reading.finishing.give_up()
         if streaming:
             message = f"loopbreak: a loop was cut, and the upstream answered the retry with status {status}."
             return self._failed(Failed(Refusal(status, "retry_failed", message)), may_resend=False)
@@ -177,18 +189,23 @@ class Exchange:
         return RELAYING
 
     def _read(self, opened: Opened, *, streamed: bool) -> State:
-        setup, request, prefill = self._setup, self._setup.request, self._retries.prefill
-        reading = self._reading or Reading(
-            setup, self._interventions, self._retries, self._incidents, judges_text=self._judges_text
-        )
-        if not streamed:
-            reader = WholeReader(request, prefill)
-            reading.start(Attempt(setup, WholeFramer(), reader), WholeResponse(opened, reader, prefill))
-        elif self._reading:
-            reading.start(Attempt(setup, Framer(), request.reader()), reading.response)
-        else:
-            reading.start(Attempt(setup, Framer(), request.reader()), StreamedResponse(request.writer()))
+        setup, request, earlier = self._setup, self._setup.request, self._reading
+        reading = earlier or Reading(setup, self._interventions, holds_answer=self._holds_answer)
+        suspects = release.holds_suspects(setup.profile.behaviour, request)
+        if earlier and earlier.response.streamed:
+            reading.start(
+                Attempt(setup, Framer(), request.reader(), opened, suspects=suspects), earlier.response
+            )
+        elif streamed and self._retries.streams:
+            attempt = Attempt(setup, Framer(), request.reader(), opened)
+            reading.start(attempt, RebuiltResponse(opened, attempt, request))
+        elif streamed and not earlier:
+            attempt = Attempt(setup, Framer(), request.reader(), opened, suspects=suspects)
+            reading.start(attempt, StreamedResponse(request.writer()))
             self._commands.append(StreamedResponse.head(opened))
+        else:
+            attempt = Attempt(setup, WholeFramer(), WholeReader(request), opened)
+            reading.start(attempt, WholeResponse(opened, attempt))
         self._reading = reading
         return READING
 
@@ -213,25 +230,27 @@ class Exchange:
             and self._retries.amend(cause.status, b"")
         ):
             return self._send()
-        if not streaming and self.state is not RELAYING:
+        reading = self._reading
+        spared = self.state is CLOSING or self._interventions.can_do_without_retry
+        if not streaming and self.state is not RELAYING and not spared:
             return self._refuse(cause)
         self._commands.append(Count("upstream_errors", cause.code, cause.reason))
         if self.state is RELAYING:
             return self._break_off(cause, explain=cause.status == 504)
-        assert streaming
-        return streaming.fail(cause) if self.state is SENDING else streaming.broken(cause)
+        assert reading
+        return reading.finishing.fail(cause) if self.state is SENDING else reading.broken(cause)
 
     def _saved(self, _: Saved) -> State:
         assert self._reading
-        return self._reading.saved()
+        return self._reading.finishing.saved()
 
     # Interruptions
 
     def _tick(self, _: Tick) -> State:
-        if streaming := self._streaming():
+        if self._reading:
             if self.state in (READING, CLOSING):
-                return streaming.tick()
-            streaming.keep_alive()
+                return self._reading.tick()
+            self._reading.outlet.keep_alive()
         return self.state
 
     def _stopped(self, _: Stopped) -> State:
@@ -240,7 +259,7 @@ class Exchange:
         if self.state is RELAYING:
             return self._break_off(refusal, explain=True)
         if streaming := self._streaming():
-            return streaming.stop(text, generating=self.state in (READING, CLOSING))
+            return streaming.finishing.stop()
         return self._refuse(refusal)
 
     def _break_off(self, cause: Refusal, *, explain: bool) -> State:
@@ -252,7 +271,7 @@ class Exchange:
             self._commands += [Hangup("complete"), Finish()]
         else:
             self._commands.append(Write(b"\n\n"))  # The bytes may have stopped inside a frame.
-            return streaming.fail(cause)
+            return streaming.finishing.fail(cause)
         return DONE
 
     def _refuse(self, refusal: Refusal) -> State:
@@ -272,14 +291,14 @@ class Exchange:
             Faulted("request" if not reading else "stream" if self._streaming() else "reply", error)
         )
         if reading is None:
-            self._watched, self._retries = False, Retries(self._setup)
+            self._watched, self._retries = False, Retries(self._setup, may_stream=False)
             self._commands.append(Send(None))
             return SENDING
         if reading.response.spliced:
-            return reading.fail(
+            return reading.finishing.fail(
                 Refusal(502, "internal_error", "loopbreak failed while it continued this response.")
             )
-        return reading.pass_unread()
+        return reading.finishing.pass_unread()
 
     _HANDLERS: ClassVar[Mapping[type[Input], Callable[[Exchange, Any], State]]] = {
         Begin: _begin,

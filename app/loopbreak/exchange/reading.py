@@ -1,25 +1,22 @@
-"""The way of a reply: read each event, queue it, release what the policy allows, and end the response."""
+"""The way of a reply: read each event, queue it, and release what the policy allows."""
 
 from __future__ import annotations
 
-from loopbreak.dialects.base import Closing, Unreadable
+from loopbreak.dialects.base import StreamEvent, Unreadable
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Command, Consult, Count, Finish, Hangup, Save, Write
-from loopbreak.exchange.incidents import Incidents
+from loopbreak.exchange.commands import Count, Finish, Hangup
+from loopbreak.exchange.finishing import Finishing
 from loopbreak.exchange.interventions import Interventions
+from loopbreak.exchange.outlet import Outlet
 from loopbreak.exchange.refusal import Refusal
-from loopbreak.exchange.response import Response, StreamedResponse
-from loopbreak.exchange.retries import Retries
+from loopbreak.exchange.response import Response
 from loopbreak.exchange.setup import Setup
-from loopbreak.exchange.states import CLOSING, DONE, READING, RELAYING, RETRYING, SAVING, State
-from loopbreak.exchange.usage import Costs
-from loopbreak.policy import decide, release
-from loopbreak.policy.decide import Stop
-from loopbreak_detectors import Message
+from loopbreak.exchange.states import CLOSING, DONE, READING, State
+from loopbreak.policy import release
 
-_USAGE_WAIT = 2.0
+_USAGE_WAIT, _WHOLE_USAGE_WAIT = 2.0, 20.0
 """Seconds to wait for the usage that follows a finish reason, where our own ending depends on it."""
-_LIMITED = {"event": "one event", "held": "the tool calls of one reply", "reply": "one reply"}
+_LIMITED = {"event": "one event", "held": "what is held of one reply", "reply": "one reply"}
 
 
 class Reading:
@@ -28,36 +25,31 @@ class Reading:
     attempt: Attempt
     response: Response
 
-    def __init__(
-        self,
-        setup: Setup,
-        interventions: Interventions,
-        retries: Retries,
-        incidents: Incidents,
-        *,
-        judges_text: bool,
-    ) -> None:
-        self._setup, self._interventions, self._retries, self._incidents = (
-            setup,
-            interventions,
-            retries,
-            incidents,
-        )
+    def __init__(self, setup: Setup, interventions: Interventions, *, holds_answer: bool) -> None:
+        self._setup, self._interventions, self._answer = setup, interventions, interventions.answer
         self._commands, self._limits = setup.commands, setup.limits
-        self._judges_text, self._longest_reply = judges_text, setup.limits.reply
-        self._hold = release.hold(enforcing=setup.enforcing, judges_text=judges_text)
-        self._costs = Costs(setup.history.messages)
+        self._holds_answer, self._longest_reply = holds_answer, setup.limits.reply
+        self.outlet = Outlet(setup, self._answer)
+        self.finishing = Finishing(setup, self.outlet, interventions)
         self._earlier_length = 0
-        self._quiet_since = 0.0
-        """When the client last got something, noted only once it is kept waiting."""
-        self._after_saving: tuple[list[Command], State] = ([], DONE)
 
     def start(self, attempt: Attempt, response: Response) -> None:
-        if self._retries.count:
+        answer, retry = self._answer, bool(self._interventions.retries.count)
+        if retry:
             self._earlier_length = self.length
-        self.attempt, self.response = attempt, response
-        self._frame_limit = "event" if response.streamed else "held"
+            answer.begin(self._interventions.retries.ask)
+            attempt.joined = False
+            response.spliced = response.streamed or answer.continues
+        self.attempt, self.response = self.outlet.attempt, self.outlet.response = attempt, response
+        self._frame_limit = "event" if response.streamed or response.rebuilt else "held"
         self._largest_frame: int = getattr(self._limits, self._frame_limit)
+        self._hold = release.hold(
+            enforcing=self._setup.enforcing,
+            streamed=response.streamed,
+            answer=self._holds_answer or answer.replaceable,
+        )
+        self._next_fit = 1
+        """The length of a retry's text at which to look again at how it fits."""
 
     @property
     def length(self) -> int:
@@ -67,6 +59,8 @@ class Reading:
     def received(self, data: bytes) -> State:
         """This runs for every token."""
         attempt = self.attempt
+        if not attempt.opening:
+            attempt.opening = data
         frames = attempt.frames
         frames += attempt.framer.feed(data)
         while frames:
@@ -78,78 +72,54 @@ class Reading:
         return CLOSING if attempt.finished else READING
 
     def ended(self) -> State:
-        attempt = self.attempt
+        attempt, response = self.attempt, self.response
         attempt.body_ended = True
-        if (rest := attempt.framer.rest()) or not self.response.streamed:
+        whole = not (response.streamed or response.rebuilt)
+        if (rest := attempt.framer.rest()) or whole:
             attempt.frames.append(rest)
             try:
                 if (state := self._read_frame(attempt)) not in (READING, CLOSING):
                     return state
             except Unreadable:
-                if self.response.streamed:
+                if not whole:
                     raise
                 self._commands.append(Count("uninspected", "unreadable_reply"))
-                return self.pass_unread()
-        return self._conclude() if attempt.finished else self._let_go()
+                return self.finishing.give_up() if response.spliced else self.finishing.pass_unread()
+        if attempt.finished:
+            return self.finishing.conclude()
+        if response.streamed:
+            return self.finishing.let_go()
+        cause = Refusal(
+            502, "upstream_broken", "loopbreak: the upstream's reply ended before it was complete."
+        )
+        return self.finishing.fail(cause)
 
     def tick(self) -> State:
         attempt, now = self.attempt, self._setup.clock()
         if attempt.finished:
-            return self._conclude() if now - self._quiet_since > _USAGE_WAIT else CLOSING
+            waited = now - attempt.finished_at > (
+                _USAGE_WAIT if self.response.streamed else _WHOLE_USAGE_WAIT
+            )
+            return self.finishing.conclude() if waited else CLOSING
         attempt.watch.elapsed(now - attempt.began)
         if self._find_loops():
             return self._intervene()
-        if attempt.queue:
-            self.keep_alive()
+        if attempt.queue or self.response.spliced:
+            self.outlet.keep_alive()
         return READING
-
-    def keep_alive(self) -> None:
-        now = self._setup.clock()
-        if isinstance(self.response, StreamedResponse) and now - self._quiet_since >= self._setup.keepalive:
-            self._quiet_since = now
-            self._write(self.response.writer.keepalive())
 
     def broken(self, cause: Refusal) -> State:
         """Unless the response is our own work, the client sees the same break as it would without us."""
-        if self.attempt.finished:
-            return self._conclude()
+        attempt = self.attempt
+        if attempt.finished:
+            return self.finishing.conclude()
         if cause.status == 504 or self.response.spliced or not self.response.streamed:
-            return self.fail(cause)
-        self._commands += [Hangup("failed"), Finish(self.attempt.unreleased(), whole=False)]
+            if attempt.queue and attempt.joined and self._hold == "calls":
+                attempt.watch.suspect = None
+                self._release(attempt, attempt.queue[-1])
+            return self.finishing.fail(cause)
+        self._commands += [Hangup("failed"), Finish(attempt.unreleased(), whole=False)]
         return DONE
-
-    def fail(self, cause: Refusal) -> State:
-        """End with an error. Calls in the queue are incomplete, and are dropped."""
-        info = self._closing().info if self._incidents.latest else None
-        self._commands += [Hangup("failed"), *self.response.fail(cause, info)]
-        return DONE
-
-    def give_up(self) -> State:
-        self._commands.append(Hangup("refused"))
-        return self._save_then(self.response.end(self._interventions.give_up(), self._closing()), DONE)
-
-    def stop(self, text: str, *, generating: bool) -> State:
-        """The operator's stop of a streamed response."""
-        self._interventions.stopped_by_operator()
-        if generating:
-            self._charge()
-        json_mode, response = self._setup.request.json_mode, self.response
-        self._commands.append(Hangup())
-        for choice in self.attempt.watch.choices:
-            if choice not in self._interventions.stops:
-                self._write(response.cut("" if json_mode else text, choice))
-        stop = Stop(Message("assistant"), ending="length" if json_mode else "stop")
-        self._commands += response.end(stop, self._closing())
-        return DONE
-
-    def saved(self) -> State:
-        return self._issue(*self._after_saving)
-
-    def pass_unread(self) -> State:
-        last = self.attempt.body_ended
-        return self._issue(
-            self.response.pass_on(self.attempt.unreleased(), last=last), DONE if last else RELAYING
-        )
 
     # One event
 
@@ -160,164 +130,100 @@ class Reading:
         attempt.queued += len(attempt.frames.popleft())
         queue.append(event)
         if attempt.finished:
-            return self._conclude() if attempt.queued > self._limits.held else CLOSING
+            return self.finishing.conclude() if attempt.queued > self._limits.held else CLOSING
         watch.feed(event.pieces)
+        event.answer_end = watch.answer
         if event.failed:
             self._find_loops()
-            return self._let_go()
+            return self.finishing.upstream_error(event)
         if event.ending:
             return self._judge_ending()
-        while queue and not release.waits(queue[0], self._hold):
-            self._write(self.response.release(queue[0]))
-            attempt.queued -= len(queue.popleft().raw)
-        if watch.found and self._find_loops():
-            return self._intervene()
+        if watch.found and self._find_loops() and (state := self._intervene()) is not READING:
+            return state
+        if not attempt.joined and self._hold == "calls" and watch.answer >= self._next_fit:
+            self._next_fit = watch.answer + watch.answer // 4 + 1
+            if flaw := self._answer.try_fit(attempt.reader.reply().message.text):
+                return self.finishing.misfit(flaw)
+            self.outlet.join()
+        released = self._release(attempt, event)
         if queue:
-            if len(queue) == 1:
-                self._quiet_since = self._setup.clock()
-            return self._over_limit("held") if attempt.queued > self._limits.held else READING
+            if released or len(queue) == 1:
+                self.outlet.quiet_since = self._setup.clock()
+            if attempt.queued > self._limits.held:
+                return self._over_limit("held")
+            if self._hold == "all" or not released:
+                return READING
         return self._over_limit("reply") if watch.length > self._longest_reply else READING
 
-    def _release_all(self) -> bytes:
-        released = b"".join(map(self.response.release, self.attempt.queue))
-        self.attempt.clear_queue()
+    def _release(self, attempt: Attempt, newest: StreamEvent) -> bool:
+        queue, suspect, released = attempt.queue, attempt.watch.suspect, False
+        hold = self._hold if attempt.joined or self._hold == "all" else "answer"
+        while queue and not release.waits(queue[0], hold, suspect, newest):
+            self.outlet.write(self.response.release(queue[0]))
+            attempt.queued -= len(queue.popleft().raw)
+            released = True
         return released
-
-    def _write(self, data: bytes) -> None:
-        """Events that came together go out together."""
-        commands = self._commands
-        if commands and type(last := commands[-1]) is Write:
-            commands[-1] = Write(last.data + data)
-        elif data:
-            commands.append(Write(data))
-
-    def _issue(self, commands: list[Command], state: State) -> State:
-        for command in commands:
-            self._write(command.data) if type(command) is Write else self._commands.append(command)
-        return state
 
     def _find_loops(self) -> bool:
         attempt = self.attempt
         while attempt.watch.found:
             choice = min(attempt.watch.found)
-            if loop := self._interventions.in_stream(
-                attempt.watch.found.pop(choice), attempt.reader.reply(choice)
-            ):
+            found, reply = attempt.watch.found.pop(choice), attempt.reader.reply(choice)
+            if loop := self._interventions.in_stream(found, reply):
                 attempt.loops[choice] = loop
                 attempt.watch.drop(choice)
         return bool(attempt.loops)
 
+    def _intervene(self) -> State:
+        if self._setup.request.choices == 1:
+            return self.finishing.intervene()
+        if not self.finishing.end_choices():
+            return READING
+        self._judge_replies()
+        return self.finishing.conclude()
+
     def _over_limit(self, limit: str) -> State:
-        response = self.response
-        if release.passes_unread(
-            limit, enforcing=self._setup.enforcing, streamed=response.streamed, spliced=response.spliced
+        attempt, response = self.attempt, self.response
+        only_text = limit == "held" and not any(event.call for event in attempt.queue)
+        if response.rebuilt or release.passes_unread(
+            "text" if only_text else limit,
+            enforcing=self._setup.enforcing,
+            streamed=response.streamed,
+            spliced=response.spliced,
         ):
             self._commands.append(Count("uninspected", f"{limit}_limit"))
-            return self.pass_unread()
+            return self.finishing.pass_unread()
         self._commands.append(Count("refused", f"{limit}_limit"))
         size = getattr(self._limits, limit)
         message = f"loopbreak: the size of {_LIMITED[limit]} is over limits.{limit} ({size})."
-        return self.fail(Refusal(502, "too_large", message))
+        return self.finishing.fail(Refusal(502, "too_large", message))
 
     # The end of an attempt
 
     def _judge_ending(self) -> State:
-        attempt = self.attempt
+        attempt, interventions = self.attempt, self._interventions
         attempt.watch.finish()
-        if self._find_loops() and self.response.streamed:
-            for choice, reply in attempt.replies().items():
-                if decide.is_too_late(self._setup.request, reply.message):
-                    attempt.loops.pop(choice, None)
-        attempt.finished, self._quiet_since = True, self._setup.clock()
-        self._judge_replies()
-        if self._interventions.stops:
-            return self._conclude()  # A choice that we ended may go on for ever upstream.
-        return CLOSING if attempt.loops or self._incidents.latest else self._let_go()
+        if not self._setup.server.name:
+            self.finishing.recognise()
+        if self._find_loops():
+            for choice, loop in list(attempt.loops.items()):
+                if interventions.is_too_late(loop, attempt.reader.reply(choice), self.response.sent(choice)):
+                    del attempt.loops[choice]
+        attempt.finished, attempt.finished_at = True, self._setup.clock()
+        if interventions.retries.count and not attempt.loops:
+            reply = attempt.reader.reply()
+            attempt.flaw = self._answer.settle(reply, complete=not reply.truncated)
+        if not attempt.flaw:
+            self._judge_replies()
+        if interventions.stops:
+            return self.finishing.conclude()  # A choice that we ended may go on for ever upstream.
+        if attempt.loops or interventions.incidents.latest or self.response.rebuilt:
+            return CLOSING
+        return self.finishing.let_go()
 
     def _judge_replies(self) -> None:
-        attempt = self.attempt
+        attempt, held = self.attempt, self._hold in ("answer", "all") and not self._answer.draft.sent
         for choice, reply in attempt.replies().items():
             undecided = choice not in attempt.loops and choice not in self._interventions.stops
-            if undecided and (loop := self._interventions.in_reply(reply, held=self._text_is_held)):
+            if undecided and (loop := self._interventions.in_reply(reply, held=held)):
                 attempt.loops[choice] = loop
-
-    def _let_go(self) -> State:
-        """Release the whole queue as it came, and read no more."""
-        attempt, last = self.attempt, self.attempt.body_ended
-        commands = self.response.pass_on(self._release_all() + attempt.unreleased(), last=last)
-        then = self._save_then if self._interventions.keeps else self._issue
-        return then(commands, DONE if last else RELAYING)
-
-    def _conclude(self) -> State:
-        """The attempt is complete, and the response's ending is ours to write."""
-        attempt = self.attempt
-        if attempt.loops and self._setup.request.choices == 1:
-            return self._intervene()
-        self._end_choices()
-        self._charge()
-        self._interventions.delivered(next(iter(attempt.replies().values())).message)
-        commands = self.response.close(attempt.queue, self._closing())
-        self._commands.append(Hangup("complete"))
-        return self._save_then(commands, DONE)
-
-    def _intervene(self) -> State:
-        attempt, response = self.attempt, self.response
-        if self._setup.request.choices > 1:
-            if not self._end_choices():
-                return READING
-            self._judge_replies()
-            return self._conclude()
-        loop = attempt.loops.popitem()[1]
-        self._charge()
-        stop = self._act(loop, 0)
-        if stop and stop.said.calls:
-            self._write(self._release_all())
-        cut = response.cut(attempt.unsent_text(decide.good_text(loop, stop, self._setup.request)))
-        self._commands.append(Hangup())
-        self._write(cut)
-        if stop:
-            return self._save_then(response.end(stop, self._closing()), DONE)
-        self._quiet_since = self._setup.clock()
-        self._commands.append(Consult(loop.detection))
-        return RETRYING
-
-    def _end_choices(self) -> bool:
-        """Hanging up would end every choice, so a looping one is only dropped. True if none is left open."""
-        attempt, response, none_left = self.attempt, self.response, False
-        for choice in sorted(attempt.loops):
-            stop = self._act(attempt.loops.pop(choice), choice)
-            assert stop
-            self._write(response.cut("", choice) + response.end_choice(choice, stop))
-            none_left = attempt.reader.drop(choice)
-        return none_left
-
-    def _act(self, loop: decide.Loop, choice: int) -> Stop | None:
-        reply, finished = self.attempt.reader.reply(choice), self.attempt.finished
-        return self._interventions.act(
-            loop, reply, choice, text_sent=not self._text_is_held, finished=finished
-        )
-
-    def _save_then(self, commands: list[Command], state: State) -> State:
-        """The client may come back with this reply at once, so its edits are written first."""
-
-        def save() -> Save:
-            replies = self.attempt.replies()
-            delivered = {choice: self.response.delivered(choice) for choice in replies}
-            return self._interventions.save(replies, delivered, (self.response.id, self.attempt.reader.id))
-
-        self._after_saving = commands, state
-        self._commands.append(self._setup.guarded("journal", save, Save()))
-        return SAVING
-
-    @property
-    def _text_is_held(self) -> bool:
-        return self._judges_text or not self.response.streamed
-
-    def _charge(self) -> None:
-        self._costs.charge(
-            self.attempt.reader.usage, list(self.attempt.replies().values()), self._retries.body
-        )
-
-    def _closing(self) -> Closing:
-        assert self._incidents.latest
-        return self._costs.closing(self._incidents.latest)

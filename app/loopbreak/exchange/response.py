@@ -5,19 +5,27 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from loopbreak.dialects.base import Closing, Json, StreamEvent, Writer
+from loopbreak.dialects import wire
+from loopbreak.dialects.base import Closing, Json, Request, StreamEvent, Whole, Writer
 from loopbreak.dialects.whole_reader import WholeReader
+from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Command, Finish, Refuse, Respond, Write
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.refusal import Headers, Refusal, final_refusal
-from loopbreak.policy.decide import Stop
+from loopbreak.policy.endings import Stop
+from loopbreak.policy.fit import Fit
 from loopbreak_detectors import Message
+
+_ACTION = b"x-loopbreak-action"
 
 
 class Response(ABC):
     streamed: bool
     """The client has had its head, and gets events as they are released."""
+    rebuilt = False
+    """It is whole, and the upstream's is a stream."""
     spliced = False
     """It is no longer the upstream's own, so the upstream's bytes cannot simply follow."""
 
@@ -25,6 +33,27 @@ class Response(ABC):
     @abstractmethod
     def id(self) -> str:
         """The id that the client is given."""
+
+    @property
+    def joined(self) -> bool:
+        """See `Writer.joined`."""
+        return False
+
+    def sent(self, choice: int = 0) -> str:
+        """The answer text that can no longer be taken back."""
+        return ""
+
+    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
+        """Leave a choice where it is."""
+        return b""
+
+    def extend(self, text: str, choice: int = 0) -> bytes:
+        """After `cut`, send what the client lacks of this answer text."""
+        return b""
+
+    @abstractmethod
+    def join(self, draft: str, fit: Fit) -> bytes:
+        """Make one answer of the draft and this attempt's text, none of which is released yet."""
 
     @abstractmethod
     def release(self, event: StreamEvent) -> bytes:
@@ -35,10 +64,6 @@ class Response(ABC):
         """Released or unread bytes, after which the upstream's own follow unless they are the `last`."""
 
     @abstractmethod
-    def cut(self, unsent: str, choice: int = 0) -> bytes:
-        """Leave a choice where it is, after the good text that the client does not have yet."""
-
-    @abstractmethod
     def end_choice(self, choice: int, stop: Stop) -> bytes:
         """End one of several choices, after `cut`."""
 
@@ -47,8 +72,8 @@ class Response(ABC):
         """End after an intervention, with the queue of an attempt that gets through."""
 
     @abstractmethod
-    def end(self, stop: Stop, closing: Closing) -> list[Command]:
-        """End the only choice ourselves, after `cut`."""
+    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
+        """End the last open choice ourselves, after `cut`."""
 
     @abstractmethod
     def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
@@ -69,11 +94,31 @@ class StreamedResponse(Response):
 
     @staticmethod
     def head(opened: Opened) -> Respond:
-        return Respond(200, _without_length(opened.headers))
+        return Respond(200, _without(opened.headers, b"content-length"))
 
     @property
     def id(self) -> str:
         return self.writer.id
+
+    @property
+    def joined(self) -> bool:
+        return self.writer.joined
+
+    def sent(self, choice: int = 0) -> str:
+        return self.writer.delivered(choice).text
+
+    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
+        self.spliced = True
+        return self.writer.cut(choice, continued=continued)
+
+    def extend(self, text: str, choice: int = 0) -> bytes:
+        sent = self.sent(choice)
+        rest = text.removeprefix(sent) if text.startswith(sent) or not sent.strip() else ""
+        return self.writer.say(rest, choice) if rest and text.strip() else b""
+
+    def join(self, draft: str, fit: Fit) -> bytes:
+        self.writer.fit(fit.skip, fit.lead)
+        return self.extend(draft) if fit.joins else b""
 
     def release(self, event: StreamEvent) -> bytes:
         return self.writer.relay(event)
@@ -81,23 +126,19 @@ class StreamedResponse(Response):
     def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
         return [Finish(data) if last else Write(data)]
 
-    def cut(self, unsent: str, choice: int = 0) -> bytes:
-        self.spliced = True
-        return self.writer.cut(choice) + self._say(unsent, choice)
-
     def end_choice(self, choice: int, stop: Stop) -> bytes:
-        return self._say(stop.text, choice) + self.writer.end_choice(choice, stop.ending)
+        return self.extend(stop.text, choice) + self.writer.end_choice(choice, stop.ending)
 
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> list[Command]:
         held = b"".join(self.release(event) for event in events if not event.ending)
         return [Finish(held + self.writer.close([event for event in events if event.ending], closing))]
 
-    def end(self, stop: Stop, closing: Closing) -> list[Command]:
+    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
         if stop.error:
-            return [Finish(self.writer.fail("loop_detected", stop.text, closing.info))]
+            return [Finish(self.writer.fail("loop_detected", stop.error, closing.info))]
         if stop.said.calls:
             return self.close((), closing)
-        return [Finish(self._say(stop.text) + self.writer.end(stop.ending, closing))]
+        return [Finish(self.extend(stop.text, choice) + self.writer.end(stop.ending, closing))]
 
     def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
         return [Finish(self.writer.fail(cause.code, cause.message, info))]
@@ -105,58 +146,111 @@ class StreamedResponse(Response):
     def delivered(self, choice: int) -> Message:
         return self.writer.delivered(choice)
 
-    def _say(self, text: str, choice: int = 0) -> bytes:
-        return self.writer.say(text, choice) if text.strip() else b""
-
 
 class WholeResponse(Response):
-    """One attempt's body. Nothing is sent before the end, so the client sees only the last attempt."""
+    """One attempt's body. Nothing is sent before the end, so any attempt can still take its place."""
 
     streamed = False
 
-    def __init__(self, opened: Opened, reader: WholeReader, prefill: str) -> None:
-        self._headers, self._reader, self._prefill = _without_length(opened.headers), reader, prefill
+    def __init__(self, opened: Opened, attempt: Attempt) -> None:
+        self._headers, self._attempt = _without(opened.headers, b"content-length"), attempt
         self._said: dict[int, Message] = {}
+        self._fitted: tuple[str, Fit] | None = None
+
+    @cached_property
+    def _whole(self) -> Whole:
+        assert isinstance(self._attempt.reader, WholeReader)
+        return self._attempt.reader.whole
 
     @property
     def id(self) -> str:
-        return self._reader.id
+        return self._attempt.reader.id
+
+    def join(self, draft: str, fit: Fit) -> bytes:
+        self._fitted = draft, fit
+        return b""
 
     def release(self, event: StreamEvent) -> bytes:
         return event.raw
 
     def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
-        if not last:
-            return [Respond(200, self._headers), Write(data)]
-        return [Respond(200, [*self._headers, (b"content-length", b"%d" % len(data))]), Finish(data)]
-
-    def cut(self, unsent: str, choice: int = 0) -> bytes:
-        return b""
+        return self._respond(200, data) if last else [Respond(200, self._headers), Write(data)]
 
     def end_choice(self, choice: int, stop: Stop) -> bytes:
         self._said[choice] = stop.said
-        self._reader.whole.replace(choice, stop.said, stop.ending)
+        self._whole.replace(choice, stop.said, stop.ending)
         return b""
 
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> list[Command]:
-        if self._prefill and not self._said:
-            message = self._reader.reply().message
-            self._said[0] = replace(message, text=self._prefill + message.text)
-            self._reader.whole.replace(0, self._said[0], None)
-        return self.pass_on(self._reader.whole.render(closing), last=True)
+        if self._fitted and not self._said:
+            (draft, fit), message = self._fitted, self._whole.replies[0].message
+            if (text := fit.applied(draft, message.text)) != message.text:
+                self._said[0] = replace(message, text=text)
+                self._whole.replace(0, self._said[0], None)
+        return self._respond(200, self._whole.render(closing), _action(closing.info))
 
-    def end(self, stop: Stop, closing: Closing) -> list[Command]:
-        self.end_choice(0, stop)
+    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
+        if stop.said.calls:
+            self._said[choice] = stop.said
+            self._whole.replace(choice, stop.said, None)
+        else:
+            self.end_choice(choice, stop)
         if stop.error:
-            return [Refuse(final_refusal("loop_detected", stop.text, closing.info))]
+            return self.fail(final_refusal("loop_detected", stop.error, closing.info), closing.info)
         return self.close((), closing)
 
     def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
+        cause.headers += _action(info) if info else []
         return [Refuse(cause)]
 
     def delivered(self, choice: int) -> Message:
-        return self._said.get(choice) or self._reader.reply(choice).message
+        return self._said.get(choice) or self._whole.replies[choice].message
+
+    def _respond(
+        self, status: int, body: bytes, headers: Sequence[tuple[bytes, bytes]] = ()
+    ) -> list[Command]:
+        return [
+            Respond(status, [*self._headers, *headers, (b"content-length", b"%d" % len(body))]),
+            Finish(body),
+        ]
 
 
-def _without_length(headers: Headers) -> Headers:
-    return [pair for pair in headers if pair[0] != b"content-length"]
+class RebuiltResponse(WholeResponse):
+    """Built from an attempt that we streamed on the client's behalf, whose events all wait in the queue."""
+
+    rebuilt = True
+
+    def __init__(self, opened: Opened, attempt: Attempt, request: Request) -> None:
+        super().__init__(opened, attempt)
+        headers = _without(self._headers, b"content-type", b"cache-control", b"x-accel-buffering")
+        self._headers = [*headers, (b"content-type", b"application/json")]
+        self._request = request
+        self._released: list[bytes] = []
+
+    @cached_property
+    def _body(self) -> bytes:
+        frames = [*self._released, *(event.raw for event in self._attempt.queue)]
+        return wire.dumps(self._request.rebuild(frames))
+
+    @cached_property
+    def _whole(self) -> Whole:
+        return self._request.whole(self._body)
+
+    def release(self, event: StreamEvent) -> bytes:
+        self._released.append(event.raw)
+        return b""
+
+    def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
+        return self._respond(200, self._body)
+
+    def error(self, event: StreamEvent) -> list[Command]:
+        status, body = self._request.error_of(event.raw)
+        return self._respond(status, wire.dumps(body))
+
+
+def _action(info: Json) -> Headers:
+    return [(_ACTION, info["action"].encode())]
+
+
+def _without(headers: Headers, *names: bytes) -> Headers:
+    return [pair for pair in headers if pair[0] not in names]

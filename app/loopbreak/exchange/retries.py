@@ -8,72 +8,99 @@ from loopbreak.dialects.base import Changes, Json
 from loopbreak.exchange.commands import Retract, Send
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Entry, Route
-from loopbreak.policy import rejections
+from loopbreak.policy import rejections, release
+from loopbreak.policy.asks import Ask
+
+_NOTHING = Ask()
 
 
 class Retries:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, may_stream: bool) -> None:
         self._setup, self._history, self._request = setup, setup.history, setup.request
-        self._settings = setup.profile.behaviour.retry
         self.count = 0
-        self.hidden: list[Json] = []
-        """Turns of the model, each with our note, that the client never sees."""
-        self.prefill = ""
+        self.ask = _NOTHING
+        """What the latest retry adds."""
         self.route: Route | None = None
         self.body = self._request.body
         """The last one that was sent."""
-        self._in_place_of_prefill: list[Json] = []
+        self.streams = False
+        """That one asks for a stream, and the client did not."""
+        self._may_stream = may_stream
+        self._plain = _NOTHING
+        """For an upstream that rejects `ask`."""
+        self._told = _NOTHING
+        """The notes of earlier retries, which stay."""
         self._resample = False
-        self._accepted = 0
-        """How much of `hidden` the upstream has taken."""
         self._lost_edit_error = b""
         """The rejection that the dialect knows a way past. Every later request needs that way too."""
         self._left_out = -1
         """The message whose edit the upstream seems to reject."""
 
+    @property
+    def hidden(self) -> list[Json]:
+        """Turns of the model, each with our note, that the client never sees."""
+        return [*self._told.turn, *self.ask.turn]
+
+    @property
+    def prior_note(self) -> str:
+        return "\n\n".join(filter(None, (self._told.prior_note, self.ask.prior_note)))
+
     def changes(self) -> Changes:
-        changes = self._history.changes()
+        changes = self._history.changes(self.prior_note if self.count else "")
         if not (self.count or self.route):
             return changes
-        settings = self._settings
-        fields = dict(settings.prefill_fields) if self.prefill else {}
+        ask, seed = self.ask, self._request.seed
+        fields = ask.fields | ({"model": self.route.model} if self.route else {})
+        if self._resample and seed is not None and seed >= 0:
+            fields["seed"] = seed + self.count  # The same seed would draw the same loop.
         return replace(
             changes,
             tail=self.hidden,
-            prefill=self.prefill,
-            prefill_message_fields=settings.prefill_message_fields,
-            sampling=settings.sampling if self._resample else {},
-            fields=fields | ({"model": self.route.model} if self.route else {}),
+            prefill=ask.prefill,
+            prefill_message_fields=ask.message_fields,
+            sampling=self._setup.profile.behaviour.retry.sampling if self._resample else {},
+            fields=fields,
+        )
+
+    def changed(self) -> Json:
+        """What the client should know of the last attempt, as it was not made the way that it asked."""
+        changes = self.changes()
+        sampling = self._request.sampling(changes) | {
+            name: value for name, value in changes.fields.items() if name == "seed"
+        }
+        return ({"sampling": sampling} if sampling else {}) | (
+            {"model": self.route.model} if self.route else {}
         )
 
     def send(self) -> Send:
         request, headers = self._request, dict[str, str]()
-        if self.count:
-            body = request.render(self.changes())
-        else:  # The client's own request can always go, but it is no retry.
-            body = self._setup.guarded("edits", lambda: request.render(self.changes()), request.body)
+        # The client's own request can always go, but it is no retry.
+        self.streams = False
+        body = self._render() if self.count else self._setup.guarded("edits", self._render, request.body)
         if self._lost_edit_error:
             body, headers = request.rescue(body, self._lost_edit_error) or (body, headers)
         self.body = body
         return Send(None if body is request.body else body, self.route, headers)
 
-    def add(self, hidden: list[Json], prefill: str | None, *, resample: bool) -> None:
-        """Set up a retry: with a prefill if there is one, and otherwise with the hidden turn."""
+    def add(self, ask: Ask, plain: Ask, *, resample: bool) -> None:
+        """Set up a retry."""
         self.count += 1
-        self._resample, self._accepted = resample, len(self.hidden)
-        if prefill is not None:
-            self.prefill, self._in_place_of_prefill = prefill, hidden
-        elif not self._request.only_prefill:
-            self.prefill = ""
-            self.hidden += hidden
+        self.ask, self._plain, self._resample = ask, plain, resample
 
-    def withdraw(self) -> None:
-        """The upstream rejected the last retry, so its hidden turn must not come back on later turns."""
-        del self.hidden[self._accepted :]
-        self.prefill = ""
+    def finish(self, *, keep: bool) -> None:
+        """The latest retry is over. Unless it is kept, its note is in no later request."""
+        if keep:
+            self._told = Ask(turn=self.hidden, prior_note=self.prior_note)
+        self.ask = self._plain = _NOTHING
+
+    def stop_streaming(self) -> None:
+        self._may_stream = False
 
     def amend(self, status: int, error: bytes) -> bool:
         """Do without whatever of ours the upstream may have rejected. False if nothing is left to try."""
+        if self.streams and rejections.blames_streaming(status, error, retry=bool(self.count)):
+            self.stop_streaming()
+            return True
         if rejections.blames_extras(status, switched=bool(self.route)) and self._drop_extras():
             return True
         if self.count or self._lost_edit_error or self._left_out >= 0:
@@ -96,11 +123,19 @@ class Retries:
             return None
         return Retract(history.anchors.for_message(index), history.entries[index])
 
+    def _render(self) -> bytes:
+        setup, changes = self._setup, self.changes()
+        wanted = self._may_stream and release.streams_upstream(
+            setup.profile.behaviour, self._history, setup.clock(), retry=bool(self.count)
+        )
+        if streaming := self._request.stream_fields() if wanted else None:
+            changes = replace(changes, fields={**changes.fields, **streaming})
+        body = self._request.render(changes)
+        self.streams = bool(streaming)
+        return body
+
     def _drop_extras(self) -> bool:
-        prefilled = bool(self.prefill) and not self._request.only_prefill
-        had = prefilled or bool(self.route) or (self._resample and bool(self._settings.sampling))
-        if prefilled:
-            self.prefill = ""
-            self.hidden += self._in_place_of_prefill
-        self._resample, self.route = False, None
+        sampled = self._resample and bool(self._setup.profile.behaviour.retry.sampling)
+        had = self.ask != self._plain or bool(self.route) or sampled
+        self.ask, self._resample, self.route = self._plain, False, None
         return had

@@ -58,14 +58,19 @@ class Review:
             _PLACE, lambda: policy.on_reply(self._read(), reply.message, held=held), []
         )
 
-    def outcome(self, incident: Incident, reply: Message) -> Outcome:
+    def acts_by(self) -> str:
+        return self._setup.guarded(_PLACE, lambda: policy.acts_by(self._read()), "")
+
+    def outcome(self, incident: Incident, reply: Message, *, whole: bool) -> Outcome:
         """What came of an intervention, now that this reply gets through."""
-        if incident.reply is not None:
-            return "unknown" if incident.action == "advise" else "recovered"
-        unknown: Outcome = "unknown"
-        return self._setup.guarded(
-            _PLACE, lambda: policy.outcome(incident.detection, self._read(), reply), unknown
-        )
+        outcome: Outcome = "unknown"
+        if incident.reply is None:
+            outcome = self._setup.guarded(
+                _PLACE, lambda: policy.outcome(incident.detection, self._read(), reply), outcome
+            )
+        elif incident.action != "advise":
+            outcome = "recovered"
+        return outcome if whole or outcome != "recovered" else "unknown"
 
     def refresh(self) -> None:
         """The rules must see an intervention that was just recorded."""

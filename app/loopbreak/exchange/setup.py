@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from loopbreak.dialects.base import Request
+from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Command, Faulted
 from loopbreak.journal.history import History
@@ -29,6 +30,8 @@ class Setup:
     """False once the store has failed."""
     makes_reply: bool = True
     """False for a route that only counts tokens, which gets the edits and is not judged."""
+    server: ModelServer = UNKNOWN
+    """What serves the request's model, as far as its replies have shown."""
     commands: list[Command] = field(default_factory=list)
     """Those that the input in hand has caused so far."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopbreak.dialects.base import Closing, Reply, Usage
+from loopbreak.dialects.base import Closing, Json, Reply, Usage
 from loopbreak.journal.records import Record
 from loopbreak_detectors import Message
 
@@ -29,7 +29,7 @@ class Costs:
         self._attempts.append(Usage(usage.input, usage.output or guess))
         self._estimated = self._estimated or not (usage.input and usage.output)
 
-    def closing(self, latest: Record) -> Closing:
+    def closing(self, latest: Record, changed: Json) -> Closing:
         """Agents read input tokens as their context size, so `usage` has only the last attempt's."""
         known = max((each.input for each in self._attempts), default=0) or self._guessed_input
         inputs = [each.input or known for each in self._attempts] or [0]
@@ -41,7 +41,7 @@ class Costs:
             "attempts": len(self._attempts),
             "usage": {"input_tokens": sum(inputs), "output_tokens": output, "estimated": self._estimated},
         }
-        return Closing(info, Usage(inputs[-1], output))
+        return Closing(info | changed, Usage(inputs[-1], output))
 
 
 def _size(message: Message) -> int:

@@ -13,16 +13,29 @@ from loopbreak_detectors import Detection, StreamWatcher
 class Watch:
     """A watcher for each open choice. A rule that raises is counted, and that choice goes unwatched."""
 
-    __slots__ = ("_calls", "_reader", "_setup", "_watchers", "found", "length")
+    __slots__ = (
+        "_calls",
+        "_reader",
+        "_setup",
+        "_suspects",
+        "_watchers",
+        "answer",
+        "found",
+        "length",
+        "suspect",
+    )
 
-    def __init__(self, setup: Setup, reader: Reader) -> None:
-        self._setup, self._reader = setup, reader
+    def __init__(self, setup: Setup, reader: Reader, *, suspects: bool) -> None:
+        self._setup, self._reader, self._suspects = setup, reader, suspects
         self._watchers: dict[int, StreamWatcher | None] = {}
         self._calls: dict[int, int] = {}
         """How many of each choice's calls its watcher has been given whole."""
         self.found: dict[int, list[Detection]] = {}
         """By choice, the detections that nobody has taken yet."""
-        self.length = 0
+        self.length = self.answer = 0
+        """Characters of all channels, and of the answer text."""
+        self.suspect: int | None = None
+        """Where the answer text begins that may turn out to be a loop, while the model is writing that."""
 
     @property
     def choices(self) -> list[int]:
@@ -31,6 +44,9 @@ class Watch:
     def feed(self, pieces: Sequence[Piece]) -> None:
         for choice, channel, text, part in pieces:
             self.length += len(text)
+            self.suspect = None
+            if channel == "content":
+                self.answer += len(text)
             try:
                 watcher = self._watchers.get(choice) or self._start(choice)
                 if watcher is None:
@@ -39,6 +55,8 @@ class Watch:
                     self._complete_calls(watcher, choice, part)
                 if found := watcher.feed(channel, text, part):
                     self._keep(choice, found)
+                if channel == "content":
+                    self.suspect = watcher.suspect
             except Exception as error:
                 self._give_up(choice, error)
 
@@ -53,13 +71,16 @@ class Watch:
         self.feed(self._reader.flush())
         for choice, watcher in self._open():
             try:
-                self._complete_calls(watcher, choice, len(self._reader.reply(choice).message.calls))
+                reply = self._reader.reply(choice)
+                self._complete_calls(watcher, choice, len(reply.message.calls))
                 self._keep(choice, watcher.finish())
+                if reply.truncated and choice not in self.found:
+                    self._keep(choice, watcher.truncated(reply.message, self._setup.request.token_limit))
             except Exception as error:
                 self._give_up(choice, error)
 
     def drop(self, choice: int) -> None:
-        self._watchers[choice] = None
+        self._watchers[choice], self.suspect = None, None
 
     def _open(self) -> list[tuple[int, StreamWatcher]]:
         return [(choice, watcher) for choice, watcher in self._watchers.items() if watcher]
@@ -69,7 +90,10 @@ class Watch:
             setup = self._setup
             prompt = next((each.text for each in reversed(setup.history.messages) if each.role == "user"), "")
             self._watchers[choice] = StreamWatcher(
-                setup.profile.config, prompt=prompt, json_mode=setup.request.json_mode
+                setup.profile.config,
+                prompt=prompt,
+                json_mode=setup.request.json_mode,
+                suspects=self._suspects,
             )
         return self._watchers[choice]
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from loopbreak.dialects.base import Changes, Edit, Json, Request
 from loopbreak.journal import chains, format_1
 from loopbreak.journal.anchors import Anchors
-from loopbreak.journal.identity import identity
-from loopbreak.journal.records import Chain, Entry, Halts, Record, Route
+from loopbreak.journal.identity import digest, identity
+from loopbreak.journal.records import Chain, Entry, Halts, Looped, Record, Route
 from loopbreak_detectors import Mark, Message
 
 _HALT_REACH = 12
@@ -39,6 +39,8 @@ class History:
         self.entries: dict[int, Entry] = {}
         self.halts: dict[int, Halts] = {}
         """Of the earlier requests that this one extends or repeats, by the index of their final message."""
+        self.model_looped: Looped | None = None
+        self.thread_looped: Looped | None = None
         self.reset_at = -1
         self._secrets = secrets
         self._offset = len(self.messages) - len(request.messages)
@@ -69,11 +71,20 @@ class History:
         Each covers the session and the whole request, whatever its call ids. Another model is a fresh start.
         """
         prefixes, model = self.anchors.prefixes, self.request.model[:100]
+        # A client that asks for the rest of a reply sends more of it each time.
+        continued = bool(self.messages) and self.messages[-1].role == "assistant"
         return {
             f"halts:{prefixes[at]}:{model!a}": at
-            for at in range(len(prefixes))[-_HALT_REACH:]
+            for at in range(len(prefixes) - continued)[-_HALT_REACH:]
             if prefixes[at]
         }
+
+    def looped_keys(self) -> tuple[str, str]:
+        """Those of `model_looped` and `thread_looped`. With no session, only a resend has the latter."""
+        last = self._nearest(range(len(self.messages) - 1, -1, -1), ("user", "tool"))
+        thread = digest(self.session) if self.session else self.anchors.prefixes[last] if last >= 0 else ""
+        key = f"looped:{self.request.model[:100]!a}"
+        return key, f"{key}:{thread}"
 
     def chain_with(self, reply: Message, conversation: str, link: Json | None) -> Chain:
         """What a request that continues this reply will need."""
@@ -86,18 +97,26 @@ class History:
         kept = [chains.keep(message, self._secrets) for message, _, _ in rows]
         return Chain(conversation, kept, link, [row[1] for row in rows], [row[2] for row in rows])
 
-    def changes(self) -> Changes:
-        """Every earlier edit, to be made again exactly."""
+    def changes(self, note: str = "") -> Changes:
+        """Every earlier edit, to be made again exactly, and this note as the next reply's `prior_note`."""
         edits: defaultdict[int, Edit] = defaultdict(Edit)
 
         def add_note(index: int, note: str) -> None:
             edits[index] = replace(edits[index], note="\n\n".join(filter(None, (edits[index].note, note))))
 
         for index, entry in sorted(self.entries.items()):
-            if entry.dialect == self.dialect and (entry.before or entry.rewrite is not None):
+            # A last reply is one that the client wants continued, from just the text that it has.
+            continued = index == len(self.messages) - 1 and self.messages[index].role == "assistant"
+            if (
+                entry.dialect == self.dialect
+                and (entry.before or entry.rewrite is not None)
+                and not continued
+            ):
                 edits[index] = replace(edits[index], before=entry.before, rewrite=entry.rewrite)
             if entry.note:
                 add_note(index, entry.note)
+            if entry.prior_note:
+                add_note(self.prompt_before(index), entry.prior_note)
             if entry.next_note:
                 add_note(
                     self._nearest(range(index + 1, len(self.messages)), ("user", "tool")), entry.next_note
@@ -105,6 +124,8 @@ class History:
             if entry.trim is not None:
                 reply = self.reply_before(index)
                 edits[reply] = replace(edits[reply], reasoning=entry.trim)
+        if note:
+            add_note(self.prompt_before(len(self.messages)), note)
         own = {index - self._offset: edit for index, edit in edits.items() if index >= self._offset}
         return Changes(own, link=self.earlier.link if self.earlier else None)
 
@@ -114,6 +135,10 @@ class History:
 
     def reply_before(self, index: int) -> int:
         return self._nearest(range(index - 1, -1, -1), ("assistant",))
+
+    def prompt_before(self, index: int) -> int:
+        """The prompt or tool result that a reply here answers, or -1 if the request does not have it."""
+        return self._nearest(range(index - 1, self._offset - 1, -1), ("user", "tool"))
 
     def as_the_model_sees(self) -> list[Message]:
         """The messages with looped text trimmed, which the rules must not count a second time."""
@@ -140,7 +165,7 @@ class History:
 
     def halted(self, index: int) -> bool:
         entry = self.entries.get(index)
-        return entry is not None and any(record.action == "halt" for record in entry.records)
+        return entry is not None and any(each.action == "halt" or each.unmended for each in entry.records)
 
     def _nearest(self, indexes: range, roles: tuple[str, ...]) -> int:
         return next((index for index in indexes if self.messages[index].role in roles), -1)

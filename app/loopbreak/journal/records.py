@@ -22,6 +22,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     state: Json = {}
     event: str = ""
     would: str = ""
+    unmended: bool = False
+    """A stream loop left the client with no whole answer."""
 
 
 class Route(msgspec.Struct, omit_defaults=True):
@@ -46,13 +48,16 @@ class Entry(msgspec.Struct, omit_defaults=True):
     rewrite: Json | None = None
     said: tuple[str, str] | None = None
     """The text and reasoning of `rewrite`."""
+    prior_note: str = ""
+    """Appended to the prompt or tool result before this reply."""
     next_note: str = ""
     """Appended to the message after this reply."""
     route: Route | None = None
 
     @property
     def edits(self) -> bool:
-        return bool(self.note or self.before or self.next_note) or (self.trim, self.rewrite) != (None, None)
+        notes = self.note or self.prior_note or self.next_note
+        return bool(notes or self.before) or (self.trim, self.rewrite) != (None, None)
 
 
 class Halts(msgspec.Struct):
@@ -60,6 +65,13 @@ class Halts(msgspec.Struct):
 
     count: int
     time: float
+
+
+class Looped(msgspec.Struct, omit_defaults=True):
+    """The last loop of a model, or of one conversation with it."""
+
+    time: float
+    unmended: bool = False
 
 
 class Kept(msgspec.Struct, array_like=True):

@@ -10,7 +10,7 @@ import msgspec
 from loopbreak.dialects import wire
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
-from loopbreak.journal.records import Chain, Entry, Halts, decode, encode
+from loopbreak.journal.records import Chain, Entry, Halts, Looped, decode, encode
 from loopbreak.store.base import Store
 from loopbreak_detectors import Message
 
@@ -25,12 +25,16 @@ class Journal:
         self._placeholders = placeholders
 
     async def load(self, history: History) -> None:
-        """One look-up gives the history its edits and its halts."""
+        """One look-up gives the history its edits, its halts and the latest loops."""
         anchors, halts = history.anchors_to_read(), history.halt_keys()
-        found = await self._store.get(self._space, [*anchors, *halts], touch=self._lifetime)
+        looped = history.looped_keys()
+        found = await self._store.get(self._space, [*anchors, *halts, *looped], touch=self._lifetime)
         if found:
             history.entries = {at: self._entry(found[key]) for key, at in anchors.items() if key in found}
             history.halts = {at: decode(found[key], Halts) for key, at in halts.items() if key in found}
+            history.model_looped, history.thread_looped = (
+                decode(found[key], Looped) if key in found else None for key in looped
+            )
 
     async def claim(self, anchors: Sequence[str], entry: Entry, replies: Sequence[Message] = ()) -> Entry:
         """Write an entry unless another request did, and return the one that counts."""
@@ -55,6 +59,9 @@ class Journal:
     async def keep_halts(self, key: str, halts: Halts, lifetime: float) -> None:
         await self._store.put(self._space, key, encode(halts), ttl=lifetime)
 
+    async def keep_looped(self, key: str, looped: Looped) -> None:
+        await self._store.put(self._space, key, encode(looped), ttl=self._lifetime)
+
     async def reset_at(self, reset_id: str, history: History) -> int:
         """A reset takes effect at the end of the first request that each thread makes after it, or -1."""
         # It holds no text and must outlast pruning, so the step before is enough to find the place again.
@@ -74,7 +81,7 @@ class Journal:
     def _entry(self, value: bytes) -> Entry:
         """An edit that quotes a key which the request lacks cannot be made exactly, so it is not made."""
         entry = self._filled(value, Entry)
-        edits = entry.note, entry.before, entry.rewrite, entry.next_note
+        edits = entry.note, entry.before, entry.rewrite, entry.prior_note, entry.next_note
         if PLACEHOLDER.search(value.decode()) and PLACEHOLDER.search(wire.dumps(edits).decode()):
             return Entry(entry.records, route=entry.route)
         return entry

@@ -54,6 +54,11 @@ def holds_reply(transcript: Transcript, verdicts: Sequence[Verdict]) -> bool:
     return any(each.incident in advised and each.level != "remember" for each in found)
 
 
+def acts_by(transcript: Transcript) -> str:
+    """`calls` or `text` for an agent's history, and nothing for a plain chat."""
+    return "calls" if transcript.reader.native else "text" if transcript.acts_in_text() else ""
+
+
 def outcome(
     detection: Detection, transcript: Transcript, reply: Message
 ) -> Literal["recovered", "looped_again", "unknown"]:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loopbreak.settings.profile import Profile
-from loopbreak_detectors import Detection
+from loopbreak_detectors import Detection, Message
+
+_CARRIED = 32_000
+"""Characters of reasoning in a note, which stays in the conversation and so takes up its context."""
 
 
 def escalates(profile: Profile, cuts: int) -> bool:
@@ -27,5 +31,19 @@ def note(
     return templates.note(text, *advice)
 
 
-def halt_text(profile: Profile, found: Detection) -> str:
-    return profile.templates.fill("MSG_HALT", {"rule": found.rule, "summary": found.summary})
+def carried(profile: Profile, reasoning: str) -> list[str]:
+    """Reasoning as a paragraph of a note, since many chat templates drop it from the model's own turn."""
+    text, start = reasoning.strip(), _CARRIED // 4
+    if len(text) > _CARRIED:
+        text = f"{text[:start]}\n[…]\n{text[start - _CARRIED :]}"
+    return [profile.templates.fill("MSG_REASONING_SO_FAR", {"reasoning": text})] if text else []
+
+
+def visible(profile: Profile, said: Message) -> Message:
+    """Upstreams reject an assistant message with neither text nor calls."""
+    return said if said.calls or said.text.strip() else replace(said, text=profile.templates.fill("MSG_CUT"))
+
+
+def halt_text(profile: Profile, found: Detection, *, tools: bool) -> str:
+    hint = " " + profile.templates.fill("MSG_CHECK_TOOLS") if tools else ""
+    return profile.templates.fill("MSG_HALT", {"rule": found.rule, "summary": found.summary, "tools": hint})

@@ -9,6 +9,11 @@ _BAD_SHAPE = (400, 422, 500)
 _BAD_REQUEST = (400, 413, 422)
 
 
+def blames_streaming(status: int, error: bytes, *, retry: bool) -> bool:
+    """Whether to send it again as the client did, with no stream. A retry has other changes to suspect."""
+    return (status in _BAD_SHAPE and b"stream" in error.lower()) or (status in (400, 422) and not retry)
+
+
 def blames_extras(status: int, *, switched: bool) -> bool:
     """Whether to send it again without our sampling, prefill and other model."""
     return status in _BAD_SHAPE or (switched and status >= 400)
@@ -28,10 +33,10 @@ def blamed_edit(status: int, history: History) -> int:
     return -1 if status == 500 and index < history.reply_before(len(history.messages)) else index
 
 
-def gives_up(status: int, *, started: bool) -> bool:
+def gives_up(status: int, *, part: bool) -> bool:
     """Whether a retry with no usable reply ends in a halt. Otherwise the client is told of the failure.
 
-    The client knows best whether to try again after a rate limit or a fault. `started` means that it has part
-    of a stream, which an answer of another kind cannot continue.
+    The client knows best whether to try again after a rate limit or a fault. `part` means that the reply
+    would be only part of the response, so one that we cannot read cannot be passed on.
     """
-    return status in _BAD_REQUEST or (started and status < 400)
+    return status in _BAD_REQUEST or (part and status < 400)

@@ -4,22 +4,66 @@ from __future__ import annotations
 
 from typing import Literal
 
-from loopbreak.dialects.base import StreamEvent
+from loopbreak.dialects.base import Request, StreamEvent
+from loopbreak.journal.history import History
+from loopbreak.settings.model import Behaviour
 
-Hold = Literal["nothing", "calls", "answer"]
+Hold = Literal["nothing", "calls", "answer", "all"]
 """What waits for the verdict on a reply, beside its ending. Reasoning waits only behind one of these."""
+RECENT = 600
+"""Seconds for which a loop changes how later requests are sent and held."""
 
 
-def hold(*, enforcing: bool, judges_text: bool) -> Hold:
-    """`judges_text` is for a reply whose text may be an action, which must not reach the agent unjudged."""
-    return "nothing" if not enforcing else "answer" if judges_text else "calls"
+def hold(*, enforcing: bool, streamed: bool, answer: bool) -> Hold:
+    return "all" if not streamed else "nothing" if not enforcing else "answer" if answer else "calls"
 
 
-def waits(event: StreamEvent, held: Hold) -> bool:
-    """For the event at the front of the queue. Order is kept, so one that waits holds all behind it."""
+def holds_suspects(behaviour: Behaviour, request: Request) -> bool:
+    """Several choices share one queue, so the text of one would hold up the others."""
+    return behaviour.hold == "auto" and behaviour.mode == "enforce" and request.choices == 1
+
+
+def holds_answer(behaviour: Behaviour, history: History, now: float) -> bool:
+    """Whether a streamed answer waits whole. Text that has gone out can keep a reply from being mended."""
+    if behaviour.hold != "auto" or behaviour.mode != "enforce":
+        return behaviour.hold == "reply" and behaviour.mode == "enforce"
+    last = history.thread_looped  # The client may have dropped that reply.
+    if last and last.unmended and now - last.time < RECENT:
+        return True
+    return bool(history.entries) and any(record.unmended for _, record in history.records())
+
+
+def streams_upstream(behaviour: Behaviour, history: History, now: float, *, retry: bool) -> bool:
+    """Whether we stream on behalf of a client that did not ask for it, so that a loop can be cut early."""
+    setting, request = behaviour.stream_upstream, history.request
+    if request.stream or setting == "never" or behaviour.mode != "enforce":
+        return False
+    # Some servers repeat a client's own prefill in a whole reply, and leave it out of a stream.
+    if request.choices > 1 or (request.messages and request.messages[-1].role == "assistant"):
+        return False
+    if retry or setting == "always":
+        return True
+    if not history.model_looped or now - history.model_looped.time >= RECENT:
+        return False
+    # Servers parse streamed calls with other code, which is a risk to take only where there is cause.
+    if history.thread_looped or not request.offers_tools:
+        return True
+    return any(record.action in ("resume", "cut") or record.unmended for _, record in history.records())
+
+
+def waits(event: StreamEvent, held: Hold, suspect: int | None, newest: StreamEvent) -> bool:
+    """For the event at the front of the queue. Order is kept, so one that waits holds all behind it.
+
+    `suspect` is where the answer text begins that may turn out to be a loop.
+    """
     if event.ending or (event.call and held != "nothing"):
         return True
-    return held == "answer" and any(piece[1] == "content" for piece in event.pieces)
+    if held == "calls":
+        return suspect is not None and event.answer_end > suspect
+    if held != "answer":
+        return held == "all"
+    thinks = any(piece[1] == "reasoning" for piece in newest.pieces)
+    return (event.leads and not thinks) or any(piece[1] == "content" for piece in event.pieces)
 
 
 def passes_unread(limit: str, *, enforcing: bool, streamed: bool, spliced: bool) -> bool:
@@ -27,4 +71,4 @@ def passes_unread(limit: str, *, enforcing: bool, streamed: bool, spliced: bool)
 
     A spliced response needs its writer, and an event that we cannot hold may be a looping call.
     """
-    return not spliced and (limit == "reply" or not enforcing or not streamed)
+    return not spliced and (limit in ("reply", "text") or not enforcing or not streamed)

@@ -36,6 +36,7 @@ def _stuck_at(history: History, transcript: Transcript) -> int:
     for index in range(history.last, 0, -1):
         role = history.messages[index].role
         nudge = role == "user" and not transcript.is_instruction(index)
-        if not (nudge or role == "system" or history.halted(index)):
+        continued = role == "assistant" and index == history.last  # The client asks for the rest of it.
+        if not (nudge or continued or role == "system" or history.halted(index)):
             return index
     return 0

@@ -63,6 +63,8 @@ class Keeper:
             await self._journal.keep_chain(*save.chain)
         if save.halts:
             await self._journal.keep_halts(*save.halts, HALT_SECONDS)
+        for key, looped in save.looped.items():
+            await self._journal.keep_looped(key, looped)
         await self._learn(save.lessons)
 
     async def _learn(self, detections: Iterable[Detection]) -> None:

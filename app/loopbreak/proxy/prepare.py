@@ -61,6 +61,7 @@ async def prepare(
     setup = Setup(
         history, profile, info, settings.limits, settings.timeouts.keepalive, time.time, guard.works
     )
+    setup.server = services.servers.get(info)
     return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
 
 

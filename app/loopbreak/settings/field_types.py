@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    GetCoreSchemaHandler,
+    PlainValidator,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import CoreSchema, core_schema
 
 
@@ -34,6 +42,15 @@ def _matching(pattern: str, problem: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _bool_or_auto(value: object) -> bool | Literal["auto"]:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError("must be true, false or auto") from None
 
 
 def _http_url(url: str) -> str:
@@ -90,3 +107,4 @@ UpstreamName = Annotated[
     _matching(r"[a-z0-9][a-z0-9_-]{0,63}", "a name has only letters, digits, '-' and '_'"),
     _matching(r"(?!default$).*", "'default' is the name of `upstream`; choose another"),
 ]
+BoolOrAuto = Annotated[bool | Literal["auto"], PlainValidator(_bool_or_auto)]

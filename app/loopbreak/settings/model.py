@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from loopbreak.settings.errors import SettingError, first_mistake
 from loopbreak.settings.field_types import (
     BaseUrl,
+    BoolOrAuto,
     HeaderName,
     HeaderSecret,
     Partial,
@@ -99,12 +100,12 @@ class Fallback(Helper):
 class Retry(Section):
     budget: int = Field(default=2, ge=0, le=10)
     """Extra upstream calls for one request. At 0 the response ends and the next request gets the note."""
-    note: bool = True
-    """Tell the model why it was cut. Off, a cut request is only asked again."""
+    note: BoolOrAuto = "auto"
+    """Tell the model why it was cut. Off, it is only asked again. `auto` first tries ways that need none."""
     sampling: RequestFields = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}
     """Request fields for a retry. A higher number in the request is kept."""
-    prefill: bool = False
-    """Let the model continue one copy of its looped answer, in place of the note."""
+    prefill: BoolOrAuto = "auto"
+    """Let the model continue its cut answer, in place of the note. `auto`: on servers known to allow it."""
     prefill_fields: RequestFields = {}
     """Request fields that the upstream needs for a prefill, such as `continue_final_message`."""
     prefill_message_fields: RequestFields = {}
@@ -134,7 +135,7 @@ class Limits(Section):
     event: int = Field(default=32 * MB, gt=0)
     """Bytes in one SSE event."""
     held: int = Field(default=64 * MB, gt=0)
-    """Bytes of tool call events that are held. A larger reply that is not streamed passes unread."""
+    """Bytes of events that are held. A larger reply that is not streamed passes unread."""
     reply: int = Field(default=4 * MB, gt=0)
     """Characters of one streamed reply that are inspected. The rest passes unread."""
     streams: int = Field(default=10_000, gt=0)
@@ -150,8 +151,12 @@ class Behaviour(Section):
     """`enforce` acts on loops, `watch` only records them, `off` does not look."""
     sensitivity: Sensitivity = "balanced"
     """How early a stream is cut: `safe`, `balanced` or `eager`."""
-    halt: Literal["stop", "error"] = "stop"
-    """How a halt ends: a normal stop with an explanation, or the API's error."""
+    halt: Literal["auto", "stop", "error"] = "auto"
+    """A `stop` with an explanation, or the API's `error`. With `auto`, agents get a stop, others `length`."""
+    hold: Literal["auto", "reply", "none"] = "auto"
+    """Streamed text that waits to be judged: what may be a loop (`auto`), the whole `reply`, or `none`."""
+    stream_upstream: Literal["auto", "always", "never"] = "auto"
+    """Stream from the upstream for a client that does not, to cut early. `auto` does so after a loop."""
     learn: bool = True
     """Keep the edit that cleared an error, and offer it when that error returns."""
     retry: Retry = Retry()

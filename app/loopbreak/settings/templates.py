@@ -17,11 +17,14 @@ _OWN: dict[str, tuple[str, ...]] = {
     "MSG_CONSECUTIVE_LOOP": ("count",),
     "MSG_NOT_EXECUTED": (),
     "MSG_CUT": (),
+    "MSG_CONTINUE": (),
+    "MSG_REASONING_SO_FAR": ("reasoning",),
     "MSG_TRIMMED": (),
     "MSG_LEARNED_FIX": ("fix",),
     "MSG_ADVICE": ("advice",),
     "MSG_NO_ADVICE": (),
-    "MSG_HALT": ("rule", "summary"),
+    "MSG_HALT": ("rule", "summary", "tools"),
+    "MSG_CHECK_TOOLS": (),
     "MSG_STOPPED": (),
 }
 

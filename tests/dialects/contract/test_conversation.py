@@ -41,12 +41,17 @@ class Task:
 
     def __init__(self, agent, upstream):
         self.agent, self.upstream, self.turns, self._words = agent, upstream, 0, iter(WORDS)
+        self.attempts = []
+        """Each turn's first request, and the one that its reply came from, unless it was halted."""
 
     def turn(self, *script):
         self.upstream.play(*script)
         self.turns += 1
-        self.agent.turn()
-        return (self.agent.info or {}).get("action")
+        first = len(self.upstream.asked)
+        action = (self.agent.turn().info or {}).get("action")
+        attempts = self.upstream.asked[first:]
+        self.attempts.append((attempts[0], None if action == "halt" else attempts[-1]))
+        return action
 
     def step(self, *before):
         """The model makes these attempts, and then a good one."""
@@ -80,7 +85,7 @@ def test_each_request_starts_with_the_one_before(client, stream, upstream, proxy
     api, fields, upstream.memory["needs_reasoning"] = CLIENTS[client]
     task = Task(api.Agent(proxy.url, stream=stream, **fields), upstream)
     agent = task.agent
-    in_reasoning, in_text = Say("Never sent.", LOOP), Say(LOOP, "Let me explain.")
+    in_reasoning, in_text = Say("", LOOP), Say(LOOP, "Let me explain.")
 
     assert [task.step(), task.step()] == [None, None]
     assert task.step(in_reasoning) == "resume"
@@ -102,12 +107,13 @@ def test_each_request_starts_with_the_one_before(client, stream, upstream, proxy
 
     assert upstream.problems == []
     assert len(upstream.asked) == TURNS + 10
-    histories = [api.history(asked) for asked in upstream.asked]
-    for number, (before, after) in enumerate(itertools.pairwise(histories)):
-        assert after[: len(before)] == before, f"request {number + 1}"
+    for number, ((first, answered), (following, _)) in enumerate(itertools.pairwise(task.attempts), 1):
+        # A note may be appended to the last message of a halted request.
+        before = api.history(answered) if answered else api.history(first)[:-1]
+        after = api.history(following)
+        assert after[: len(before)] == before, f"turn {number}"
         assert len(after) > len(before)
-    last = str(histories[-1])
-    assert "Never sent." not in last or not stream
+    last = str(api.history(upstream.asked[-1]))
     assert LOOP[: len(LOOP) // 50] not in last, "the looped text went back upstream"
     assert not proxy.stats()["internal_errors"]
 

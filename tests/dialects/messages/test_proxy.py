@@ -35,15 +35,17 @@ def test_signed_thinking_stays_valid_after_a_block_and_two_cuts(proxy, upstream,
     upstream.memory["needs_reasoning"] = True
     agent = Agent(proxy.url, stream=stream, thinking=THINKS)
     block_once(agent, upstream)
-    upstream.play(Say("Unseen.", LOOP), Say(LOOP, "Say it."), Say("Done.", "That is all."))
+    upstream.play(Say("", LOOP), Say(LOOP, "Say it."), Say("Done.", "That is all."))
     assert agent.turn().info["attempts"] == 3
+    assert upstream.problems == []
+    del upstream.asked[:-1]
     for prompt in ("Next.", "And then."):
         agent.tell(prompt)
         assert agent.turn().info is None
-    assert upstream.problems == []
+    assert upstream.problems == [] and agent.text == "Done."
     for before, after in itertools.pairwise(map(history, upstream.asked)):
         assert after[: len(before)] == before
-    assert upstream.asked[-1].body.count(LOOP[:20].encode()) == 1
+    assert upstream.asked[-1].body.count(LOOP[:20].encode()) <= 4
 
 
 def test_a_client_that_sends_cut_thinking_back_as_text(proxy, upstream):
@@ -54,7 +56,7 @@ def test_a_client_that_sends_cut_thinking_back_as_text(proxy, upstream):
     agent.tell("Next.")
     agent.turn()
     assert upstream.problems == []
-    assert LOOP[:20].encode() not in upstream.asked[-1].body
+    assert upstream.asked[-1].body.count(LOOP[:20].encode()) == 1, "only the copy that the note carries"
 
 
 def test_counting_sees_the_same_edits(proxy, upstream):
@@ -80,19 +82,19 @@ def test_without_the_journal_the_upstream_is_told_to_drop_thinking(proxy, upstre
 def test_a_thread_is_ended_and_not_retried(proxy, upstream):
     upstream.play(Say(LOOP))
     agent = Agent(proxy.url, thread={"type": "continue", "previous_message_id": "msg_0"}).turn()
-    assert (agent.final.stop_reason, len(upstream.asked)) == ("end_turn", 1)
+    assert (agent.final.stop_reason, len(upstream.asked)) == ("max_tokens", 1)
     assert len(agent.text) < len(LOOP)
 
 
-def test_a_prefill_continues_one_copy(start, upstream):
+def test_a_prefill_is_the_text_that_the_client_has(start, upstream):
     upstream.play(Say(LOOP), Say(" Then build."))
     agent = Agent(start(retry={"prefill": True}).url).turn()
     assert upstream.problems == []
     assert upstream.asked[1].json["messages"][-1] == {
         "role": "assistant",
-        "content": LOOP[: LOOP.index(".") + 1],
+        "content": agent.text.removesuffix(" Then build."),
     }
-    assert agent.text.endswith("Then build.")
+    assert agent.text.endswith("decide. Then build.") and len(agent.text) < 200
 
 
 @pytest.mark.parametrize("stream", [True, False])

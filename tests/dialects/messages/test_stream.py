@@ -63,17 +63,15 @@ def test_text_that_was_cut_while_blank_is_never_left_blank():
     blank = [start(), *block(0, text(""), {"text": "\n\n"}, closed=False)]
     assert texts(spliced(blank, [start(), *block(0, text("Yes.")), *END])) == {0: "\n\nYes."}
     thinks_first = [start(), *block(0, THINKING), *block(1, text("Yes.")), *END]
-    assert texts(spliced(blank, thinks_first)) == {0: "\n\n" + BLANK_MARK, 2: "Yes."}
+    assert texts(spliced(blank, thinks_first)) == {0: "\n\nYes."}
+    assert texts(spliced(blank, [start(), *END])) == {0: "\n\n" + BLANK_MARK}
 
 
 def test_an_inline_think_tag_is_reasoning_and_a_cut_closes_it():
     first = [start(), *block(0, text(""), {"text": "<thi"}, {"text": "nk>Hm."}, closed=False)]
     reader = view().reader()
     assert [piece[1:3] for frame in first for piece in reader.read(frame).pieces] == [("reasoning", "Hm.")]
-    assert texts(spliced(first, [start(), *block(0, text("Yes.")), *END])) == {
-        0: "<think>Hm.</think>",
-        1: "Yes.",
-    }
+    assert texts(spliced(first, [start(), *block(0, text("Yes.")), *END])) == {0: "<think>Hm.</think>Yes."}
 
 
 def test_the_cached_input_is_that_of_the_last_attempt():

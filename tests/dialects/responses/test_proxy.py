@@ -40,7 +40,7 @@ def test_a_chain_whose_first_response_was_halted_starts_again(stream, upstream, 
 def test_state_upstream_ends_the_response_with_no_retry(fields, upstream, proxy):
     upstream.play(Say(LOOP))
     agent = Agent(proxy.url, store=True, **fields).turn()
-    assert (agent.final.status, len(upstream.asked)) == ("completed", 1)
+    assert (agent.final.status, len(upstream.asked)) == ("incomplete", 1)
     assert agent.info["rule"] == "output_loop"
     assert len(agent.text) < len(LOOP) / 2
 

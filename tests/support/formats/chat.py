@@ -97,13 +97,17 @@ class Agent:
             options = {"stream_options": {"include_usage": True}} | self.fields
             with self.client.chat.completions.stream(messages=self.history, **options) as stream:
                 self.chunks = [event.chunk for event in stream if event.type == "chunk"]
-                self.final = stream.get_final_completion()
+                try:
+                    self.final = stream.get_final_completion()
+                except openai.LengthFinishReasonError as error:
+                    self.final = error.completion
             last = self.chunks[-1]
         else:
             last = self.final = self.client.chat.completions.create(messages=self.history, **self.fields)
         message = self.final.choices[0].message
         self.info = getattr(last, "loopbreak", None)
         self.text, self.reasoning = message.content or "", getattr(message, "reasoning_content", None) or ""
+        self.truncated = self.final.choices[0].finish_reason == "length"
         self.calls = [
             (call.id, call.function.name, call.function.arguments) for call in message.tool_calls or []
         ]

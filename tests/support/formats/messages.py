@@ -199,7 +199,7 @@ class Agent:
             last = [chunk for chunk in self.chunks if chunk.type == "message_delta"][-1]
         else:
             last = self.final = self.client.messages.create(messages=self.history, **self.fields)
-        self.info = getattr(last, "loopbreak", None)
+        self.info, self.truncated = getattr(last, "loopbreak", None), self.final.stop_reason == "max_tokens"
         content = [block.model_dump(exclude_none=True) for block in self.final.content]
         self.text = "".join(block["text"] for block in content if block["type"] == "text")
         self.reasoning = "".join(block["thinking"] for block in content if block["type"] == "thinking")

@@ -230,13 +230,15 @@ class Agent:
         if self.stream:
             with self.client.responses.stream(input=self.history, **self.fields) as stream:
                 self.chunks = list(stream)
-                self.final = stream.get_final_response()
+                last = self.chunks[-1]
+                cut = last.type == "response.incomplete"  # The SDK's helper has no result for this.
+                self.final = last.response if cut else stream.get_final_response()
         else:
             self.final = self.client.responses.create(input=self.history, **self.fields)
         self.info = getattr(self.final, "loopbreak", None)
         self.output = [as_json(item) for item in self.final.output]
         thoughts = [item for item in self.output if item["type"] == "reasoning"]
-        self.text = self.final.output_text
+        self.text, self.truncated = self.final.output_text, self.final.status == "incomplete"
         self.reasoning = "".join(_text(item.get("content") or item["summary"]) for item in thoughts)
         self.calls = [
             (item["call_id"], item.get("name"), item.get("arguments", item.get("input")))

@@ -44,9 +44,8 @@ class Chunk(msgspec.Struct, gc=False):
 
 _CHUNK = msgspec.json.Decoder(Chunk)
 _NO_DELTA = ChatDelta()
-ChoiceStep = tuple[int, Choice, str, str, list[Piece] | None]
-"""`StreamEvent.data` has one for each choice: index, choice, raw content, reasoning from a field, and the
-content sorted by inline think tags where those may be in play."""
+ChoiceStep = tuple[int, Choice, str, str]
+"""`StreamEvent.data` has one for each choice: index, choice, raw content, and reasoning from a field."""
 
 
 @dataclass(slots=True)
@@ -162,10 +161,9 @@ class ChatReader(Reader):
         if reasoning:
             reply.text["reasoning"].write(reasoning)
             pieces.append((index, "reasoning", reasoning, 0))
-        inline = None
         if (content or choice.finish_reason) and not reply.splitter.plain:
-            inline = self._split(index, content, bool(choice.finish_reason))
-            pieces += inline
+            pieces += self._split(index, content, bool(choice.finish_reason))
+            event.leads = event.leads or bool(reply.splitter.pending)
         elif content:
             reply.text["content"].write(content)
             pieces.append((index, "content", content, 0))
@@ -179,7 +177,7 @@ class ChatReader(Reader):
             self._open -= 1
         if choice.usage:
             self.usage = chat.usage_of(choice.usage)
-        event.data.append((index, choice, content, reasoning, inline))
+        event.data.append((index, choice, content, reasoning))
 
     def _split(self, index: int, content: str, last: bool) -> list[Piece]:
         reply = self._replies[index]

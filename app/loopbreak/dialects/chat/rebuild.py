@@ -75,7 +75,7 @@ def _rebuild(frames: Sequence[bytes]) -> Json:
     first = FirstChunk()
     reader = ChatReader(1, first)
     heads: list[Json] = []
-    choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+    choices: defaultdict[int, _ChoiceSoFar] = defaultdict(_ChoiceSoFar)
     done = False
     for frame in frames:
         event, data = reader.read(frame), wire.payload(frame)
@@ -122,7 +122,7 @@ def _status(error: Json, chunk: Json) -> int:
     return next((status for name in names for word, status in _STATUSES.items() if word in name), 500)
 
 
-class _Choice:
+class _ChoiceSoFar:
     """The pieces of one choice. The reader says which call a piece is of, and joins what it reads."""
 
     def __init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chat import message as chat
+from loopbreak.dialects.chat import rebuild
 from loopbreak.dialects.chat.reader import ChatReader, FirstChunk
 from loopbreak.dialects.chat.whole import ChatWhole
 from loopbreak.dialects.chat.writer import ChatWriter
@@ -17,6 +19,7 @@ from loopbreak.dialects.think import NO_REASONING, join_think
 from loopbreak_detectors import Message
 
 _CONTEXT = ("tools", "functions", "documents", "user", "safety_identifier")
+_LESS_THINKING = {"reasoning_effort": "low", "thinking": {"type": "disabled"}, "enable_thinking": False}
 
 
 class ChoicesRequest(Request):
@@ -50,8 +53,29 @@ class ChoicesRequest(Request):
     def whole(self, body: bytes) -> Whole:
         return ChatWhole(body)
 
+    def sampling(self, changes: Changes) -> Json:
+        return wire.resample(self._fields, changes.sampling)
+
+    def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
+        names = [name for name in ("max_completion_tokens", "max_tokens") if name in self._fields]
+        changed: Json = dict.fromkeys(names or ["max_tokens"], tokens)
+        if no_thinking is None:
+            return changed
+        # A field that the client itself sent shows that this server takes it.
+        changed |= {name: value for name, value in _LESS_THINKING.items() if name in self._fields}
+        return changed | wire.merged(self._fields, no_thinking)
+
+    def stream_fields(self) -> Json | None:
+        return rebuild.stream_fields(self._fields)
+
+    def rebuild(self, frames: Sequence[bytes]) -> Json:
+        return rebuild.rebuild(frames)
+
+    def error_of(self, frame: bytes) -> tuple[int, Json]:
+        return rebuild.error_of(frame)
+
     def _with(self, changes: Changes, history: Json) -> bytes:
-        changed = history | wire.resample(self._fields, changes.sampling) | dict(changes.fields)
+        changed = history | self.sampling(changes) | dict(changes.fields)
         return wire.dumps({**self._fields, **changed}) if changed else self.body
 
 
@@ -69,7 +93,7 @@ class ChatRequest(ChoicesRequest):
         self.forced_tool = named or choice in ("required", "any")
 
     def render(self, changes: Changes) -> bytes:
-        if not (changes.edits or changes.tail or changes.prefill):
+        if not (changes.edits or changes.tail or changes.prefill is not None):
             return self._with(changes, {})
         messages: list[Any] = []
         for index, raw in enumerate(wire.raw_items(self._fields["messages"])):
@@ -78,7 +102,7 @@ class ChatRequest(ChoicesRequest):
         # A client's own prefill is the start of the reply, so it stays last.
         own = [messages.pop()] if self.messages and self.messages[-1].role == "assistant" else []
         messages += changes.tail
-        if changes.prefill:
+        if changes.prefill is not None:
             start = wire.load_object(wire.dumps(own[0])) if own else {"role": "assistant"}
             text = chat.content_of(start.get("content"))[0] + changes.prefill
             own = [start | {"content": text, **changes.prefill_message_fields}]
@@ -98,7 +122,11 @@ class ChatRequest(ChoicesRequest):
         results = [{"role": "tool", "tool_call_id": call["id"], "content": note} for call in calls]
         return [turn | native.signed | {"tool_calls": calls}, *results]
 
-    def rewrite(self, reply: Reply, said: Message) -> Json:
+    def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
+        name = reply.native.reasoning_field
+        return {name: reasoning} if name and reasoning else {}
+
+    def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         signed = reply.native.signed if said.reasoning == reply.message.reasoning else {}
         return {"text": said.text, "reasoning": said.reasoning, "signed": signed}
 

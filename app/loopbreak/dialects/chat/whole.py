@@ -27,9 +27,13 @@ class ChatWhole(Whole):
             chat.set_text(message, said.text, said.reasoning)
             if said.reasoning != self.replies[choice].message.reasoning:
                 message.pop("reasoning_details", None)
+                message.pop("thinking_blocks", None)
             if ending:
                 message.pop("tool_calls", None)
                 message.pop("function_call", None)
+        for name in ("logprobs", "token_ids"):  # They are of the text as it was.
+            if target.get(name) and said.text != self.replies[choice].message.text:
+                target[name] = None
         if ending:
             target["finish_reason"] = ending
 

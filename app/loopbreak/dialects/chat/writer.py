@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from io import StringIO
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Json, Piece, StreamEvent, Writer
+from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat.reader import ChatReader, ChoiceStep, FirstChunk
-from loopbreak.dialects.think import TAGS, split_think
+from loopbreak.dialects.joint import Joint
+from loopbreak.dialects.think import split_think
 from loopbreak_detectors import Message
 
 _DONE = b"data: [DONE]\n\n"
@@ -19,32 +20,19 @@ _DONE = b"data: [DONE]\n\n"
 class _SentChoice:
     """What the client has of one choice."""
 
-    __slots__ = ("calls", "closer", "content", "dropped", "finished", "gap", "reasoning", "role", "spliced")
+    __slots__ = ("calls", "content", "dropped", "finished", "joint", "reasoning", "role")
 
     def __init__(self) -> None:
         self.content = StringIO(newline="")
         self.reasoning = StringIO(newline="")
         self.calls: list[bytes] = []
-        self.role = self.finished = self.dropped = self.spliced = False
-        self.closer = ""
-        """Closes the think tag that a cut left open, once answer text follows."""
-        self.gap = ""
-        """Sets the next answer text apart from the text that was cut."""
+        self.role = self.finished = self.dropped = False
+        self.joint: Joint | None = None
+        """None until it is cut."""
 
     def message(self) -> Json:
         """Perplexity's chunks carry the text so far beside the delta."""
         return {"role": "assistant", "content": self.content.getvalue()}
-
-    def continued(self, pieces: Sequence[Piece]) -> str:
-        """Content that continues ours. There is one think block, so it takes all inline reasoning or none."""
-        parts = []
-        for _, channel, text, _ in pieces:
-            if channel == "content":
-                parts += [self.closer, self.gap, text]
-                self.closer = self.gap = ""
-            elif self.closer:
-                parts.append(text)
-        return "".join(parts)
 
 
 class ChatWriter(Writer):
@@ -58,7 +46,7 @@ class ChatWriter(Writer):
         if self._intervened and event.data:
             chunk = self._patched(event)
             return wire.sse(chunk) if chunk["choices"] or chunk.get("usage") else b""
-        for index, choice, content, reasoning, _ in event.data or ():
+        for index, choice, content, reasoning in event.data or ():
             sent = self._sent[index]
             if content:
                 sent.content.write(content)
@@ -75,14 +63,11 @@ class ChatWriter(Writer):
     def keepalive(self) -> bytes:
         return wire.sse(self._chunk(0))
 
-    def cut(self, choice: int = 0) -> bytes:
+    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
         self._intervened = True
         sent = self._sent[choice]
-        content = sent.content.getvalue()
-        _, answer, opener = split_think(content)
-        sent.spliced = bool(content.strip())
-        sent.closer = TAGS[opener] if opener and TAGS[opener] not in content else ""
-        sent.gap = "\n\n" if answer.strip() and not self._legacy else ""
+        content, sent.joint = sent.content.getvalue(), Joint()
+        sent.joint.begin(content)
         first = wire.load_object(wire.payload(self._identity.frame) or b"{}")
         if not (content and any("message" in each for each in wire.objects(first.get("choices")))):
             return b""
@@ -91,11 +76,13 @@ class ChatWriter(Writer):
         chunk["choices"][0]["message"] = sent.message()
         return wire.sse(chunk)
 
+    def fit(self, skip: int, lead: str) -> None:
+        if joint := self._sent[0].joint:
+            joint.skip, joint.lead = skip, lead
+
     def say(self, text: str, choice: int = 0) -> bytes:
         sent = self._sent[choice]
-        if self._legacy and sent.spliced:
-            sent.gap = "\n\n"
-        text = sent.continued([(choice, "content", text, 0)])
+        text = sent.joint.say(text) if sent.joint else text
         sent.content.write(text)
         return wire.sse(self._chunk(choice, text))
 
@@ -139,18 +126,15 @@ class ChatWriter(Writer):
         return chunk
 
     def _patch_choice(self, step: ChoiceStep, choice: Json, event: StreamEvent) -> bool:
-        index, typed, content, reasoning, inline = step
+        index, typed, content, reasoning = step
         sent, delta = self._sent[index], choice.get("delta") or {}
         if sent.dropped:
             return False
         if sent.role:
             delta.pop("role", None)  # The SDK's helper would join the two.
         sent.role = sent.role or bool(delta.get("role"))
-        if sent.spliced:
-            plain: list[Piece] = [(index, "content", content, 0)] if content else []
-            text = sent.continued(plain if inline is None else inline)
-            if typed.finish_reason or event.call:
-                text, sent.closer = text + sent.closer, ""
+        if sent.joint:
+            text = sent.joint.feed(content, last=bool(typed.finish_reason or event.call))
             if text != content:
                 content = text
                 choice |= {"text": text} if self._legacy else {"delta": delta | {"content": text}}
@@ -165,9 +149,9 @@ class ChatWriter(Writer):
 
     def _finish(self, index: int, reason: str) -> list[Json]:
         sent = self._sent[index]
-        chunks = [self._chunk(index, sent.closer)] if sent.closer or not sent.role else []
-        sent.content.write(sent.closer)
-        sent.closer = ""
+        rest = sent.joint.feed("", last=True) if sent.joint else ""
+        chunks = [self._chunk(index, rest)] if rest or not sent.role else []
+        sent.content.write(rest)
         sent.finished = sent.dropped = True
         return [*chunks, self._chunk(index, finish=reason)]
 

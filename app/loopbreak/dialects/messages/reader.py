@@ -57,7 +57,8 @@ class MessagesReader(Reader):
                 return StreamEvent(frame, ending=self._ended, data=read)
             text = block.add(read.delta)
             pieces = block.pieces(text) if text else ()
-            return StreamEvent(frame, pieces, block.kind == "tool_use", self._ended, False, read)
+            leads = bool(block.splitter.pending)
+            return StreamEvent(frame, pieces, block.kind == "tool_use", self._ended, False, read, leads)
         event = StreamEvent(frame, failed=read.type == "error" or bool(read.error), data=read)
         if read.type == "content_block_start":
             self._start(read, event)
@@ -73,6 +74,7 @@ class MessagesReader(Reader):
         block = self._open[read.index] = _Block(read.content_block or {})
         block.position, block.splitter = len(self._calls), ThinkSplitter()
         self._blocks.append(block)
+        event.leads = block.kind == "text"
         if block.kind == "tool_use":  # The server runs its own tools, whose blocks have other types.
             self._calls.append(block)
             event.call = True

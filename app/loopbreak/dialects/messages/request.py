@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.messages import blocks as content
-from loopbreak.dialects.messages import errors, wire_message
+from loopbreak.dialects.messages import errors, rebuild, wire_message
 from loopbreak.dialects.messages.draft import MessageStart
 from loopbreak.dialects.messages.reader import MessagesReader
 from loopbreak.dialects.messages.whole import MessagesWhole
@@ -69,7 +69,7 @@ class MessagesRequest(Request):
         changed: Json = {}
         if changes.edits or changes.tail or changes.prefill or any(each.cut for each in self._entries):
             changed["messages"] = self._continued(self._edited(changes.edits), changes)
-        changed |= self._sampling(changes) | dict(changes.fields)
+        changed |= self.sampling(changes) | dict(changes.fields)
         return wire.dumps({**self._fields, **changed}) if changed else self.body
 
     def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
@@ -83,8 +83,21 @@ class MessagesRequest(Request):
         answer = results or [content.text_block(note)]
         return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answer}]
 
-    def rewrite(self, reply: Reply, said: Message) -> Json:
-        return {"content": wire_message.stored(content.saying(reply.native, said))}
+    def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
+        return {"content": wire_message.stored(content.saying(reply.native, said), has_thinking=not joined)}
+
+    def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
+        less = {} if no_thinking is None else {"thinking": {"type": "disabled"}, **no_thinking}
+        return {"max_tokens": tokens, **less}
+
+    def stream_fields(self) -> Json | None:
+        return rebuild.stream_fields(self._fields)
+
+    def rebuild(self, frames: Sequence[bytes]) -> Json:
+        return rebuild.rebuild(frames)
+
+    def error_of(self, frame: bytes) -> tuple[int, Json]:
+        return rebuild.error_of(frame)
 
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
         return errors.rescue(body, error)
@@ -115,13 +128,13 @@ class MessagesRequest(Request):
     def _continued(self, entries: list[Any], changes: Changes) -> list[Any]:
         # A client's own prefill is the start of the reply, so it stays last. A paused turn stays in place.
         own = [entries.pop()] if self._entries and self._entries[-1].only_text else []
-        if prefill := changes.prefill.rstrip():  # The API refuses white space at the end.
+        if prefill := (changes.prefill or "").rstrip():  # The API refuses white space at the end.
             start = wire.load_object(wire.dumps(own[0])) if own else {"role": "assistant"}
             wire_message.append_text(start, prefill)
             own = [start | dict(changes.prefill_message_fields)]
         return [*entries, *changes.tail, *own]
 
-    def _sampling(self, changes: Changes) -> Json:
+    def sampling(self, changes: Changes) -> Json:
         hidden = (block for turn in changes.tail for block in content.blocks_of(turn.get("content")))
         if not changes.sampling or self._thinks or any(map(content.is_signed, hidden)):
             return {}

@@ -124,9 +124,11 @@ def edit_turn(entry: Json, edit: Edit) -> None:
         blocks[markable[-1]] = blocks[markable[-1]] | {"cache_control": markers[-1]}
 
 
-def stored(blocks: list[Json]) -> list[Json | str]:
-    """Blocks for the journal. Calls and signed thinking come back with the client, so a name is enough."""
-    return [_name(block) or block for block in blocks]
+def stored(blocks: list[Json], *, has_thinking: bool) -> list[Json | str]:
+    """Blocks for the journal. For calls, and signed thinking that the client has, a name is enough."""
+    return [
+        block if content.is_signed(block) and not has_thinking else _name(block) or block for block in blocks
+    ]
 
 
 def _name(block: Json) -> str:

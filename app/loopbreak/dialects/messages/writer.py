@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
+from loopbreak.dialects.joint import Joint
 from loopbreak.dialects.messages import blocks as content
 from loopbreak.dialects.messages.draft import BlockDelta, BlockDraft, MessagesPayload, MessageStart
 from loopbreak.dialects.messages.errors import error_object
-from loopbreak.dialects.think import TAGS, split_think
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
@@ -28,10 +28,10 @@ class MessagesWriter(Writer):
         """What the client has. After an intervention a block's index is its place here."""
         self._open: dict[int, int] = {}
         """The place of each open block, by the index that this attempt gives it."""
-        self._blank: int | None = None
-        """A text block that was cut while blank. The API refuses those, so it stays open for more text."""
-        self._gap = ""
-        self._started = self._intervened = False
+        self._tail: int | None = None
+        """A text block that is open for whatever text comes next."""
+        self._joint = Joint()
+        self._started = self._intervened = self._continued = False
 
     def relay(self, event: StreamEvent) -> bytes:
         frame: MessagesPayload | None = event.data
@@ -55,31 +55,34 @@ class MessagesWriter(Writer):
     def keepalive(self) -> bytes:
         return _event("ping")
 
-    def cut(self, choice: int = 0) -> bytes:
-        self._intervened = True
+    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
+        self._intervened, self.joined = True, False
         out = b""
         for place in self._open.values():
             block = self._blocks[place]
-            body = block.body.getvalue()
-            if block.kind == "text" and not body.strip() and self._blank is None:
-                self._blank = place
-                continue
-            if block.unsigned:
-                out += self._add(place, content.CUT_MARK)
-            elif block.kind == "text" and (opener := split_think(body)[2]) and TAGS[opener] not in body:
-                out += self._add(place, TAGS[opener])
-            out += self._stop(place)
+            if block.kind == "text" and self._tail is None:
+                self._tail = place
+            else:
+                out += (self._add(place, content.CUT_MARK) if block.unsigned else b"") + self._stop(place)
         self._open.clear()
-        self._gap = "\n\n" if self.delivered().text.strip() else ""
+        sent = "" if self._tail is None else self._blocks[self._tail].body.getvalue()
+        self._continued = continued or not sent.strip()  # The API refuses a blank block.
+        self._joint = Joint()
+        self._joint.begin(sent)
         return out
 
+    def fit(self, skip: int, lead: str) -> None:
+        self._joint.skip, self._joint.lead = skip, lead
+
     def say(self, text: str, choice: int = 0) -> bytes:
-        if not text.strip():
-            return b""
-        out, place = self._begin(content.text_block(""))
-        out += self._add(place, self._gap + text) + self._stop(place)
-        self._gap = "\n\n"
-        return out
+        out, place = (
+            b"",
+            next((at for at in self._open.values() if self._blocks[at].kind == "text"), self._tail),
+        )
+        if place is None:
+            out, place = self._begin(content.text_block(""))
+            self._tail = place
+        return out + self._add(place, self._joint.say(text))
 
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
         frames = [event for event in events if event.data is not None]
@@ -105,20 +108,16 @@ class MessagesWriter(Writer):
         if frame.type == "message_start":
             return self._start()
         if frame.type == "content_block_start":
-            start = frame.content_block or {}
-            text = string(start.get("text")) if start.get("type") == "text" else ""
-            out, place = self._begin(start | {"text": ""} if text else start)
-            self._open[frame.index] = place
-            return out + self._text(place, text)
+            return self._take(frame.index, frame.content_block or {})
         if frame.type not in ("content_block_delta", "content_block_stop"):
             return raw
         if frame.index not in self._open:
             return b""
         if frame.type == "content_block_stop":
-            return self._stop(self._open.pop(frame.index))
+            return self._finish(self._open.pop(frame.index))
         place, delta = self._open[frame.index], frame.delta or BlockDelta()
         if delta.text and self._blocks[place].kind == "text":
-            return self._text(place, delta.text)
+            return self._add(place, self._joint.feed(delta.text))
         self._blocks[place].add(delta)
         return wire.sse(wire.load_object(wire.payload(raw)) | {"index": place}, frame.type)
 
@@ -132,21 +131,29 @@ class MessagesWriter(Writer):
         self._started, self.id = True, string(message["id"])
         return _event("message_start", message=message)
 
+    def _take(self, index: int, start: Json) -> bytes:
+        """The start of a later attempt's block."""
+        kind, out = start.get("type"), b""
+        if kind in content.THINKING and self._tail is not None and self._continued:
+            self.joined = True
+            return b""
+        if kind != "text":
+            out, self._open[index] = self._begin(start)
+            return out
+        if self._tail is None:
+            out, self._open[index] = self._begin(start | {"text": ""})
+        else:
+            self._open[index], self._tail = self._tail, None
+        return out + self._add(self._open[index], self._joint.feed(string(start.get("text"))))
+
     def _begin(self, start: Json) -> tuple[bytes, int]:
-        if self._blank is not None and start.get("type") == "text":
-            place, self._blank = self._blank, None
-            return b"", place
-        out, place = self._start() + self._stop_blank(), len(self._blocks)
+        out, place = self._start() + self._finish_tail(), len(self._blocks)
         self._blocks.append(BlockDraft(start))
         return out + _event("content_block_start", index=place, content_block=start), place
 
-    def _text(self, place: int, text: str) -> bytes:
+    def _add(self, place: int, text: str) -> bytes:
         if not text:
             return b""
-        text, self._gap = self._gap + text, ""
-        return self._add(place, text)
-
-    def _add(self, place: int, text: str) -> bytes:
         block = self._blocks[place]
         block.body.write(text)
         return _event(
@@ -157,15 +164,31 @@ class MessagesWriter(Writer):
         self._blocks[place].closed = True
         return _event("content_block_stop", index=place)
 
-    def _stop_blank(self) -> bytes:
-        place, self._blank = self._blank, None
+    def _finish(self, place: int) -> bytes:
+        """Stop a block. A text block that is blank stays open, as more text may come."""
+        block = self._blocks[place]
+        if block.kind != "text":
+            return self._stop(place)
+        out = self._add(place, self._joint.feed("", last=True))
+        self._joint.begin("")
+        if block.body.getvalue().strip() or self._tail is not None:
+            return out + self._stop(place)
+        self._tail = place
+        return out
+
+    def _finish_tail(self, *, may_mark: bool = True) -> bytes:
+        place, self._tail = self._tail, None
         if place is None:
             return b""
-        return (b"" if self._json_mode else self._add(place, content.BLANK_MARK)) + self._stop(place)
+        out = self._add(place, self._joint.feed("", last=True))
+        self._joint.begin("")
+        if may_mark and not (self._json_mode or self._blocks[place].body.getvalue().strip()):
+            out += self._add(place, content.BLANK_MARK)
+        return out + self._stop(place)
 
     def _end(self, reason: str, closing: Closing) -> bytes:
         delta = {"type": "message_delta", "delta": {"stop_reason": reason, "stop_sequence": None}}
-        return self.cut() + self._last(delta, closing)
+        return (self.cut() if self._open or not self._intervened else b"") + self._last(delta, closing)
 
     def _last(self, delta: Json, closing: Closing) -> bytes:
         """The SDK's helper rebuilds `message_stop`, so `message_delta` has the `loopbreak` object too."""
@@ -176,6 +199,7 @@ class MessagesWriter(Writer):
                 name: first[name] for name in _CACHE_COUNTS if isinstance(first, dict) and name in first
             }
             delta["usage"] = cached | content.with_usage(last, closing.usage)
-            out = self._start() + self._stop_blank()
+            cut_short = (delta.get("delta") or {}).get("stop_reason") == STOP_REASONS["length"]
+            out = self._start() + self._finish_tail(may_mark=not cut_short)
         delta["loopbreak"] = closing.info
         return out + wire.sse(delta, "message_delta") + _event("message_stop", loopbreak=closing.info)

@@ -38,14 +38,19 @@ def hidden_turn(reply: Reply, said: Message, note: str) -> list[Json]:
     return [*_words(native, said.reasoning, text), _user(note)]
 
 
-def rewrite(reply: Reply, said: Message) -> Json:
+def rewrite(reply: Reply, said: Message, *, joined: bool) -> Json:
     """`items` stand for the attempt. If it was delivered whole, `marks` find the client's own copy of it."""
     native: ResponsesNative = reply.native
     words = _words(native, said.reasoning, said.text)
-    if _untouched(reply, said):
+    if _untouched(reply, said) and not joined:
         return {"items": words, "marks": [_marks(item) for item in native.items]}
     calls = [_sendable(item, position) for position, item in enumerate(native.items) if is_call(item)]
     return {"items": words + [_without_id(call) for call in calls if said.calls]}
+
+
+def prefill(text: str) -> Json:
+    """The start of an answer. vLLM continues a last message only if it has this status."""
+    return with_text({"type": "message", "role": "assistant", "status": "incomplete"}, text)
 
 
 def rewritten(turn: list[Json], change: Json) -> list[Json]:

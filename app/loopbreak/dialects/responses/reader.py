@@ -55,7 +55,9 @@ class ResponsesReader(Reader):
             return StreamEvent(frame, ending=self._ended)
         item, text = self._output.apply(typed)
         if item is not None:
-            return StreamEvent(frame, self._pieces(item, text), item.call, self._ended, False, (typed, item))
+            pieces = self._pieces(item, text)
+            leads = not pieces and item.type == "message"
+            return StreamEvent(frame, pieces, item.call, self._ended, False, (typed, item), leads)
         failed = bool(typed.error) or typed.type in ("error", "response.error", "response.failed")
         event = StreamEvent(frame, (), False, self._ended, failed, (typed, None))
         if typed.response is not None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.responses import edits, items
+from loopbreak.dialects.responses import edits, items, rebuild
 from loopbreak.dialects.responses.input import InputItems
 from loopbreak.dialects.responses.reader import Opening, ResponsesReader
 from loopbreak.dialects.responses.whole import ResponsesWhole
@@ -24,6 +24,8 @@ _REFUSES_SAMPLING = re.compile(r"(?:openai/)?(?:o\d|gpt-[5-9]|codex)")
 
 
 class ResponsesRequest(Request):
+    standard_prefill = False
+
     def __init__(self, body: bytes, cache: MessageCache) -> None:
         self.body = body
         self._fields = fields = wire.raw_fields(body)
@@ -45,14 +47,15 @@ class ResponsesRequest(Request):
         self.context[0] = named + self.context.get(0, "")
         in_conversation = bool(wire.field(fields, "conversation", object))
         self.can_retry = not in_conversation and not wire.field(fields, "background", bool)
+        self.can_prefill = self.can_retry and not (self.json_mode or self.forced_tool)
         stored = wire.field(fields, "store", bool) is not False and not in_conversation
         self.linkable = stored and (bool(self.previous) or not history.has_turn)
         self._opening = Opening()
 
     def render(self, changes: Changes) -> bytes:
-        changed = wire.resample(self._fields, self._sampling(changes)) | dict(changes.fields)
+        changed = self.sampling(changes) | dict(changes.fields)
         link = changes.link
-        if changes.edits or changes.tail or (link and link["input"]):
+        if changes.edits or changes.tail or changes.prefill or (link and link["input"]):
             changed["input"] = self._input(changes)
         if link and link["previous"] != self.previous:
             changed["previous_response_id"] = link["previous"]
@@ -66,8 +69,22 @@ class ResponsesRequest(Request):
     def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         return edits.hidden_turn(reply, said, note)
 
-    def rewrite(self, reply: Reply, said: Message) -> Json:
-        return edits.rewrite(reply, said)
+    def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
+        return edits.rewrite(reply, said, joined=joined)
+
+    def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
+        less = {"reasoning": {"effort": "low"}} if "reasoning" in self._fields else {}
+        extras = {} if no_thinking is None else wire.merged(self._fields, less | no_thinking)
+        return {"max_output_tokens": tokens, **extras}
+
+    def stream_fields(self) -> Json | None:
+        return rebuild.stream_fields(self._fields)
+
+    def rebuild(self, frames: Sequence[bytes]) -> Json:
+        return rebuild.rebuild(frames)
+
+    def error_of(self, frame: bytes) -> tuple[int, Json]:
+        return rebuild.error_of(frame)
 
     def link(self, changes: Changes, upstream_id: str, rewrite: Json | None) -> Json | None:
         """`previous` is the stored response to continue, if any, and `input` is what that one lacks."""
@@ -90,7 +107,7 @@ class ResponsesRequest(Request):
         return ResponsesReader(self._opening)
 
     def writer(self) -> Writer:
-        return ResponsesWriter(self._opening, self.model, self.json_mode)
+        return ResponsesWriter(self._opening, self.model)
 
     def whole(self, body: bytes) -> Whole:
         return ResponsesWhole(body)
@@ -106,16 +123,18 @@ class ResponsesRequest(Request):
             edit = changes.edits[index]
             changed += [*raws[done:start], *edit.before, *_edited(raws[start:end], edit)]
             done = end
-        return [*changed, *raws[done:], *changes.tail]
+        prefill = [edits.prefill(changes.prefill)] if changes.prefill else []
+        return [*changed, *raws[done:], *changes.tail, *prefill]
 
-    def _sampling(self, changes: Changes) -> Mapping[str, Any]:
+    def sampling(self, changes: Changes) -> Json:
         """The API has no penalties. A field that the client itself sent shows that this server takes it."""
         if not changes.sampling:
             return {}
         thinks = (wire.field(self._fields, "reasoning", dict) or {}).get("effort") != "none"
         refused = thinks and _REFUSES_SAMPLING.match(str(changes.fields.get("model", self.model)))
         taken = {*self._fields, *(() if refused else ("temperature", "top_p"))}
-        return {name: value for name, value in changes.sampling.items() if name in taken}
+        allowed = {name: value for name, value in changes.sampling.items() if name in taken}
+        return wire.resample(self._fields, allowed)
 
 
 def _edited(raws: list[Any], edit: Edit) -> list[Any]:

@@ -10,6 +10,7 @@ import msgspec
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
+from loopbreak.dialects.joint import Joint
 from loopbreak.dialects.responses import items, output
 from loopbreak.dialects.responses.output import (
     ADDED,
@@ -22,8 +23,7 @@ from loopbreak.dialects.responses.output import (
     Part,
     ResponsesPayload,
 )
-from loopbreak.dialects.responses.reader import ItemStep, Opening, unsent
-from loopbreak.dialects.think import TAGS, split_think
+from loopbreak.dialects.responses.reader import Opening, unsent
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
@@ -31,8 +31,8 @@ from loopbreak_detectors import Message
 class ResponsesWriter(Writer):
     """Every event passes through `_output`, so the final snapshot is what the client has put together."""
 
-    def __init__(self, opening: Opening, model: str, json_mode: bool) -> None:
-        self._opening, self._model, self._json_mode = opening, model, json_mode
+    def __init__(self, opening: Opening, model: str) -> None:
+        self._opening, self._model = opening, model
         self._output = OutputItems()
         self._created = b""
         """The frame that gave the client its response."""
@@ -40,10 +40,14 @@ class ResponsesWriter(Writer):
         """A held event that a keep-alive had to send ahead."""
         self._sequence = 0
         self._intervened = False
-        self._earlier = 0
-        """How many items the attempts before this one left."""
-        self._places: dict[OutputItem, tuple[int, str]] = {}
-        """For this attempt's items: the index, and a new id if an earlier item has the same."""
+        self._theirs = OutputItems()
+        """A later attempt's items, as the upstream numbers them."""
+        self._places: dict[OutputItem, tuple[int, str] | None] = {}
+        """For each of those: our index, and a new id if another item has the same. None if it is left out."""
+        self._message: OutputItem | None = None
+        """Our open message, which takes all answer text, and `_author` is the item that is writing in it."""
+        self._author: OutputItem | None = None
+        self._joint, self._continued = Joint(), False
 
     def relay(self, event: StreamEvent) -> bytes:
         if event.data is None:
@@ -51,7 +55,7 @@ class ResponsesWriter(Writer):
         if event is self._early:
             return b""
         if self._intervened:
-            return self._continued(event)
+            return self._continue(event)
         self._record(event.data[0], event.raw)
         return event.raw
 
@@ -67,45 +71,39 @@ class ResponsesWriter(Writer):
         # It takes no number, so that the held events keep theirs, and their bytes.
         return opening + wire.sse({"type": "keepalive"}, "keepalive")
 
-    def cut(self, choice: int = 0) -> bytes:
-        self._intervened = True
-        self._earlier, self._places = len(self._output.items), {}
-        return b"".join([self._end_text(item) + self._end_item(item) for item in self._open()])
+    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
+        self._intervened, self._continued, self.joined = True, continued, False
+        self._theirs, self._places, self._author, self._joint = OutputItems(), {}, None, Joint()
+        messages = [item for item in self._open() if item.type == "message"]
+        writable = [item for item in messages if not any(part.text_done for part in item.parts.values())]
+        self._message = writable[-1] if writable else None
+        self._joint.begin(self._message.text() if self._message else "")
+        return b"".join(self._end_item(item) for item in self._open() if item is not self._message)
+
+    def fit(self, skip: int, lead: str) -> None:
+        self._joint.skip, self._joint.lead = skip, lead
+        self.joined = self.joined or bool(skip or lead.strip())
 
     def say(self, text: str, choice: int = 0) -> bytes:
-        before = self.delivered().text
-        message = output.own_message(f"\n\n{text}" if before.strip() and not before.endswith("\n") else text)
-        part, index = message["content"][0], self._output.next_index
-        place = {"item_id": message["id"], "output_index": index, "content_index": 0}
-        events = [
-            {
-                "type": ADDED,
-                "output_index": index,
-                "item": message | {"status": "in_progress", "content": []},
-            },
-            {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
-            {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []},
-        ]
-        return self._begin() + b"".join(map(self._emit, events)) + self._end_item(self._output.items[-1])
+        sent = b"" if self._message else self._begin() + self._add_message(output.own_message(""))
+        return sent + self._add_text(self._joint.say(text))
 
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
         last = next((event for event in events if event.data and event.data[0].type in ENDINGS), None)
         done = b"".join(event.raw for event in events if event.data is None)
         if last is None:
-            return (
-                self._begin() + b"".join(map(self._end_item, self._open())) + self.end("stop", closing) + done
-            )
+            return self.end("stop", closing) + done
         typed: ResponsesPayload = last.data[0]
         body = wire.load_object(wire.payload(last.raw)) | {"loopbreak": closing.info}
         if not self._intervened:
             self._record(typed, last.raw)
             return _frame(body | {"response": _response_of(body) | {"loopbreak": closing.info}}) + done
-        sent = self._begin() + self._catch_up(typed) + b"".join(map(self._end_item, self._open()))
+        sent = self._begin() + self._catch_up(typed) + self._end_all()
         response = output.closed(_response_of(body) | self._identity(), self._output.json(), closing)
         return sent + self._emit(body | {"response": response}) + done
 
     def end(self, ending: Ending, closing: Closing) -> bytes:
-        sent, fields = self._begin(), output.ended(ending)
+        sent, fields = self._begin() + self._end_all(), output.ended(ending)
         response = output.closed(self._head() | fields, self._output.json(), closing)
         event = {"type": f"response.{fields['status']}", "response": response, "loopbreak": closing.info}
         return sent + self._emit(event)
@@ -139,61 +137,101 @@ class ResponsesWriter(Writer):
         self._record(msgspec.convert(event, ResponsesPayload), raw)
         return raw
 
-    def _continued(self, event: StreamEvent) -> bytes:
+    def _continue(self, event: StreamEvent) -> bytes:
         """An event of a later attempt, as part of the response that the client already has."""
-        step: ItemStep = event.data
-        typed, item = step
+        typed: ResponsesPayload = event.data[0]
         if typed.type in OPENINGS and self._created:
             return b""
-        body = wire.load_object(wire.payload(event.raw))
-        if not typed.type:
-            return event.raw
-        if item is not None:
-            index, name = self._places.get(item) or self._places.setdefault(item, self._place(item.id))
-            body["output_index"] = index
-            if name and typed.item is not None:
-                body["item"]["id"] = name
-            elif name:
-                body["item_id"] = name
-        elif typed.response is not None and self._created:
-            body["response"] |= self._identity() | {"output": self._output.json()}
-        return self._emit(body)
+        return self._take(typed, wire.load_object(wire.payload(event.raw))) if typed.type else event.raw
 
-    def _place(self, name: str) -> tuple[int, str]:
+    def _take(self, typed: ResponsesPayload, body: Json) -> bytes:
+        item, text = self._theirs.apply(typed)
+        if item is None:
+            if typed.response is not None and self._created:
+                body["response"] |= self._identity() | {"output": self._output.json()}
+            return self._emit(body)
+        sent = b"" if item in self._places else self._place(item)
+        if (place := self._places[item]) is None:
+            return sent
+        body["output_index"], name = place
+        if name and typed.item is not None:
+            body["item"] = body["item"] | {"id": name}
+        elif name:
+            body["item_id"] = name
+        if item.type != "message" or "refusal" in (typed.type.split(".")[1], (typed.part or {}).get("type")):
+            return sent + self._emit(body)
+        if item is not self._author:
+            return sent
+        sent += self._add_text(self._joint.feed(text), body.get("logprobs"))
+        return sent + (self._end_message(body["item"]) if typed.type == DONE else b"")
+
+    def _place(self, item: OutputItem) -> bytes:
+        """Decide where an item goes, at its first event."""
+        waiting = None if self._author else self._message
+        if waiting and item.type == "reasoning" and self._continued:
+            self._places[item], self.joined = None, True
+            return b""
+        if waiting and item.type == "message":
+            self._places[item], self._author, self.joined = (waiting.index, waiting.id), item, True
+            return b""
+        sent = self._end_message() if waiting or item.type == "message" else b""
         index = self._output.next_index
-        taken = name and any(item.id == name for item in self._output.items[: self._earlier])
-        return index, f"{name}_{index}" if taken else ""
+        taken = item.id and any(each.id == item.id for each in self._output.items)
+        name = f"{item.id}_{index}" if taken else ""
+        self._places[item] = index, name
+        if item.type == "message":
+            self._author = item
+            sent += self._add_message(item.first | {"id": name or item.id})
+        return sent
 
     def _catch_up(self, last: ResponsesPayload) -> bytes:
         """Sends what the last attempt had only in its final snapshot."""
         sent = []
-        frames = unsent(self._output.items[self._earlier :], last.response) if last.response else []
-        for frame in frames:
-            final = frame.item or {}
-            if frame.type == ADDED:
-                index, name = self._place(string(final.get("id")))
-                final = final | {"id": name} if name else final
-                sent += [
-                    self._emit({"type": kind, "output_index": index, "item": final}) for kind in (ADDED, DONE)
-                ]
-            elif item := next((each for each in self._open() if each.index == frame.output_index), None):
-                sent.append(self._end_item(item, final))
+        for frame in unsent(self._theirs.items, last.response) if last.response else []:
+            announced = (each for each in self._theirs.items if each.index == frame.output_index)
+            item = next(announced, None)
+            place = self._places.get(item) if item and item.parts and item.type != "message" else None
+            if own := next((each for each in self._open() if place and each.index == place[0]), None):
+                sent.append(self._end_item(own, (frame.item or {}) | {"id": own.id}))
+            else:
+                sent.append(self._take(frame, {"type": frame.type, "item": frame.item}))
         return b"".join(sent)
 
     def _open(self) -> list[OutputItem]:
         return [item for item in self._output.items if item.final is None]
 
-    def _end_text(self, item: OutputItem) -> bytes:
-        """Closes an open think tag, and leaves a gap for clients that join the texts of all messages."""
-        part = next(reversed(item.parts.values()), None)
-        if part is None or part.kind is not TEXT or part.text_done:
+    def _add_message(self, message: Json) -> bytes:
+        item = message | {"status": "in_progress", "content": []}
+        sent = self._emit({"type": ADDED, "output_index": self._output.next_index, "item": item})
+        self._message = self._output.items[-1]
+        return sent
+
+    def _add_text(self, text: str, logprobs: object = None) -> bytes:
+        message, sent = self._message, b""
+        if message is None or not text:
             return b""
-        text = item.text()
-        _, answer, opener = split_think(text)
-        closer = TAGS[opener] if opener and TAGS[opener] not in text else ""
-        delta = closer + ("\n\n" if answer.strip() and not self._json_mode else "")
-        event = {"type": f"{TEXT.event}.delta", **_address(item, part), "delta": delta, "logprobs": []}
-        return self._emit(event) if delta else b""
+        if not any(part.kind is TEXT for part in message.parts.values()):
+            new = Part(TEXT, len(message.parts))
+            sent = self._emit(
+                {"type": "response.content_part.added", **_address(message, new), "part": new.json()}
+            )
+        part = next(part for part in reversed(message.parts.values()) if part.kind is TEXT)
+        delta = {"delta": text, "logprobs": logprobs or []}
+        return sent + self._emit({"type": f"{TEXT.event}.delta", **_address(message, part), **delta})
+
+    def _end_message(self, theirs: Json | None = None) -> bytes:
+        """The upstream's own item, with its annotations, stands for ours if it has the same text."""
+        message = self._message
+        if message is None:
+            return b""
+        sent = self._add_text(self._joint.feed("", last=True))
+        same = theirs and items.text_of(theirs.get("content")) == message.text()
+        self._message = self._author = None
+        self._joint.begin("")
+        return sent + self._end_item(message, theirs if same else None)
+
+    def _end_all(self) -> bytes:
+        return self._end_message() + b"".join(map(self._end_item, self._open()))
 
     def _end_item(self, item: OutputItem, final: Json | None = None) -> bytes:
         events: list[Json] = []

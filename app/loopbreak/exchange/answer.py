@@ -1,0 +1,155 @@
+"""The one answer that a request's attempts add up to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from loopbreak.dialects.base import Reply, Request
+from loopbreak.policy import fit as fitting
+from loopbreak.policy import recovery
+from loopbreak.policy.asks import Ask
+from loopbreak.policy.fit import Draft, Fit, Flaw
+from loopbreak.policy.situation import Loop, Partway
+from loopbreak_detectors import Message
+
+_AS_IT_IS = Fit()
+
+
+class Answer:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.draft = Draft()
+        self.fit: Fit | None = _AS_IT_IS
+        """How the current attempt's text goes with the draft. None until that is known."""
+        self._ask: Ask | None = None
+        self._before: Partway | None = None
+        """What there was at the last loop."""
+        self._spare = ""
+        """The text of a finished attempt that failed its check, which is still better than a part."""
+
+    @property
+    def continues(self) -> bool:
+        """The current attempt was asked for the rest of the answer, so it must not be delivered alone."""
+        return bool(self._ask and self._ask.method in ("continue", "prefill") and self.draft.text.strip())
+
+    @property
+    def unfinished(self) -> bool:
+        """The draft was cut, so its text is to go on."""
+        return bool(self._before and self._before.unfinished)
+
+    @property
+    def replaceable(self) -> bool:
+        """The client has none of the draft, so the current attempt can wait until it is checked."""
+        return bool(self.draft.text.strip()) and not self.draft.sent
+
+    def begin(self, ask: Ask) -> None:
+        """A retry's reply begins."""
+        self._ask, self.fit = ask, None
+
+    def try_fit(self, text: str) -> Flaw | None:
+        """Sets `fit` if this much of an attempt's text is enough to tell."""
+        result = self._fitted(text, final=False)
+        if isinstance(result, str):
+            return result
+        self.fit = result
+        return None
+
+    def settle(self, reply: Reply, *, complete: bool) -> Flaw | None:
+        """Sets `fit` for an attempt that has ended, and says what is wrong with the answer, if anything."""
+        if self._ask is None:
+            return None
+        message, draft = reply.message, self.draft
+        result = self.fit or (None if complete else self._fitted(message.text, final=False))
+        result = result or self._fitted(message.text, final=True)
+        if isinstance(result, Fit):
+            self.fit = result
+            checked = complete and not message.calls and self.unfinished
+            if not checked or fitting.is_whole(draft, text := result.applied(draft.text, message.text)):
+                return None
+            self._spare = text
+            return "broken"
+        self.fit = Fit(len(message.text), joins=draft.sent or self.continues)
+        if not message.calls:
+            return result
+        if result == "broken":  # An agent acts through its calls, and the text is only for reading.
+            self.fit = Fit(0, (draft.block.closer if draft.block else "") + fitting.GAP, joins=True)
+        return None
+
+    def joined(self, reply: Reply) -> Message:
+        """The attempt's message, with all of the answer's text."""
+        if self.fit is _AS_IT_IS or self.fit is None:
+            return reply.message
+        return replace(reply.message, text=self.fit.applied(self.draft.text, reply.message.text))
+
+    def own_turn(self, message: Message) -> Message:
+        """The attempt as the model's turn in its history, with any prefill and one copy of its loop."""
+        ask, before = self._ask, self._before
+        if not (ask and before and ask.method == "prefill"):
+            return message
+        text = self.fit.applied(before.good.text, message.text) if self.fit else message.text
+        return replace(
+            message, text=text, reasoning=ask.reasoning + message.reasoning.removeprefix(ask.reasoning)
+        )
+
+    def is_whole(self, reply: Reply) -> bool:
+        """Whether the client can use what it gets from this attempt."""
+        message = self.joined(reply)
+        usable = message.calls or (message.text.strip() and fitting.is_closed(self.draft, message.text))
+        return bool(usable) and not reply.truncated
+
+    def cut(self, loop: Loop, reply: Reply, sent: str, *, finished: bool) -> Partway:
+        """What there is at a loop, which becomes the draft. `sent` is the text that the client has."""
+        message, before, span = reply.message, self._before, loop.detection.span
+        if self.fit is None:
+            self.try_fit(message.text)
+        fit = self.fit = self.fit or Fit(len(message.text), joins=True)
+        kept, in_text = loop.trim(message), loop.channel == "content"
+        if in_text and fit.joins and self.draft.text.endswith(kept.text[fit.skip :]):
+            kept = replace(kept, text="")  # It went straight back to the same loop.
+        written = self.joined(reply)
+        text = fit.applied(self.draft.text, kept.text)
+        if sent.strip() and not text.startswith(sent):
+            text = (
+                written.text[: fitting.cut_point(written.text, len(sent))]
+                if written.text.startswith(sent)
+                else sent
+            )
+        turn, source = self.own_turn(kept), reply
+        good = replace(turn, text=fit.applied(before.good.text if before else "", kept.text))
+        if before and loop.cut and self.continues:
+            # The next retry takes this one's place, so this one's reasoning has no turn to stand in.
+            source, reasoning = (before.source, before.good.reasoning) if fit.joins else (reply, "")
+            good = turn = replace(good, reasoning=reasoning)
+        unfinished = in_text or (self.unfinished and fit.joins and not message.calls)
+        loop_at = (
+            len(fit.applied(self.draft.text, message.text[: span.start])) if span and in_text else len(text)
+        )
+        opening = recovery.opening(self._request)
+        self.draft = Draft(
+            text,
+            bool(sent.strip()),
+            min(loop_at, self.draft.loop_at) if fit.joins and self.continues else loop_at,
+            "" if text.startswith(opening) else opening,
+            self._request.stop_sequences,
+        )
+        self._before = Partway(written, good, text, source, turn, self.draft.sent, unfinished, finished)
+        return self._before
+
+    def abandoned(self, sent: str, flaw: Flaw | None = None) -> Partway:
+        """What there is without the current attempt, of which the client may have a part."""
+        assert self._before
+        if not sent.strip():
+            return self._before
+        self.draft = replace(self.draft, text=sent, sent=True)
+        self._before = replace(self._before, text=sent, sent=True, broken=flaw == "broken")
+        return self._before
+
+    def best(self, reply: Partway) -> Partway:
+        """For a halt, with the most complete text that any attempt had."""
+        if reply.sent or not self._spare:
+            return reply
+        return replace(reply, text=self._spare, good=replace(reply.good, text=self._spare), broken=True)
+
+    def _fitted(self, text: str, *, final: bool) -> Fit | Flaw | None:
+        assert self._ask
+        return fitting.fit(self.draft, self._ask.method, self._ask.note, text, final=final)

@@ -1,0 +1,199 @@
+"""What follows an attempt: the end of the response, or another attempt."""
+
+from __future__ import annotations
+
+from loopbreak.dialects.base import Closing, StreamEvent
+from loopbreak.exchange.attempt import Attempt
+from loopbreak.exchange.commands import Command, Consult, Hangup, Recognised, Save
+from loopbreak.exchange.interventions import Interventions
+from loopbreak.exchange.keeping import Keeping
+from loopbreak.exchange.outlet import Outlet
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.response import RebuiltResponse, Response
+from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.states import DONE, RELAYING, RETRYING, SAVING, SENDING, State
+from loopbreak.exchange.usage import Costs
+from loopbreak.policy.endings import Stop
+from loopbreak.policy.fit import Flaw
+
+
+class Finishing:
+    """Each public method adds its commands and, unless it says otherwise, returns the state that follows."""
+
+    def __init__(self, setup: Setup, outlet: Outlet, interventions: Interventions) -> None:
+        self._setup, self._commands, self._outlet = setup, setup.commands, outlet
+        self._interventions, self._retries = interventions, interventions.retries
+        self._costs = Costs(setup.history.messages)
+        self._looped: tuple[Attempt, Response] | None = None
+        """The last attempt that looped, which a halt falls back on."""
+        self._after_saving: tuple[list[Command], State] = ([], DONE)
+
+    # A reply gets through
+
+    def let_go(self) -> State:
+        """Release the whole queue as it came, and read no more."""
+        outlet, attempt = self._outlet, self._outlet.attempt
+        if not attempt.joined:
+            self._interventions.answer.settle(attempt.reader.reply(), complete=False)
+        last = attempt.body_ended or outlet.response.rebuilt
+        commands = outlet.response.pass_on(outlet.release_all() + attempt.unreleased(), last=last)
+        if outlet.response.rebuilt:
+            self._commands.append(Hangup("complete"))
+        then = self._save_then if self._interventions.keeps else outlet.issue
+        return then(commands, DONE if last else RELAYING)
+
+    def pass_unread(self) -> State:
+        """A stream that the client did not ask for cannot be passed on, so that attempt is made again."""
+        attempt, response = self._outlet.attempt, self._outlet.response
+        if response.rebuilt:
+            self._retries.stop_streaming()
+            self._commands += [Hangup("abandoned"), self._retries.send()]
+            return SENDING
+        last = attempt.body_ended
+        return self._outlet.issue(
+            response.pass_on(attempt.unreleased(), last=last), DONE if last else RELAYING
+        )
+
+    def conclude(self) -> State:
+        """The attempt is complete, and the response's ending is ours to write."""
+        outlet, attempt = self._outlet, self._outlet.attempt
+        if attempt.loops and self._setup.request.choices == 1:
+            return self.intervene()
+        if attempt.flaw:
+            return self.misfit(attempt.flaw)
+        self.end_choices()
+        if not self._interventions.incidents.latest:
+            return self.let_go()
+        self._charge()
+        self._interventions.delivered(next(iter(attempt.replies().values())))
+        outlet.join()
+        commands = outlet.response.close(attempt.queue, self._closing())
+        self._commands.append(Hangup("complete"))
+        return self._save_then(commands, DONE)
+
+    def saved(self) -> State:
+        return self._outlet.issue(*self._after_saving)
+
+    # A reply does not
+
+    def intervene(self) -> State:
+        outlet, attempt, response = self._outlet, self._outlet.attempt, self._outlet.response
+        loop = attempt.loops.popitem()[1]
+        self._looped = attempt, response
+        self._charge()
+        self.recognise()
+        stop = self._interventions.act(
+            loop, attempt.reader.reply(), 0, response.sent(), finished=attempt.finished
+        )
+        if stop and stop.said.calls:
+            outlet.write(outlet.release_all())
+        self._commands.append(Hangup())
+        self._cut()
+        if stop:
+            return self._halt(stop)
+        self._commands.append(Consult(loop.detection))
+        return RETRYING
+
+    def end_choices(self) -> bool:
+        """Hanging up would end every choice, so a looping one is only dropped. True if none is left open."""
+        attempt, response, none_left = self._outlet.attempt, self._outlet.response, False
+        for choice in sorted(attempt.loops):
+            loop, reply = attempt.loops.pop(choice), attempt.reader.reply(choice)
+            stop = self._interventions.act(
+                loop, reply, choice, response.sent(choice), finished=attempt.finished
+            )
+            assert stop
+            self._outlet.write(response.cut(choice) + response.end_choice(choice, stop))
+            none_left = attempt.reader.drop(choice)
+        return none_left
+
+    def misfit(self, flaw: Flaw) -> State:
+        """A retry did not loop, and did not mend the answer either."""
+        self._charge()
+        stop = self._interventions.misfit(flaw, self._outlet.response.sent())
+        self._commands.append(Hangup())
+        self._cut()
+        if stop:
+            return self._halt(stop)
+        self._commands.append(self._retries.send())
+        return SENDING
+
+    def give_up(self) -> State:
+        """A retry has no reply that we can use."""
+        response = self._outlet.response
+        self._charge()
+        self._commands.append(Hangup("refused"))
+        stop = self._interventions.give_up(response.sent())
+        self._outlet.write(response.cut())
+        return self._halt(stop)
+
+    def upstream_error(self, event: StreamEvent) -> State:
+        """An error inside the upstream's stream."""
+        response = self._outlet.response
+        if self._interventions.can_do_without_retry:
+            return self.give_up()
+        if not isinstance(response, RebuiltResponse):
+            return self.let_go()
+        self._commands += [Hangup("failed"), *response.error(event)]
+        return DONE
+
+    def fail(self, cause: Refusal) -> State:
+        """End with an error. Calls in the queue are incomplete, and are dropped."""
+        if self._interventions.can_do_without_retry and cause.code != "internal_error":
+            return self.give_up()
+        info = self._closing().info if self._interventions.incidents.latest else None
+        self._commands += [Hangup("failed"), *self._outlet.response.fail(cause, info)]
+        return DONE
+
+    def stop(self) -> State:
+        """The operator's stop of a streamed response."""
+        outlet, response = self._outlet, self._outlet.response
+        self._charge()
+        self._commands.append(Hangup())
+        choices = [each for each in outlet.attempt.watch.choices if each not in self._interventions.stops]
+        stops = self._interventions.stopped_by_operator(
+            {each: response.sent(each) for each in choices or [0]}
+        )
+        *others, (last, stop) = stops.items()
+        for choice, other in others:
+            outlet.write(response.cut(choice) + response.end_choice(choice, other))
+        outlet.write(response.cut(last))
+        self._commands += response.end(stop, self._closing(), last)
+        return DONE
+
+    def recognise(self) -> None:
+        """Notes which server this is, if the attempt shows it."""
+        server = None if self._retries.route else self._outlet.attempt.server()
+        if server and server is not self._setup.server:
+            self._setup.server = server
+            self._commands.append(Recognised(self._setup.info, server))
+
+    def _cut(self) -> None:
+        """A client that has part of the answer gets the rest of its good text, which a retry is shown."""
+        outlet, answer = self._outlet, self._interventions.answer
+        outlet.write(outlet.response.cut(continued=answer.draft.sent and answer.unfinished))
+        if answer.draft.sent and not self._interventions.stops:
+            outlet.write(outlet.response.extend(answer.draft.text))
+        outlet.quiet_since = self._setup.clock()
+
+    def _halt(self, stop: Stop) -> State:
+        assert self._looped
+        self._outlet.attempt, self._outlet.response = self._looped
+        return self._save_then(self._outlet.response.end(stop, self._closing()), DONE)
+
+    def _save_then(self, commands: list[Command], state: State) -> State:
+        """The client may come back with this reply at once, so its edits are written first."""
+        keeping = Keeping(self._setup, self._interventions, self._outlet.attempt, self._outlet.response)
+        self._after_saving = commands, state
+        self._commands.append(self._setup.guarded("journal", keeping.save, Save()))
+        return SAVING
+
+    def _charge(self) -> None:
+        attempt = self._outlet.attempt
+        if not attempt.charged:
+            attempt.charged = True
+            self._costs.charge(attempt.reader.usage, list(attempt.replies().values()), self._retries.body)
+
+    def _closing(self) -> Closing:
+        assert self._interventions.incidents.latest
+        return self._costs.closing(self._interventions.incidents.latest, self._retries.changed())

@@ -1,0 +1,73 @@
+"""What the journal keeps of a response, so that later requests get the same edits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from loopbreak.dialects.base import Reply
+from loopbreak.exchange.attempt import Attempt
+from loopbreak.exchange.commands import Save
+from loopbreak.exchange.interventions import Interventions
+from loopbreak.exchange.response import Response
+from loopbreak.exchange.setup import Setup
+from loopbreak.journal.records import Entry, Halts, Looped
+from loopbreak.policy import notes
+
+
+@dataclass(frozen=True, slots=True)
+class Keeping:
+    setup: Setup
+    interventions: Interventions
+    attempt: Attempt
+    """The one that the response ends with."""
+    response: Response
+
+    def save(self) -> Save:
+        setup, history, interventions = self.setup, self.setup.history, self.interventions
+        replies, retries, stops = self.attempt.replies(), interventions.retries, interventions.stops
+        delivered = {choice: self.response.delivered(choice) for choice in replies}
+        entries = {choice: self._entry(choice, reply) for choice, reply in replies.items()}
+        keyed = [
+            (history.anchors.for_reply(delivered[at]), entry)
+            for at, entry in entries.items()
+            if entry.records
+        ]
+        chain = halts = link = None
+        if setup.request.linkable and self.response.id:
+            if retries.count or stops:
+                upstream_id = "" if stops else self.attempt.reader.id
+                link = setup.request.link(retries.changes(), upstream_id, entries[0].rewrite)
+            chain = self.response.id, history.chain_with(delivered[0], setup.info.conversation, link)
+        records, now = interventions.records, setup.clock()
+        unmended = any(record.unmended for record in records)
+        halted = unmended or any(record.action == "halt" for record in records)
+        if (halted or interventions.halts) and (keys := list(history.halt_keys())):
+            halts = keys[-1], Halts(interventions.halts + 1 if halted else 0, now)
+        looped = (
+            dict.fromkeys(history.looped_keys(), Looped(now, unmended)) if interventions.cut_a_loop else {}
+        )
+        return Save(keyed, list(delivered.values()), chain, halts, interventions.lessons, looped)
+
+    def _entry(self, choice: int, reply: Reply) -> Entry:
+        interventions, request = self.interventions, self.setup.request
+        retries, stop, answer = interventions.retries, interventions.stops.get(choice), interventions.answer
+        if interventions.stops and not stop:
+            return Entry()  # One of several choices, and not one that looped.
+        entry = Entry(
+            interventions.records,
+            prior_note=retries.prior_note,
+            next_note=interventions.next_note,
+            route=retries.route if retries.count else None,
+        )
+        # With no hidden turn, a whole reply is just what the model should see again.
+        if stop or (retries.count and (self.response.streamed or retries.hidden)):
+            said = stop.said if stop else answer.own_turn(reply.message)
+            if stop and retries.count and not stop.usable:
+                said = replace(said, reasoning="")  # It may be signed for a prompt that is not kept.
+            said = said if request.only_prefill else notes.visible(self.setup.profile, said)
+            joined = self.response.streamed and (bool(retries.count) if stop else self.response.joined)
+            entry.dialect, entry.before = self.setup.history.dialect, retries.hidden
+            entry.rewrite = request.rewrite(reply, said, joined=joined)
+            in_two_turns = not stop and retries.ask.method == "continue"
+            entry.said = answer.joined(reply).text if in_two_turns else said.text, said.reasoning
+        return entry

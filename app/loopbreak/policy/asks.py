@@ -1,0 +1,90 @@
+"""What a retry adds to the request, for each way of asking."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from loopbreak.dialects.base import Json
+from loopbreak.policy import notes, recovery
+from loopbreak.policy.fit import Method
+from loopbreak.policy.situation import Loop, Partway, Situation
+from loopbreak_detectors import Message
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    method: Method = "afresh"
+    note: str = ""
+    """Our own words to the model, without any reasoning that they carry."""
+    turn: Sequence[Json] = ()
+    """A hidden turn, which has the note."""
+    prior_note: str = ""
+    """The note, where it is appended to the request's last message."""
+    prefill: str | None = None
+    reasoning: str = ""
+    """The prefill's."""
+    message_fields: Json = field(default_factory=dict)
+    fields: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Asking:
+    loop: Loop
+    reply: Partway
+    at: Situation
+    cuts: int
+    """Stream cuts in a row."""
+    advice: Sequence[str]
+    last_role: str
+    """That of the message which a note can be appended to, if there is one."""
+
+    def ask(self, method: Method, *, plain: bool = False) -> Ask:
+        """`plain` leaves out the fields that not every server takes."""
+        ways = {"afresh": Ask, "prefill": self._prefill, "continue": self._continue, "tell": self._tell}
+        ask, at = ways[method](), self.at
+        if not self.loop.concludes:
+            return ask
+        no_thinking = None if plain else at.server.no_thinking.get(at.dialect, {})
+        return replace(ask, fields=ask.fields | at.request.short_reply(recovery.allowance(at), no_thinking))
+
+    def _prefill(self) -> Ask:
+        reply, request, reasoning = self.reply, self.at.request, self.reply.good.reasoning
+        thought = {} if request.only_prefill else request.reasoning_fields(reply.source, reasoning)
+        text = reply.text.removeprefix(recovery.opening(request)) if reply.unfinished else ""
+        note = "" if text or request.only_prefill else self._note()
+        return Ask(
+            "prefill",
+            note,
+            prior_note=note,
+            prefill=text,
+            reasoning=reasoning if thought else "",
+            message_fields=thought | dict(self.at.profile.behaviour.retry.prefill_message_fields),
+            fields=recovery.prefill_fields(reply, self.at) or {},
+        )
+
+    def _continue(self) -> Ask:
+        # In JSON mode the server makes the model begin a new value.
+        how = "" if self.at.request.json_mode else self.at.profile.templates.fill("MSG_CONTINUE")
+        note, said = self._note(how), replace(self.reply.good, text=self.reply.text)
+        return Ask("continue", note, self._turn(said, note))
+
+    def _tell(self) -> Ask:
+        said, note = self.reply.turn, self._note()
+        if not self.loop.cut:
+            return Ask("tell", note, self._turn(said, note))
+        carrying = self._note(*notes.carried(self.at.profile, said.reasoning))
+        # A new user message would make many templates drop the reasoning of the task's earlier steps.
+        if self.last_role == "tool" or (self.last_role and self.loop.concludes):
+            return Ask("tell", note, prior_note=carrying)
+        return Ask("tell", note, self._turn(replace(said, reasoning=""), carrying))
+
+    def _note(self, *more: str) -> str:
+        blocked = bool(self.reply.turn.calls)
+        return notes.note(
+            self.at.profile, self.loop.detection, self.cuts, [*self.advice, *more], blocked=blocked
+        )
+
+    def _turn(self, said: Message, note: str) -> list[Json]:
+        request = self.at.request
+        return request.hidden_turn(self.reply.source, notes.visible(self.at.profile, said), note)

@@ -1,0 +1,65 @@
+"""How a retry asks the model, so that its reply can become one answer."""
+
+from __future__ import annotations
+
+from loopbreak.dialects.base import Changes, Json, Request
+from loopbreak.policy.fit import Method
+from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
+
+
+def methods(loop: Loop, reply: Partway, at: Situation, *, looped_afresh: bool) -> tuple[Method, Method]:
+    """The way to ask, and the plain way for an upstream that refuses that one's fields.
+
+    `looped_afresh` means that a fresh sample of this request has looped too.
+    """
+    settings = at.profile.behaviour.retry
+    if at.request.only_prefill:
+        return "prefill", "prefill"
+    if not loop.cut or loop.detection.rule == UNFINISHED:
+        return "tell", "tell"
+    has_text = reply.unfinished and bool(reply.text.strip())
+    plain: Method = "afresh" if settings.note is False else "continue" if has_text else "tell"
+    if loop.concludes and not has_text:
+        return plain, plain
+    if has_text and settings.prefill is True and prefill_fields(reply, at) is not None:
+        return "prefill", plain
+    # With the same sampling, a model that is told nothing goes the same way again.
+    if settings.note != "auto" or not at.request.sampling(Changes(sampling=settings.sampling)):
+        return plain, plain
+    if reply.unfinished and not reply.sent and not looped_afresh:
+        return "afresh", plain
+    if (has_text or loop.channel == "reasoning") and prefill_fields(reply, at) is not None:
+        return "prefill", plain
+    return plain, plain
+
+
+def prefill_fields(reply: Partway, at: Situation) -> Json | None:
+    """The fields for a prefill of the answer or, with none, of the reasoning. None if it cannot be."""
+    request, settings = at.request, at.profile.behaviour.retry
+    if request.only_prefill:
+        return dict(settings.prefill_fields)
+    if not settings.prefill or not request.can_prefill or request.json_mode:
+        return None
+    if not reply.unfinished:
+        possible = not reply.text.strip() and request.reasoning_fields(reply.source, reply.good.reasoning)
+        return at.server.reasoning_prefill.get(at.dialect) if possible else None
+    known = at.server.prefill.get(at.dialect)
+    allowed = request.standard_prefill and (settings.prefill is True or bool(opening(request)))
+    return (known or {}) | dict(settings.prefill_fields) if allowed or known is not None else None
+
+
+def opening(request: Request) -> str:
+    """The client's own prefill."""
+    return request.messages[-1].text if request.messages and request.messages[-1].role == "assistant" else ""
+
+
+def changes_sampling(loop: Loop, at: Situation) -> bool:
+    """Words alone rarely end a stream loop. A call gets one plain try, since penalties can bend its JSON."""
+    return not loop.concludes and (loop.cut or at.retries > 0)
+
+
+def allowance(at: Situation) -> int:
+    """Tokens for an answer from reasoning that is done."""
+    most: int = at.profile.config.options(UNFINISHED).allowance
+    limit = at.request.token_limit
+    return max(1, min(most, limit // 2)) if limit and limit > 0 else most
