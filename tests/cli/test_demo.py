@@ -3,12 +3,14 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from loopbreak.cli import demo
+from loopbreak.cli.demo_model import CONCLUSION, OPENING, STUCK
 from loopbreak.settings.load import load_settings
 from tests.support.proxy import free_port
 
@@ -55,7 +57,9 @@ def test_both_loops_run_to_their_limit_alone_and_end_with_the_proxy(shown):
 
 
 def test_it_shows_what_the_proxy_did_and_how_the_model_went_on(shown):
-    assert re.search(r"(?s)output_loop: resume.*Change `import.*: advise.*: block.*All 12 tests", shown.text)
+    assert re.search(r"(?s)output_loop: resume.*: advise.*: block.*All 12 tests", shown.text)
+    answer = re.search(r"(?s)output_loop: resume.*```python *\n(.*?)^ *```", shown.text, re.MULTILINE)[1]
+    assert textwrap.dedent(re.sub(" +\n", "\n", answer)) + "```" == (OPENING + STUCK + CONCLUSION)[10:]
     assert max(map(len, shown.text.splitlines())) <= 80
 
 

@@ -37,7 +37,7 @@ class Scene:
 
 
 SCENES = (
-    Scene("Stream loop", "Why does the build fail?", uses_tools=False),
+    Scene("Stream loop", "Write a function that loads a JSON file.", uses_tools=False),
     Scene("Tool loop", "Run the tests.", uses_tools=True),
 )
 
@@ -103,19 +103,20 @@ def _times(count: int) -> tuple[str, str]:
 
 
 def _rows(turn: DemoTurn, note: str, count: int) -> list[tuple[str, Text]]:
-    """A turn that came `count` times in a row, with the proxy's part where it happened."""
+    """A turn that came `count` times in a row, as the agent got it, after the proxy's part in it."""
     rows = []
     opening, stuck, _ = turn.text.partition(STUCK)
-    rest = turn.text.rpartition(STUCK)[2]
-    if stuck:
-        looped = Text.assemble(opening, (STUCK.strip(), "yellow"), _times(turn.text.count(STUCK)))
-        rows.append(("model", looped))
-        rest = rest.partition("\n")[2]  # What comes before is part of one more copy.
+    rest = turn.text.rpartition(STUCK)[2] if turn.finish != "length" else ""
     if turn.intervention:
         verdict = f"{turn.intervention['rule']}: {turn.intervention['action']}"
         rows.append(("proxy", Text.assemble((verdict, "bold cyan"), (f"\n{note}" if note else "", "cyan"))))
-    if rest.strip():
-        rows.append(("model", Text(rest.strip().rpartition("\n")[2])))
+    if stuck:
+        copies = _times(turn.text.count(STUCK))
+        rows.append(
+            ("model", Text.assemble(opening, (STUCK.rstrip(), "yellow"), copies, rest and "\n", rest))
+        )
+    elif rest.strip():
+        rows.append(("model", Text(rest.strip())))
     if turn.command:
         rows.append(("model", Text.assemble(f"$ {turn.command}", _times(count))))
         rows.append(("tool", Text(RESULTS[turn.command], "dim")))

@@ -13,9 +13,9 @@ from typing import Any
 
 from aiohttp import web
 
-OPENING = "The build fails because the tests import a module that was renamed. "
-STUCK = "Let me check the import again to be sure. "
-CONCLUSION = "Change `import utils` to `import helpers` in tests/test_app.py, and the build passes."
+OPENING = "```python\ndef load(path):\n    with open(path) as file:\n"
+STUCK = "        # Read the whole file, and then parse it.\n"
+CONCLUSION = "        return json.load(file)\n```"
 WRONG_COMMAND, RIGHT_COMMAND = "python manage.py test", "python -m pytest"
 RESULTS = {
     WRONG_COMMAND: "python: can't open file 'manage.py': [Errno 2] No such file or directory",
@@ -27,7 +27,7 @@ TURN_SECONDS = 0.04
 
 
 def _words(text: str) -> list[dict[str, Any]]:
-    return [{"content": word} for word in re.findall(r"\S+\s*", text)]
+    return [{"content": word} for word in re.findall(r"\s*\S+\n?", text)]
 
 
 def _call(command: str) -> list[dict[str, Any]]:
