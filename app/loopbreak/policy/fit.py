@@ -146,8 +146,9 @@ def _alignments(
         yield _ink(text), first
     if method == "prefill":
         return
+    yield _ink(text), _new_start(text, body)
     if block and (start := block.start - len(draft.opening)) >= 0:
-        head = block.text.lstrip()[:_OPENING].partition("\n")[0].rstrip()
+        head = _first_line(block.text)
         if len(block.text.strip()) >= _OVERLAP and (at := body.find(head, 0, WINDOW + _OPENING)) >= 0:
             yield start + _ink(block.text), at
             first = _ink(body, at + len(head)) if block.kind == "fence" else first
@@ -159,6 +160,10 @@ def _alignments(
                 body[first : first + _OVERLAP], ours
             ):
                 yield ours, first
+        # A line that was cut near its start is too short to go by, unless we know all of it.
+        *whole, begun = (line.strip() for line in text[-_OVERLAP_REACH:].split("\n"))
+        if begun and body[first:].partition("\n")[0].strip() in whole:
+            yield text.rindex(begun), first
 
 
 def _in_block(
@@ -168,7 +173,9 @@ def _in_block(
     joined = draft.text + body
     grown = next((each for each in blocks(draft.opening + joined) if each.start == block.start), block)
     remark = _REMARK.match(body.lstrip("\r\n")) and not _REMARK.search(block.text)
-    again = block.text.lstrip()[:_OPENING].partition("\n")[0].rstrip()
+    again = _first_line(block.text)
+    if block.kind == "code":
+        again = "".join(again.partition("(")[:2])  # A rewrite keeps a function's name, if nothing else.
     possible = method != "afresh" and not grown.broken and (method == "prefill" or not remark)
     if block.kind == "code" and (grown.kind != "code" or again in body):
         possible = False
@@ -184,7 +191,8 @@ def _in_block(
 
 
 def _in_prose(draft: Draft, method: Method, body: str, start: int) -> Fit:
-    shown, first = draft.text.lstrip(), _ink(body)
+    shown = draft.text.lstrip()
+    first = _ink(body) if method == "prefill" else _new_start(shown, body)
     common = _shared(shown, body[first:])
     ends = [mark.end() for mark in _BOUNDARY.finditer(shown, 0, common)]
     restarts = common >= _OPENING or (bool(ends) and ends[-1] >= _OVERLAP)
@@ -201,6 +209,18 @@ def _in_prose(draft: Draft, method: Method, body: str, start: int) -> Fit:
     new_sentence = body[first].isupper() or body[first] == "#"
     anew = method == "afresh" or restarts or alike or (in_sentence and new_sentence)
     return Fit(start + first, BREAK, joins=True) if anew else Fit(start, joins=True)
+
+
+def _new_start(text: str, body: str) -> int:
+    """Where the body begins the text again, perhaps after a remark, or else where it begins at all."""
+    opening = text.lstrip()[: _OPENING // 2]
+    telling = len(opening) == _OPENING // 2 and text.count(opening) == 1
+    at = body.find(opening, 0, WINDOW) if telling else -1
+    return at if at >= 0 else _ink(body)
+
+
+def _first_line(text: str) -> str:
+    return text.lstrip()[:_OPENING].partition("\n")[0].rstrip()
 
 
 def _ink(text: str, at: int = 0) -> int:

@@ -1,0 +1,91 @@
+"""Plays one whole request against a scripted model with no socket, which is quick enough for thousands."""
+
+import json
+from collections import deque
+from dataclasses import dataclass
+
+from loopbreak.exchange.commands import Consult, Save, Send
+from loopbreak.exchange.inputs import Advised, Begin, Ended, Opened, Received, Saved
+from loopbreak.exchange.states import CLOSING, DONE, READING, RELAYING
+from tests.exchange.script import Script
+from tests.support.formats import chat, messages, responses
+from tests.support.upstream import Asked
+
+APIS = {"chat": chat, "messages": messages, "responses": responses}
+
+
+@dataclass
+class Played:
+    text: str
+    stopped: bool
+    """It has a normal stop, and not the length ending."""
+    asked: list
+    outcomes: list
+
+
+def shown_text(asked):
+    """What the model is shown as its own last turn, and whether that is a prefill."""
+    turns = asked.json.get("messages") or asked.json["input"]
+    own = [turn for turn in turns if turn.get("role") == "assistant"]
+    content = messages.blocks(own[-1]["content"]) if own else []
+    return "".join(part.get("text", "") for part in content), turns[-1].get("role") == "assistant"
+
+
+def play(dialect, model, *, stream, settings=None, server=b"", **fields):
+    """`model` maps an Asked to a Say. `server` is the upstream's header of that name."""
+    api, memory, asked = APIS[dialect], {}, []
+    turns = {"input" if dialect == "responses" else "messages": [{"role": "user", "content": "Write it."}]}
+    limit = {"max_tokens": 4000} if dialect == "messages" else {}
+    body = json.dumps({"model": "m", "stream": stream} | turns | limit | fields).encode()
+    script = Script(dialect=dialect, body=body, settings=settings)
+    answers, reply = deque([Begin()]), deque()
+    while script.exchange.state is not DONE:
+        assert answers or script.exchange.state in (READING, CLOSING, RELAYING)
+        for command in script.play((answers or reply).popleft()):
+            if isinstance(command, Send):
+                asked.append(request := Asked("POST", "/", {}, command.body or body))
+                assert not api.problem(request, memory)
+                streams, say = request.json.get("stream"), model(request)
+                kind = b"text/event-stream" if streams else b"application/json"
+                answers.append(Opened(200, [(b"content-type", kind), (b"server", server)]))
+                chunks = (
+                    api.events(say, request, memory)
+                    if streams
+                    else [json.dumps(api.whole(say, request, memory)).encode()]
+                )
+                reply = deque([*map(Received, chunks), Ended()])
+            elif isinstance(command, Consult | Save):
+                answers.append(Advised() if isinstance(command, Consult) else Saved())
+    assert not script.faults
+    return Played(*_READERS[dialect](_objects(script.sent, stream)), asked, script.outcomes)
+
+
+def _objects(sent, stream):
+    if not stream:
+        return [json.loads(sent)]
+    return [json.loads(line[6:]) for line in sent.split(b"\n") if line.startswith(b"data: {")]
+
+
+def _chat(objects):
+    choices = [choice for each in objects for choice in each["choices"]]
+    [finish] = filter(None, (choice["finish_reason"] for choice in choices))
+    parts = (choice.get("message") or choice["delta"] for choice in choices)
+    return "".join(part.get("content") or "" for part in parts), {"stop": True, "length": False}[finish]
+
+
+def _messages(objects):
+    parts = [part for each in objects for part in each.get("content", [each.get("delta", {})])]
+    [reason] = filter(None, (each.get("delta", each).get("stop_reason") for each in objects))
+    return "".join(part.get("text", "") for part in parts), {"end_turn": True, "max_tokens": False}[reason]
+
+
+def _responses(objects):
+    final = objects[-1].get("response", objects[-1])
+    said = [item for item in final["output"] if item["type"] == "message"]
+    text = "".join(part["text"] for item in said for part in item["content"])
+    if len(objects) > 1:
+        assert text == "".join(e["delta"] for e in objects if e["type"] == "response.output_text.delta")
+    return text, {"completed": True, "incomplete": False}[final["status"]]
+
+
+_READERS = {"chat": _chat, "messages": _messages, "responses": _responses}
