@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.exchange.documents import DOCUMENTS
+from tests.exchange.documents import DOCUMENTS, Document
 from tests.exchange.playing import APIS, play, shown_text
 from tests.support.upstream import Say
 
@@ -68,6 +68,8 @@ def check(dialect, kind, retry, form, offset, delta=7):
     assert (played.outcomes[-1][1] == "recovered") == played.stopped
     if retry == "continues" or (retry not in NO_ANSWER and not form.startswith("streamed")):
         assert played.stopped, played.text
+    if retry.startswith("restarts") and form == "streamed" and document.unit.endswith("\n"):
+        assert played.stopped, played.text
     if not played.stopped:
         assert "[loopbreak]" not in played.text
 
@@ -88,6 +90,15 @@ def test_at_every_offset(kind, retry, form):
     """The rules look at fixed lengths, so a longer name moves the cut through the passage."""
     for offset in range(len(DOCUMENTS[kind].unit)):
         check("chat", kind, retry, form, offset)
+
+
+@pytest.mark.parametrize(
+    "unit", ["    if (ready(item)) {\n", "    <li><b>one more item</b>\n", '    say("one, two,\n']
+)
+def test_a_restart_is_not_joined_to_lines_that_leave_something_open(unit):
+    document = Document("```vue\nfunction main() {\n", unit, "}\n```", bool)
+    played = play("chat", model(document, "restarts without the passage", 7), stream=True)
+    assert not played.stopped and played.text.endswith(unit)
 
 
 @pytest.mark.parametrize("dialect", APIS)

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Literal
 
-from loopbreak.policy.structure import Structure, blocks, finished_blocks, open_block
+from loopbreak.policy.structure import Structure, blocks, finished_blocks, open_block, stands_alone
 
 Method = Literal["afresh", "prefill", "continue", "tell"]
 """How a retry asks: the request again; the answer or its reasoning as a prefill; the answer as the model's
@@ -87,6 +87,8 @@ def fit(draft: Draft, method: Method, note: str, text: str, *, final: bool) -> F
         return None
     if repeated:
         return Fit(start + repeated, joins=True)
+    if block and draft.sent and (before_loop := _up_to_the_loop(draft, block, method, body)):
+        return Fit(start + before_loop, joins=True)
     if block and method != "tell":
         return _in_block(draft, block, method, text, start, final=final)
     return _in_prose(draft, method, body, start)
@@ -135,6 +137,18 @@ def _repeated(draft: Draft, block: Structure | None, method: Method, body: str) 
         reach = max(reach, end)
     # Some servers trim a prefill, so the model writes its last white space again.
     return len(space) if method == "prefill" and body.startswith(space) else 0, reach
+
+
+def _up_to_the_loop(draft: Draft, block: Structure, method: Method, body: str) -> int:
+    """How much of the body repeats the draft, if that is all of it but the looping lines. Otherwise 0."""
+    text, start = draft.text, block.start - len(draft.opening)
+    for ours, theirs in _alignments(draft, block, method, body):
+        end = text.rfind("\n", 0, ours + _shared(text[ours:], body[theirs:])) + 1
+        # A loop is found from where it first repeats, which may be the end of the line before.
+        from_line = text.rfind("\n", 0, draft.loop_at + _OVERLAP) + 1
+        if ours <= start + _ink(block.text) < end and end >= from_line and stands_alone(text[end:]):
+            return theirs + end - ours
+    return 0
 
 
 def _alignments(

@@ -117,6 +117,17 @@ def finished_blocks(text: str, stops: Sequence[str]) -> list[Structure]:
     return found
 
 
+def stands_alone(lines: str) -> bool:
+    """Whether these are whole lines that close all that they open, so that any others may follow."""
+    tags = sum(-1 if tag[1] else not tag[3].endswith("/") for tag in _TAG.finditer(lines))
+    paired = all(lines.count(opener) == lines.count(closer) for opener, closer in ("()", "[]", "{}"))
+    marks = (
+        _FENCE_MARK.search(lines) or _EDIT_MARK.search(lines) or re.search("^={5,9}$", lines, re.MULTILINE)
+    )
+    whole = lines.endswith("\n") and not lines.rstrip().endswith((":", "\\"))
+    return whole and paired and not (tags or marks or lines.count('"') % 2)
+
+
 def _scan_fence(text: str, start: int) -> tuple[int, bool]:
     marks, broken = _FENCE_MARK.finditer(text, start), False
     first = next(marks)
