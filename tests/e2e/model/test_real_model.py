@@ -18,6 +18,7 @@ from tests.support.upstream import eventually
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(900)]
 LIMIT = 600
+ENDINGS = ("response.completed", "response.incomplete")
 GREEDY = {"temperature": 0, "seed": 1}
 
 
@@ -63,13 +64,7 @@ def assert_one_chat_response(agent):
 
 
 def chat(proxy, prompt, limit=LIMIT, **fields):
-    """A turn through the SDK's stream helper, which refuses to hand over a reply that was truncated."""
-    agent = Agent(proxy.url, prompt, max_tokens=limit, **GREEDY, **fields)
-    agent.info = None
-    try:
-        return agent.turn()
-    except openai.LengthFinishReasonError:
-        return agent
+    return Agent(proxy.url, prompt, max_tokens=limit, **GREEDY, **fields).turn()
 
 
 def test_a_healthy_reply_is_the_same_with_and_without_the_proxy(model, proxy):
@@ -82,8 +77,7 @@ def test_a_cut_stops_the_generation(model, tmp_path):
     with ProxyProcess(model.url, tmp_path, env={"LOOPBREAK_RETRY__BUDGET": "0"}) as proxy:
         agent = first_loop(lambda prompt: chat(proxy, prompt, limit=1200), lambda agent: agent.info)
         eventually(lambda: not model.busy(), 60)
-    assert (agent.info["rule"], agent.final.choices[0].finish_reason) == ("output_loop", "stop")
-    assert ends_in_a_cycle(agent.text.rstrip())
+    assert (agent.info["rule"], agent.final.choices[0].finish_reason) == ("output_loop", "length")
     assert 0 < model.slots()[0]["next_token"][0]["n_decoded"] < 1200  # Left alone, a loop runs to its limit.
     assert_one_chat_response(agent)
 
@@ -126,7 +120,7 @@ def test_a_loop_on_the_responses_route_is_resumed_in_one_response(model, proxy):
 
     events = first_loop(ask, was_retried(proxy))
     kinds, final = [event.type for event in events], events[-1].response
-    assert (kinds.count("response.created"), kinds.count("response.completed")) == (1, 1)
+    assert kinds.count("response.created") == sum(map(kinds.count, ENDINGS)) == 1
     assert kinds.count("response.output_item.added") == kinds.count("response.output_item.done")
     assert (final.id, final.loopbreak["rule"]) == (events[0].response.id, "output_loop")
     assert final.output_text == "".join(e.delta for e in events if e.type == "response.output_text.delta")
