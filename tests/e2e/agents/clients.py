@@ -194,6 +194,47 @@ class MiniSweAgent(Client):
         return self.shell("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", text=FINISHED, **words)
 
 
+class Aider(Client):
+    """`api` is its edit format. It edits `FILE`, which must exist."""
+
+    program = "aider/bin/aider"
+    FILE = "prices.py"
+    OFF = "git analytics check-update show-release-notes show-model-warnings detect-urls auto-lint pretty"
+    stream = True
+
+    def aim(self, origin):
+        self.env |= {"OPENAI_API_BASE": f"{origin}/v1", "OPENAI_API_KEY": "dummy"}
+        # After a length ending it opens its help page in a browser.
+        self.env |= {"BROWSER": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        # It looks up online any model that is not described here.
+        model = {"litellm_provider": "openai", "mode": "chat", "max_input_tokens": 100_000}
+        self.write(".aider.model.metadata.json", json.dumps({"openai/mock": model}))
+
+    def command(self, task, more):
+        options = [f"--no-{name}" for name in self.OFF.split()]
+        options += ["--stream" if self.stream else "--no-stream", "--edit-format", self.api, "--yes-always"]
+        return [self.executable, "--model", "openai/mock", *options, "-m", task, self.FILE]
+
+
+class Smolagents(Client):
+    program = "python/bin/smolagent"
+    stream = True
+
+    def aim(self, origin):
+        super().aim(origin)
+        self.env |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+    def command(self, task, more):
+        python, script = Path(self.executable).with_name("python"), Path(__file__).with_name("code_agent.py")
+        return [str(python), str(script), "streamed" if self.stream else "unstreamed", task]
+
+    @property
+    def actions(self):
+        """For each code action of the last run, the lines that it wrote."""
+        return json.loads((self.home / "actions.json").read_text())
+
+
+# The agents that act through tool calls.
 CLIENTS = {
     "codex": (Codex, ""),
     "claude_code": (ClaudeCode, ""),

@@ -3,11 +3,12 @@
 #
 #   tests/e2e/agents/matrix.sh [--python] [PYTEST ARGUMENTS]
 #
-# --python takes only the two Python agents. They are installed once, in $AGENTS_DIR.
+# --python takes only the Python agents. They are installed once, in $AGENTS_DIR.
 # Run it with the project's environment active.
 set -eu
 
-PYTHON_AGENTS="openai-agents==0.28.0 mini-swe-agent==2.4.6"
+PYTHON_AGENTS="openai-agents==0.28.0 mini-swe-agent==2.4.6 smolagents==1.26.0"
+AIDER="aider-chat==0.86.2"
 NODE_AGENTS="@openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0"
 
 mkdir -p "${AGENTS_DIR:=${XDG_CACHE_HOME:-$HOME/.cache}/loopbreak-agents}"
@@ -29,6 +30,23 @@ install_python_agents() {
     echo "$PYTHON_AGENTS" >"$AGENTS_DIR/python/pins"
 }
 
+# aider pins every library that it uses, so it cannot share an environment. It also needs Python 3.12 or older.
+install_aider() {
+    installed aider "$AIDER" && return
+    if python3 -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then
+        python3 -m venv --clear "$AGENTS_DIR/aider"
+    elif command -v micromamba >/dev/null; then
+        rm -rf "$AGENTS_DIR/aider"
+        micromamba create --quiet -y -p "$AGENTS_DIR/aider" -c conda-forge python=3.12 pip
+    else
+        echo "aider needs Python 3.12 or older: use that, or install micromamba" >&2
+        exit 1
+    fi
+    # It imports few of its files, so compiling them all would only slow the install.
+    "$AGENTS_DIR/aider/bin/python" -m pip install --quiet --no-compile "$AIDER"
+    echo "$AIDER" >"$AGENTS_DIR/aider/pins"
+}
+
 install_node_agents() (
     PATH="$AGENTS_DIR/node/bin:$PATH"
     if ! node_is_recent; then
@@ -46,9 +64,10 @@ install_node_agents() (
 )
 
 install_python_agents
+install_aider
 if [ "${1:-}" = --python ]; then
     shift
-    set -- -k "agents_sdk or mini_swe_agent" "$@"
+    set -- -k "agents_sdk or mini_swe_agent or aider or smolagents" "$@"
 else
     install_node_agents
 fi
