@@ -1,10 +1,11 @@
-"""How often a real model ends properly after a cut, by retry strategy. See docs/recovery.md.
+"""How often a program can use a real model's answer after a loop, and at what cost. See docs/recovery.md.
 
-    tests/e2e/model/install.sh && python -m benchmarks.recovery [STRATEGY ...]
+    tests/e2e/model/install.sh
+    python -m benchmarks.recovery report [--proxy COMMAND] [--set KEY=VALUE ...]
+    python -m benchmarks.recovery choose [STRATEGY ...]
 
-Each prompt is first answered without the proxy, at temperature 0, and kept if that answer loops. A relay
-between the proxy and the model replays that answer as the first attempt, so that every strategy starts from
-the same loop. Each retry goes to the model.
+`report` measures a proxy. `choose` compares ways to retry, on other prompts. A prompt counts if the model
+alone, at temperature 0, is in a loop at the token limit. Every run starts from that same recorded loop.
 """
 
 from __future__ import annotations
@@ -12,209 +13,156 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
-import json
-import logging
-import statistics
+import shlex
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import aiohttp
-from aiohttp import web
 
-from tests.e2e.model.loops import PROMPTS, ends_in_a_cycle
-from tests.e2e.model.server import MISSING, LlamaServer, installed
-from tests.support.proxy import Proxy
+from benchmarks import relays
+from benchmarks.recovery_client import VERDICTS, Bench, Reply, headings, row, tally
+from benchmarks.recovery_relay import CountingRelay
+from benchmarks.recovery_strategies import STRATEGIES, compare
+from tests.e2e.model.prompts import CHOOSE, REPORT, Prompt
+from tests.e2e.model.server import FOLDER, PROGRAM, LlamaServer
 
-TOKEN_LIMIT = 600
-SAMPLING = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}
-STRATEGIES: dict[str, dict[str, Any]] = {
-    "default": {},
-    "note": {"note": True, "sampling": {}, "prefill": False},
-    "sampling": {"note": False, "sampling": SAMPLING, "prefill": False},
-    "prefill": {"note": False, "sampling": {}, "prefill": True},
-    "note+sampling": {"note": True, "sampling": SAMPLING, "prefill": False},
-    "prefill+sampling": {"note": False, "sampling": SAMPLING, "prefill": True},
-}
-FAILURES = ("empty", "looping", "halted", "token limit")
+REPEATABLE = ["--ubatch-size", "31"]
+"""Batches of 32 tokens go to BLAS, which rounds differently: an answer would depend on the other slots."""
 
 
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    finish: str
-    action: str
-    """The proxy's last action, if it took one."""
+@dataclass
+class Run:
+    """One row of the report."""
 
-    @classmethod
-    def parse(cls, body: str) -> Reply:
-        # A stream that the proxy closed may stop inside its last line.
-        chunks = [json.loads(line[6:]) for line in body.split("\n")[:-1] if line.startswith("data: {")]
-        if errors := [chunk["error"] for chunk in chunks if "error" in chunk]:
-            raise RuntimeError(f"the stream ended with an error: {errors[0]}")
-        choices = [choice for chunk in chunks for choice in chunk["choices"]]
-        return cls(
-            "".join(choice["delta"].get("content") or "" for choice in choices),
-            (choices[-1]["finish_reason"] or "") if choices else "",
-            chunks[-1].get("loopbreak", {}).get("action", "") if chunks else "",
+    bench: Bench
+    name: str
+    stream: bool
+    verdicts: Counter[str] = field(default_factory=Counter)
+    untouched: int = 0
+    tokens: int = 0
+
+    async def add(self, port: int, loops: dict[Prompt, Reply], seed: int) -> None:
+        relay = self.bench.relay
+        relay.begin(seed)
+
+        async def ask(prompt: Prompt) -> bool:
+            reply = await self.bench.ask(port, prompt, self.stream)
+            untouched = len(relay.attempts_at(prompt.text)) == 1 and reply == loops[prompt]
+            self.verdicts[self.bench.judge(prompt, reply, run=self.name, stream=self.stream, seed=seed)] += 1
+            self.untouched += untouched
+            return untouched
+
+        # A proxy treats unstreamed requests differently once it has seen a loop, so none may overtake that.
+        waiting = list(loops)
+        while waiting and not self.stream and await ask(waiting.pop(0)):
+            pass
+        await self.bench.each(ask, waiting)
+        self.tokens += sum(attempt.tokens for attempt in relay.attempts)
+
+    def show(self) -> None:
+        row(
+            self.name,
+            "yes" if self.stream else "no",
+            *tally(self.verdicts),
+            self.untouched,
+            f"{self.tokens:,}",
         )
 
 
-@dataclass(frozen=True)
-class Result:
-    strategy: str
-    prompt: str
-    seed: int
-    ending: str
-    tokens: int
-    text: str
-    retries: list[str]
-    """What the model wrote in each retry."""
+async def report(bench: Bench, loops: dict[Prompt, Reply], arguments: argparse.Namespace) -> None:
+    headings("Through", "Streamed", "Answers", *VERDICTS, "Never intervened", "Tokens generated")
+    flags = [word for setting in arguments.set for word in ("--set", setting)]
+    for stream in {"yes": [True], "no": [False], "both": [True, False]}[arguments.streamed]:
+        run = Run(bench, arguments.name or ("no proxy" if arguments.no_proxy else "loopbreak"), stream)
+        for seed in arguments.seeds:
+            if arguments.no_proxy:
+                await run.add(bench.port, loops, seed)
+                continue
+            # A new process each time, since a proxy may refuse a request that it has seen loop.
+            with proxy(shlex.split(arguments.proxy), bench.port, flags) as port:
+                await run.add(port, loops, seed)
+        run.show()
 
 
-def ending(reply: Reply, retries: list[str]) -> str:
-    if not reply.action:
-        return "not cut"
-    if reply.action != "resume":
-        return "halted"
-    if reply.finish != "stop":
-        return "token limit"
-    if ends_in_a_cycle(retries[-1]):
-        return "looping"
-    return "proper" if retries[-1].strip() else "empty"
+@contextlib.contextmanager
+def proxy(command: list[str], upstream_port: int, flags: list[str]) -> Iterator[int]:
+    def launch(port: int, upstream: str, folder: Path) -> relays.Launch:
+        serve = [*command, "serve", "--upstream", upstream + "/v1", "--port", str(port)]
+        return serve, {"LOOPBREAK_STORE": str(folder / "store.db")}
+
+    relays.LAUNCHERS["given"] = launch
+    with relays.running("given", upstream_port, *flags) as running:
+        yield running.port
 
 
-class Bench:
-    """Runs one request at a time: with one inference thread, batching is no quicker."""
-
-    def __init__(self, model: LlamaServer, session: aiohttp.ClientSession) -> None:
-        self._model, self._session = model, session
-        self._first = ""
-        self._retries: list[bytearray] = []
-
-    async def ask(self, url: str, prompt: str, seed: int = 0) -> str:
-        request = {"model": "smollm2", "messages": [{"role": "user", "content": prompt}], "stream": True}
-        request |= {"temperature": 0, "seed": seed, "max_tokens": TOKEN_LIMIT}
-        async with self._session.post(url + "/chat/completions", json=request) as response:
-            return await response.text()
-
-    async def tokens(self, text: str) -> int:
-        async with self._session.post(self._model.origin + "/tokenize", json={"content": text}) as response:
-            return len((await response.json())["tokens"])
-
-    async def recover(self, url: str, strategy: str, prompt: str, first: str, seed: int) -> Result:
-        self._first, self._retries = first, []
-        reply = Reply.parse(await self.ask(url, prompt, seed))
-        retries = [Reply.parse(body.decode(errors="replace")).text for body in self._retries]
-        tokens = await self.tokens(reply.text)
-        return Result(strategy, prompt, seed, ending(reply, retries), tokens, reply.text, retries)
-
-    @contextlib.asynccontextmanager
-    async def relay(self) -> AsyncIterator[str]:
-        runner = web.ServerRunner(web.Server(self._relay, handler_cancellation=True, access_log=None))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-        finally:
-            await runner.cleanup()
-
-    async def _relay(self, request: web.BaseRequest) -> web.StreamResponse:
-        body = await request.json()
-        if first := self._first:
-            self._first = ""
-            return web.Response(text=first, content_type="text/event-stream")
-        self._retries.append(seen := bytearray())
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        async with self._session.post(self._model.origin + request.path, json=body) as answer:
-            with contextlib.suppress(ConnectionError):  # The proxy cut this attempt too.
-                await response.prepare(request)
-                async for data in answer.content.iter_any():
-                    seen += data
-                    await response.write(data)
-        return response
+async def measure(arguments: argparse.Namespace, origin: str, cache: Path) -> None:
+    timeout = aiohttp.ClientTimeout(total=None)
+    connector = aiohttp.TCPConnector(force_close=True, limit=0)
+    async with aiohttp.ClientSession(timeout=timeout, connector=connector) as session:
+        relay = CountingRelay(origin, session, cache)
+        async with relay.listening() as port:
+            model = f"smollm2-{arguments.model}"
+            bench = Bench(session, relay, port, model, arguments.slots, arguments.replies)
+            prompts = CHOOSE if arguments.mode == "choose" else REPORT
+            loops = await bench.find_loops(prompts[: arguments.prompts])
+            if not loops:
+                sys.exit("There is nothing to measure.")
+            if arguments.mode == "choose":
+                await compare(bench, loops, arguments.strategies or list(STRATEGIES), arguments.seeds)
+            else:
+                await report(bench, loops, arguments)
 
 
-async def find_loops(bench: Bench, url: str, prompts: list[str], kept: Path) -> dict[str, str]:
-    """The stream of each prompt that is still in an exact cycle at the token limit."""
-    streams: dict[str, str] = json.loads(kept.read_text()) if kept.exists() else {}
-    for prompt in prompts:
-        if prompt not in streams:
-            print("asking:", prompt, file=sys.stderr)
-            streams[prompt] = await bench.ask(url, prompt)
-            kept.write_text(json.dumps(streams))
-    replies = {prompt: Reply.parse(streams[prompt]) for prompt in prompts}
-    return {
-        prompt: streams[prompt]
-        for prompt, reply in replies.items()
-        if reply.finish == "length" and ends_in_a_cycle(reply.text)
-    }
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def report(strategy: str, results: list[Result]) -> None:
-    """A reply that reaches the token limit before any rule fires says nothing about a strategy."""
-    cut = [result for result in results if result.ending != "not cut"]
-    if not cut:
-        sys.exit("The proxy cut no loop within the token limit.")
-    counts = Counter(result.ending for result in cut)
-    at_once = sum(result.ending == "proper" and len(result.retries) == 1 for result in cut)
-    proper = f"{counts['proper']} ({counts['proper'] / len(cut):.0%})"
-    tokens = statistics.median(result.tokens for result in cut)
-    failures = (counts[name] for name in FAILURES)
-    row(strategy, f"{len(cut)}/{len(results)}", proper, at_once, *failures, round(tokens))
-
-
-async def measure(arguments: argparse.Namespace, model: LlamaServer, scratch: Path) -> None:
-    timeout = aiohttp.ClientTimeout(total=None, sock_read=600)
-    connector = aiohttp.TCPConnector(force_close=True)
-    async with aiohttp.ClientSession(timeout=timeout, connector=connector, raise_for_status=True) as session:
-        bench = Bench(model, session)
-        prompts = PROMPTS[: arguments.prompts]
-        loops = await find_loops(bench, model.url, prompts, arguments.loops or scratch / "loops.json")
-        if not loops:
-            sys.exit("No prompt loops on this machine.")
-        print(f"{len(loops)} of {len(prompts)} prompts loop. Alone, each uses all {TOKEN_LIMIT} tokens.\n")
-        headings = ["Strategy", "Cut", "Proper", "At once", *map(str.capitalize, FAILURES), "Median tokens"]
-        row(*headings)
-        row(*["---"] * len(headings))
-        async with bench.relay() as relay:
-            for strategy in arguments.strategies or [name for name in STRATEGIES if name != "default"]:
-                results = []
-                folder = Path(tempfile.mkdtemp(dir=scratch))
-                with Proxy(relay, folder, retry=STRATEGIES[strategy]) as proxy:
-                    for seed in arguments.seeds:
-                        for prompt, first in loops.items():
-                            results.append(await bench.recover(proxy.url, strategy, prompt, first, seed))
-                            if arguments.replies:
-                                print(json.dumps(vars(results[-1])), file=arguments.replies, flush=True)
-                report(strategy, results)
+def parse() -> argparse.Namespace:
+    shared = argparse.ArgumentParser(add_help=False)
+    add = shared.add_argument
+    add("--model", choices=["135m", "360m"], default="135m", help="the size of SmolLM2")
+    add(
+        "--server",
+        metavar="ORIGIN",
+        help=f"a llama-server that runs that model with {shlex.join(REPEATABLE)}",
+    )
+    add("--slots", type=int, default=8, help="requests at a time")
+    add("--cache", type=Path, help="folder that keeps what the model wrote, for later runs")
+    add("--prompts", type=int, metavar="N", help="use only the first N prompts")
+    add("--seeds", nargs="+", type=int, default=[1], help="one run of every prompt for each")
+    add("--replies", type=argparse.FileType("w"), help="JSONL file that gets every reply")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    modes = parser.add_subparsers(dest="mode", required=True)
+    add = modes.add_parser("report", parents=[shared]).add_argument
+    own = shlex.join([sys.executable, "-m", "loopbreak"])
+    add("--proxy", metavar="COMMAND", default=own, help="what comes before `serve`")
+    add("--no-proxy", action="store_true", help="measure the model alone")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the proxy")
+    add("--streamed", choices=["yes", "no", "both"], default="both")
+    add("--name", help="of the rows")
+    add = modes.add_parser("choose", parents=[shared]).add_argument
+    add("strategies", nargs="*", metavar="STRATEGY", help=f"of {', '.join(STRATEGIES)}")
+    arguments = parser.parse_args()
+    if unknown := set(getattr(arguments, "strategies", [])) - set(STRATEGIES):
+        parser.error(f"unknown strategy {min(unknown)}; choose from {', '.join(STRATEGIES)}")
+    if arguments.slots < 1:
+        parser.error("--slots must be at least 1")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("strategies", nargs="*", metavar="STRATEGY", help=f"of {', '.join(STRATEGIES)}")
-    parser.add_argument("--prompts", type=int, metavar="N", help="use only the first N prompts")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1], help="one run of every prompt for each")
-    parser.add_argument("--loops", type=Path, help="file that keeps the first answers for later runs")
-    parser.add_argument("--replies", type=argparse.FileType("w"), help="JSONL file that gets every reply")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.strategies) - set(STRATEGIES):
-        parser.error(f"unknown strategy {min(unknown)}; choose from {', '.join(STRATEGIES)}")
-    if not installed():
-        sys.exit(f"This {MISSING}")
-    logging.getLogger("loopbreak").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as scratch, LlamaServer(Path(scratch, "server.log")) as model:
-        asyncio.run(measure(arguments, model, Path(scratch)))
+    arguments = parse()
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if not (origin := arguments.server):
+            weights = FOLDER / f"smollm2-{arguments.model}.gguf"
+            if not (PROGRAM.exists() and weights.exists()):
+                sys.exit(f"This needs the model: run tests/e2e/model/install.sh {arguments.model}")
+            server = LlamaServer(scratch / "server.log", *REPEATABLE, slots=arguments.slots, weights=weights)
+            origin = stack.enter_context(server).origin
+        cache = arguments.cache or scratch
+        cache.mkdir(parents=True, exist_ok=True)
+        asyncio.run(measure(arguments, origin, cache))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,14 @@
 #!/usr/bin/env bash
 # Installs llama-server and SmolLM2-135M-Instruct for the `model` tests and benchmarks/recovery.py.
 # They take 1.1 GB in $MODEL_DIR. Whatever is there already is kept.
+# `install.sh 360m` installs SmolLM2-360M-Instruct (0.4 GB), which only the benchmark uses.
 set -euo pipefail
+
+size=${1:-135m}
+if [ $# -gt 1 ] || [[ $size != 135m && $size != 360m ]]; then
+    echo "usage: install.sh [135m|360m]" >&2
+    exit 2
+fi
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 folder=${MODEL_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/loopbreak-tests/model}
@@ -16,13 +23,13 @@ if [ ! -x "$folder/llama/bin/llama-server" ]; then
         'llama.cpp=9222=cpu*'
 fi
 
-if [ ! -f "$folder/smollm2-135m.gguf" ]; then
+if [ ! -f "$folder/smollm2-$size.gguf" ]; then
     tools=$(mktemp -d)
     trap 'rm -rf "$tools"' EXIT
     python3 -m venv "$tools"
     "$tools/bin/pip" install --quiet \
         gguf==0.19.0 huggingface-hub==2.8.0 ml-dtypes==0.7.0 numpy==2.4.6 safetensors==0.8.0
-    "$tools/bin/python" "$here/convert.py" HuggingFaceTB/SmolLM2-135M-Instruct "$folder/smollm2-135m.gguf"
+    "$tools/bin/python" "$here/convert.py" "HuggingFaceTB/SmolLM2-${size%m}M-Instruct" "$folder/smollm2-$size.gguf"
 fi
 
 echo "llama-server and the model are in $folder"

@@ -22,13 +22,13 @@ def installed():
 class LlamaServer:
     """One inference thread, with `slots` requests of `context` tokens at a time."""
 
-    def __init__(self, log, *flags, slots=1, context=4096):
+    def __init__(self, log, *flags, slots=1, context=4096, weights=WEIGHTS):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         self.log, self.origin = log, f"http://127.0.0.1:{port}"
         self.url = self.origin + "/v1"
-        self._command = [PROGRAM, "--model", WEIGHTS, "--host", "127.0.0.1", "--port", str(port)]
+        self._command = [PROGRAM, "--model", weights, "--host", "127.0.0.1", "--port", str(port)]
         self._command += ["--threads", "1", "--threads-batch", "1", "--parallel", str(slots)]
         self._command += ["--ctx-size", str(context * slots), "--no-cache-prompt", "--cache-ram", "0"]
         # conda-forge's build has no half-precision instructions, so attention is quicker in full precision.
