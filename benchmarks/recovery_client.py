@@ -21,7 +21,7 @@ Posted = AbstractAsyncContextManager[aiohttp.ClientResponse]
 TOKEN_LIMIT = 900
 KEY = {"Authorization": "Bearer sk-benchmark"}
 VERDICTS = USABLE, SPLICED, BROKEN, UNFINISHED = "Usable", "Spliced", "Broken", "Unfinished"
-"""The first three have a normal stop. No one attempt wrote a spliced answer, and a broken one fails its check."""
+"""The first three stop normally. No one attempt wrote a spliced answer, and a broken one fails its check."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Bench:
     replies: TextIO | None
 
     def post(self, port: int, prompt: Prompt, *later: Json, **fields: object) -> Posted:
-        request = {"model": self.model, "messages": [{"role": "user", "content": prompt.text}, *later]}
+        request: Json = {"model": self.model, "messages": [{"role": "user", "content": prompt.text}, *later]}
         request |= {"temperature": 0, "max_tokens": TOKEN_LIMIT, **fields}
         return self.session.post(f"http://127.0.0.1:{port}{ROUTE}", json=request, headers=KEY)
 

@@ -73,8 +73,10 @@ async def retry(bench: Bench, prompt: Prompt, kept: str, strategy: Strategy) -> 
 
 async def compare(bench: Bench, loops: dict[Prompt, Reply], names: list[str], seeds: list[int]) -> None:
     # A loop that no rule finds is never retried, so it says nothing about a strategy.
-    found = {prompt: scan(reply.text, prompt=prompt.text) for prompt, reply in loops.items()}
-    kept = {prompt: loops[prompt].text[: hits[0].span.keep] for prompt, hits in found.items() if hits}
+    kept = {}
+    for prompt, reply in loops.items():
+        if (hits := scan(reply.text, prompt=prompt.text)) and (span := hits[0].span):
+            kept[prompt] = reply.text[: span.keep]
     print(f"The rules find {len(kept)} of these loops.\n")
     if not kept:
         return

@@ -22,7 +22,9 @@ def installed():
 class LlamaServer:
     """One inference thread, with `slots` requests of `context` tokens at a time."""
 
-    def __init__(self, log, *flags, slots=1, context=4096, weights=WEIGHTS):
+    def __init__(
+        self, log: Path, *flags: str, slots: int = 1, context: int = 4096, weights: Path = WEIGHTS
+    ) -> None:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
