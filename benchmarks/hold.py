@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loopbreak_detectors import Config, StreamWatcher
+from loopbreak.policy.fit import cut_point
+from loopbreak_detectors import Config, Detection, StreamWatcher
 
 Json = dict[str, Any]
 
@@ -32,18 +33,24 @@ class Played:
 
 
 def play(text: str, delta: int, prompt: str = "", config: Config | None = None, hold: bool = True) -> Played:
-    """An event waits while its text ends past `suspect`. At a cut, all that waits is dropped."""
+    """An event waits while its text ends past `suspect`. A cut drops what waits."""
     watcher = StreamWatcher(config, prompt=prompt, suspects=hold)
     sent = wait = 0
     for start in range(0, len(text), delta):
         end = min(start + delta, len(text))
-        if watcher.feed("content", text[start:end]):
-            return Played(sent, wait, True)
+        if found := watcher.feed("content", text[start:end]):
+            return Played(delivered(text[:end], sent, found[0]), wait, True)
         suspect = watcher.suspect
         sent = end if suspect is None or suspect >= end else max(sent, suspect - suspect % delta)
         wait = max(wait, end - sent)
-    cut = bool(watcher.finish())
-    return Played(sent if cut else len(text), wait, cut)
+    found = watcher.finish()
+    return Played(delivered(text, sent, found[0]) if found else len(text), wait, bool(found))
+
+
+def delivered(text: str, sent: int, loop: Detection) -> int:
+    """At a cut the client gets the rest of the good text, or else of the line or sentence that it is in."""
+    good = cut_point(text, loop.span.keep) if loop.span else 0
+    return good if good >= sent else cut_point(text, sent)
 
 
 def answers(path: str | Path) -> list[Json]:

@@ -60,10 +60,10 @@ class Fit:
 
 
 def cut_point(text: str, earliest: int) -> int:
-    """The end of the line, or else of the sentence, that goes on at this offset, if that is near."""
+    """The near end of the line or sentence that goes on at this offset. A structure prefers a line."""
     if earliest <= 0 or earliest >= len(text):
         return max(0, min(earliest, len(text)))
-    if (line := text.find("\n", earliest - 1, earliest + _REACH)) >= 0:
+    if (line := text.find("\n", earliest - 1, earliest + _REACH)) >= 0 and open_block(text[:earliest]):
         return line + 1
     ends = (mark.end() for mark in _BOUNDARY.finditer(text, max(0, earliest - 4), earliest + _REACH))
     return next((end for end in ends if end >= earliest), earliest)
