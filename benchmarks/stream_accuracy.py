@@ -84,6 +84,7 @@ def through_proxy(corpus: str, sensitivity: str) -> dict[str, Json]:
             sensitivity,
         ]
         serve += ["--upstream", f"http://127.0.0.1:{upstream}/v1"]
+        serve += ["--set", "hold=none"]  # The client then sees where the rule fired.
         env = os.environ | {"LOOPBREAK_STORE": f"{scratch}/store.db"}
         with (
             open(f"{scratch}/log", "w") as log,
