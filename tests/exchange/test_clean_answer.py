@@ -139,3 +139,20 @@ def test_a_prefill_is_joined_with_nothing_between(dialect, kind, form):
     )
     assert shown_text(played.asked[-1])[1] and b"[loopbreak]" not in played.asked[-1].body
     assert played.stopped and played.text == document.text(played.text.count(document.unit))
+
+
+@pytest.mark.parametrize(
+    ("server", "form", "ways"),
+    [
+        (b"llama.cpp", "unstreamed", ["prefill", "afresh", "prefill"]),
+        (b"llama.cpp", "streamed", ["prefill", "prefill", "prefill"]),
+        (b"unknown", "unstreamed", ["afresh", "note", "note"]),
+        (b"unknown", "streamed", ["note", "note", "note"]),
+    ],
+)
+def test_a_way_to_ask_that_failed_gives_way_to_one_not_yet_tried(server, form, ways):
+    document, (stream, _) = DOCUMENTS["prose"].named("name"), FORMS[form]
+    always_loops = model(document, "loops again", 16)
+    played = play("chat", always_loops, stream=stream, settings={"retry": {"budget": 3}}, server=server)
+    shown = map(shown_text, played.asked[1:])
+    assert ["prefill" if prefill else "note" if text else "afresh" for text, prefill in shown] == ways

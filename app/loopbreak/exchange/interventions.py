@@ -18,7 +18,7 @@ from loopbreak.journal.records import Entry, Record
 from loopbreak.policy import decide, endings, notes, recovery
 from loopbreak.policy.asks import Asking
 from loopbreak.policy.endings import Stop
-from loopbreak.policy.fit import Flaw
+from loopbreak.policy.fit import Flaw, Method
 from loopbreak.policy.history import Verdict
 from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
 from loopbreak_detectors import Detection, Message
@@ -55,7 +55,8 @@ class Interventions:
         self._observed: set[str] = set()
         self._cuts = 0
         """Stream cuts in a row."""
-        self._looped_afresh = self._concluded = self._made_calls = False
+        self._failed: set[Method] = set()
+        self._concluded = self._made_calls = False
 
     # Before the request is sent
 
@@ -128,7 +129,8 @@ class Interventions:
         self._review.refresh()
         self.incidents.resolve("looped_again")
         method, self._mending = retries.ask.method, _Mending(loop, progress, record)
-        self._looped_afresh = self._looped_afresh or (bool(retries.count) and method == "afresh")
+        if retries.count:
+            self._failed.add(method)
         # A continuation gives way to the next one, and stays only as the turn before a blocked call.
         retries.finish(keep=method == "tell" or (method == "continue" and not (loop.cut or decision.stop)))
         if decision.stop is None:
@@ -143,7 +145,7 @@ class Interventions:
         assert self._mending
         mending = self._mending
         mending.advice = advice
-        self._ask(mending, looped_afresh=self._looped_afresh)
+        self._ask(mending)
         found, note = mending.loop.detection, self.retries.ask.note
         self.incidents.report(found, mending.record, note, mending.reply.written, self._cuts)
 
@@ -154,13 +156,16 @@ class Interventions:
         mending.reply = reply = self.answer.abandoned(sent, flaw)
         loop = replace(mending.loop, final=reply.broken)
         decision = decide.decide(loop, reply, self._situation(agent=True))
+        # A fresh sample that did not loop is independent of the next. A prefill keeps a flaw of the draft.
+        if self.retries.ask.method == "prefill":
+            self._failed.add("prefill")
         self.retries.finish(keep=False)
         if decision.stop:
             return self._end_retries(self._best(decision))
         if decision.route:
             self.retries.route = decision.route
             self.incidents.amend("switch")
-        self._ask(mending, looped_afresh=False)
+        self._ask(mending)
         return None
 
     def give_up(self, sent: str) -> Stop:
@@ -197,12 +202,12 @@ class Interventions:
         """Whether the journal has anything to keep of the response."""
         return bool(self.records or self.halts) or self._request.linkable
 
-    def _ask(self, mending: _Mending, *, looped_afresh: bool) -> None:
+    def _ask(self, mending: _Mending) -> None:
         loop, reply, at, history = mending.loop, mending.reply, self._situation(), self._history
         last = history.prompt_before(len(history.messages))
         role = history.messages[last].role if last >= 0 and not self.retries.hidden else ""
         asking = Asking(loop, reply, at, self._cuts, mending.advice, role)
-        method, plain = recovery.methods(loop, reply, at, looped_afresh=looped_afresh)
+        method, plain = recovery.methods(loop, reply, at, self._failed)
         asks = asking.ask(method), asking.ask(plain, plain=True)
         self.retries.add(*asks, resample=recovery.changes_sampling(loop, at))
         self._concluded = self._concluded or loop.concludes

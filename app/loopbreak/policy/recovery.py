@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from loopbreak.dialects.base import Changes, Json, Request
 from loopbreak.policy.fit import Method
 from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
 
 
-def methods(loop: Loop, reply: Partway, at: Situation, *, looped_afresh: bool) -> tuple[Method, Method]:
+def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> tuple[Method, Method]:
     """The way to ask, and the plain way for an upstream that refuses that one's fields.
 
-    `looped_afresh` means that a fresh sample of this request has looped too.
+    `failed` has the ways that were tried for this request in vain.
     """
     settings = at.profile.behaviour.retry
     if at.request.only_prefill:
@@ -26,11 +28,14 @@ def methods(loop: Loop, reply: Partway, at: Situation, *, looped_afresh: bool) -
     # With the same sampling, a model that is told nothing goes the same way again.
     if settings.note != "auto" or not at.request.sampling(Changes(sampling=settings.sampling)):
         return plain, plain
-    if reply.unfinished and not reply.sent and not looped_afresh:
-        return "afresh", plain
+    # A prefill comes first: it gave the most usable answers for the fewest tokens (docs/recovery.md).
+    ways: list[Method] = []
     if (has_text or loop.channel == "reasoning") and prefill_fields(reply, at) is not None:
-        return "prefill", plain
-    return plain, plain
+        ways.append("prefill")
+    if reply.unfinished and not reply.sent:
+        ways.append("afresh")
+    untried = [way for way in ways if way not in failed]
+    return (untried or ["prefill" if "prefill" in ways else plain])[0], plain
 
 
 def prefill_fields(reply: Partway, at: Situation) -> Json | None:
