@@ -223,12 +223,7 @@ class Exchange:
 
     def _failed(self, failed: Failed, *, may_resend: bool = True) -> State:
         cause, streaming = failed.cause, self._streaming()
-        if (
-            self.state is SENDING
-            and may_resend
-            and self._retries.route
-            and self._retries.amend(cause.status, b"")
-        ):
+        if self.state is SENDING and may_resend and self._retries.resends_after(cause):
             return self._send()
         reading = self._reading
         spared = self.state is CLOSING or self._interventions.can_do_without_retry

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from loopbreak.dialects.base import Changes, Json
 from loopbreak.exchange.commands import Retract, Send
+from loopbreak.exchange.refusal import Refusal
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Entry, Route
 from loopbreak.policy import rejections, release
@@ -33,6 +34,8 @@ class Retries:
         self._resample = False
         self._lost_edit_error = b""
         """The rejection that the dialect knows a way past. Every later request needs that way too."""
+        self._reconnected = 0
+        """The latest retry that was sent again because its connection closed."""
         self._left_out = -1
         """The message whose edit the upstream seems to reject."""
 
@@ -115,6 +118,14 @@ class Retries:
         if self._left_out >= 0:
             history.entries[self._left_out] = Entry(history.entries[self._left_out].records)
         return self._left_out >= 0
+
+    def resends_after(self, failure: Refusal) -> bool:
+        """Whether a request that got no reply is sent again, as it is or without another model."""
+        # llama.cpp closes its connection just after a stream, which is just when a retry takes it up.
+        if failure.code == "upstream_broken" and self._reconnected < self.count:
+            self._reconnected = self.count
+            return True
+        return bool(self.route) and self.amend(failure.status, b"")
 
     def retraction(self) -> Retract | None:
         """For a first attempt that the upstream took only without one of our edits."""
