@@ -34,8 +34,8 @@ def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> t
         ways.append("prefill")
     if reply.unfinished and not reply.sent:
         ways.append("afresh")
-    untried = [way for way in ways if way not in failed]
-    return (untried or ["prefill" if "prefill" in ways else plain])[0], plain
+    last_resort = "prefill" if has_text and "prefill" in ways else plain
+    return next((way for way in ways if way not in failed), last_resort), plain
 
 
 def prefill_fields(reply: Partway, at: Situation) -> Json | None:

@@ -82,7 +82,11 @@ def alone(tmp_path_factory):
         stats = proxy.stats()
     assert {"resume", "advise", "block"} <= set(stats["detections"]["by_action"])
     histories = [asked.json["messages"] for asked in upstream.asked]
-    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(histories))
+    for (*earlier, last), later in itertools.pairwise(histories):
+        # Only the last message may gain a note, so the upstream's cache of the rest stays valid.
+        same = later[len(earlier)]
+        assert later[: len(earlier)] == earlier and same | {"content": ""} == last | {"content": ""}
+        assert same["content"].startswith(last["content"])
     return SimpleNamespace(actions=actions, bodies=[asked.body for asked in upstream.asked], stats=stats)
 
 

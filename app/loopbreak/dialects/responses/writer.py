@@ -158,12 +158,12 @@ class ResponsesWriter(Writer):
             body["item"] = body["item"] | {"id": name}
         elif name:
             body["item_id"] = name
-        if item.type != "message" or "refusal" in (typed.type.split(".")[1], (typed.part or {}).get("type")):
+        if item.type != "message" or "refusal" in (*typed.type.split("."), (typed.part or {}).get("type")):
             return sent + self._emit(body)
         if item is not self._author:
             return sent
         sent += self._add_text(self._joint.feed(text), body.get("logprobs"))
-        return sent + (self._end_message(body["item"]) if typed.type == DONE else b"")
+        return sent + (self._end_message(typed.item) if typed.type == DONE else b"")
 
     def _place(self, item: OutputItem) -> bytes:
         """Decide where an item goes, at its first event."""
