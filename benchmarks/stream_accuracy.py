@@ -23,7 +23,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, get_args
 
-from loopbreak_detectors import Config
+from loopbreak_detectors import Config, Message
 from loopbreak_detectors.rule import Sensitivity
 from loopbreak_detectors.stream.watcher import StreamWatcher
 
@@ -48,7 +48,8 @@ def read_cases(path: str | Path) -> list[Json]:
 def judge(case: Json, config: Config | None = None) -> Json:
     """A case's outcome as score.py would see it: a cut in the last delta stops nothing."""
     text, channel = case["text"], case["channel"]
-    watcher = StreamWatcher(config, prompt=case["prompt"] or "")
+    context = case.get("context") or [{"role": "user", "content": case["prompt"]}]
+    watcher = StreamWatcher(config, conversation=[Message(m["role"], m["content"] or "") for m in context])
     for start in range(0, len(text), 1024):
         if found := watcher.feed(channel, text[start : start + 1024]):
             break

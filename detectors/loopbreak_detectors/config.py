@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from loopbreak_detectors.history.registry import RULES as HISTORY_RULES
@@ -23,7 +23,8 @@ class Config(Rulebook):
     """Settings for every rule.
 
     `rules` maps a rule id to its `action` and options. `tools` maps a tool name to its `class` and to
-    `rules` that apply to that tool alone. Raises ConfigError.
+    `rules` that apply to that tool alone. `vocabulary` maps the name of a word list to more words for it.
+    Raises ConfigError.
     """
 
     def __init__(
@@ -32,5 +33,8 @@ class Config(Rulebook):
         *,
         sensitivity: Sensitivity = "balanced",
         tools: Mapping[str, Mapping[str, Any]] | None = None,
+        vocabulary: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        super().__init__(all_rules().values(), rules, sensitivity=sensitivity, tools=tools)
+        super().__init__(
+            all_rules().values(), rules, sensitivity=sensitivity, tools=tools, vocabulary=vocabulary
+        )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping
+import functools
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, cast, get_args
 
 from pydantic import ValidationError
@@ -11,6 +13,7 @@ from pydantic import ValidationError
 from loopbreak_detectors.options import bounds
 from loopbreak_detectors.rule import Rule, RuleAction, Sensitivity
 from loopbreak_detectors.spelling import spelled, unknown
+from loopbreak_detectors.vocabulary import BUILT_IN, DEFAULT, Vocabulary
 
 RuleTables = Mapping[str, Mapping[str, Any]]
 TOOL_CLASSES = ("read", "search", "edit", "run", "wait", "other")
@@ -34,7 +37,9 @@ class Rulebook:
         *,
         sensitivity: Sensitivity = "balanced",
         tools: Mapping[str, Mapping[str, Any]] | None = None,
+        vocabulary: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        self.vocabulary = _vocabulary(vocabulary) if vocabulary else DEFAULT
         self.sensitivity = cast(Sensitivity, _choice("sensitivity", sensitivity, get_args(Sensitivity)))
         self._rules = {rule.id: rule for rule in known}
         given = self._checked("rules", rules or {})
@@ -76,6 +81,27 @@ class Rulebook:
         rule, values = self._rules[id], dict(given)
         action, defaults = values.pop("action", rule.action), rule.defaults[self.sensitivity]
         return action, dataclasses.replace(defaults, **values) if values else defaults
+
+
+def _vocabulary(added: Mapping[str, Sequence[str]]) -> Vocabulary:
+    lists: dict[str, tuple[str, ...]] = {}
+    for key, words in _table("vocabulary", added).items():
+        name = _choice("vocabulary", key, BUILT_IN)
+        if not isinstance(words, list | tuple):
+            raise ConfigError(f"vocabulary.{name}: expected a list of words, got {words!r}")
+        for word in words:
+            if not isinstance(word, str) or not word.strip("* "):
+                raise ConfigError(f"vocabulary.{name}: expected a word, got {word!r}")
+            if name == "numbers" and not re.fullmatch(r"[^\W\d]+=[0-9]{1,5}", word.strip()):
+                raise ConfigError(f"vocabulary.numbers: expected the likes of 'ten=10', got {word!r}")
+        lists[name] = tuple(word.strip().lower() for word in words)
+    return _shared_vocabulary(tuple(sorted(lists.items())))
+
+
+@functools.lru_cache(maxsize=32)
+def _shared_vocabulary(lists: tuple[tuple[str, tuple[str, ...]], ...]) -> Vocabulary:
+    """Settings with the same words share the work that was done on a message."""
+    return Vocabulary(dict(lists))
 
 
 def _validated(place: str, rule: Rule, values: Mapping[str, Any]) -> dict[str, Any]:

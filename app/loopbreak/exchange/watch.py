@@ -88,10 +88,9 @@ class Watch:
     def _start(self, choice: int) -> StreamWatcher | None:
         if choice not in self._watchers:
             setup = self._setup
-            prompt = next((each.text for each in reversed(setup.history.messages) if each.role == "user"), "")
             self._watchers[choice] = StreamWatcher(
                 setup.profile.config,
-                prompt=prompt,
+                conversation=setup.history.messages,
                 json_mode=setup.request.json_mode,
                 suspects=self._suspects,
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -49,8 +50,10 @@ def is_too_late(loop: Loop, reply: Reply, at: Situation, *, sent: bool) -> bool:
         return at.request.choices > 1 or at.request.only_prefill or not _may_retry(loop, at)
     if at.request.json_mode and sent:
         return True
-    if reply.truncated or loop.channel not in ("content", "reasoning"):
+    if reply.truncated:
         return False
+    if loop.channel not in ("content", "reasoning"):
+        return "rows" in loop.detection.details and all(_is_json(call.arguments) for call in message.calls)
     if loop.channel == "reasoning":
         return bool(message.calls or message.text.strip())
     return _ends_anew(message.text)
@@ -93,6 +96,14 @@ def _next_step(loop: Loop, at: Situation, *, may_switch: bool) -> Intervention:
 def _may_retry(loop: Loop, at: Situation) -> bool:
     spent = at.retries >= at.profile.behaviour.retry.budget or (loop.concludes and at.concluded)
     return not (spent or loop.final) and at.can_edit and at.request.can_retry
+
+
+def _is_json(arguments: str) -> bool:
+    try:
+        json.loads(arguments, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _ends_anew(text: str) -> bool:

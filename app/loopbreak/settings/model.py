@@ -166,6 +166,8 @@ class Behaviour(Section):
     """Each rule's `action` and options, by rule id."""
     tools: dict[str, Annotated[dict[str, Any], Partial(ToolSection)]] = {}
     """Each tool's `class` and `rules`, by tool name."""
+    vocabulary: dict[str, list[str]] = {}
+    """More words for the rules' [word lists](vocabulary.md), by the name of the list."""
     messages: Annotated[dict[str, str], Partial(MessageTexts)] = {}
     """Templates that replace ours, by name."""
 

@@ -54,5 +54,10 @@ class Profiles:
         for role, helper in (("fallback", behaviour.fallback), ("advisor", behaviour.advisor)):
             if helper.upstream not in ("", "default", *self._settings.upstreams):
                 raise SettingError((role, "upstream"), f"no upstream is named '{helper.upstream}'")
-        config = Config(behaviour.rules, sensitivity=behaviour.sensitivity, tools=behaviour.tools)
+        config = Config(
+            behaviour.rules,
+            sensitivity=behaviour.sensitivity,
+            tools=behaviour.tools,
+            vocabulary=behaviour.vocabulary,
+        )
         return Profile(behaviour, config, Templates(behaviour.messages))

@@ -28,16 +28,19 @@ class TapeFinding:
     start: int
     keep: int
     counts: Mapping[str, int]
+    rows: bool = False
+    """Rows in a call that differ from each other. They are a loop only as long as the call has no end."""
 
     def detection(self, rule: str, channel: Channel, end: int, tool: str = "") -> Detection:
         start = min(max(self.start, 0), end)
+        details = {"stream": _STREAMS[channel], "kind": self.kind, **self.counts}
         return Detection(
             rule=rule,
             level="block",
             summary=f"{_NOUNS[channel]} {self.did}",
             message=template(rule),
             values=self.counts,
-            details={"stream": _STREAMS[channel], "kind": self.kind, **self.counts},
+            details=details | {"rows": True} if self.rows else details,
             # A clipped escape can leave half of a surrogate pair, which no log can encode.
             unit=self.unit[:UNIT_LENGTH].encode("utf-8", "replace").decode(),
             span=Span(channel, start, min(max(self.keep, start), end), end),

@@ -1,103 +1,147 @@
-"""How much repetition a prompt asks for."""
+"""How much repetition a conversation asks for.
+
+Most numbers in a prompt are ports, ids and amounts. One counts only if its own sentence asks for that many.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from loopbreak_detectors.message import Message
+from loopbreak_detectors.vocabulary import Vocabulary, Words
 
 _ENDS = 4000
 """Instructions stand at the start or the end of a long prompt."""
+_EARLIER = 1500
+"""The same for the system prompt and earlier prompts. A result that is no longer may be a ticket."""
+_RECENT = 4
+_LOOK_BACK = 64
 _MATERIAL = 65_536
 _LINE = 12
-_MOST = 10_000
-_NEARBY = 80
-"""A count this close to a word such as "repeat" is a count of copies."""
-_YEARS = range(1900, 2048)
+_COUNTS = range(2, 10_001)
+_MOST_CELLS = 40_000
+_YEARS = frozenset(range(1900, 2048)) - {2000}
+_NEAR = 120
+_VERB_REACH = 5
+"""Words between a verb and the count of its object, as in "make a CSV file with 300 rows"."""
+STEM = 4
 
-_NUMBER_WORDS = {
-    **dict(zip(("ten", "twenty", "thirty", "forty", "fifty"), range(10, 60, 10), strict=True)),
-    **dict(zip(("sixty", "seventy", "eighty", "ninety"), range(60, 100, 10), strict=True)),
-    **dict.fromkeys(("dozen", "twelve"), 12),
-    "fifteen": 15,
-    **dict.fromkeys(("hundred", "hundert", "cien", "cent", "сто"), 100),
-    **dict.fromkeys(("thousand", "tausend", "mil", "mille", "тысячу"), 1000),
-}
-_DIGIT_WORDS = ("two", "three", "four", "five", "six", "seven", "eight", "nine")
-_MULTIPLIERS = dict(zip(_DIGIT_WORDS, range(2, 10), strict=True))
-_MULTIPLIERS |= dict(zip("二三四五六七八九", range(2, 10), strict=True)) | {"两": 2}
-_CJK_NUMBERS = {"十": 10, "百": 100, "千": 1000, "백": 100, "천": 1000}
-_SPELLED = re.compile(
-    rf"\b(?:({'|'.join(_DIGIT_WORDS)}) )?({'|'.join(_NUMBER_WORDS)})\b|([二两三四五六七八九])?([十百千백천])"
-)
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_NUMBER = r"(?<![\d.,])(\d{1,5})(?!\d|[.,]\d)"
-_TIMES = re.compile(
-    _NUMBER + r"(?:[ -]?(?:more )?(?:times|copies|repetitions|repeats|identical|veces|vezes|fois|mal|volte"
-    r"|keer|razy|kez|раза?|lần)\b|x(?! ?[-+=\d])\b| ?[回次遍번회](?![目째]))"
-)
-_LENGTH_UNITS = r"words?|char|tokens?|слов|символ|знак|字|文字|个字|词|자|단어|[年년月万円元원]"
-_ITEMS = re.compile(
-    _NUMBER
-    + rf"(?![ -]?(?:{_LENGTH_UNITS}))(?=[ -]?[^\W\d])"
-    + r"|(?:\b(?:to|through|until|до|bis|hasta) |\d ?[-–~到至] ?|\.\.)"
-    + _NUMBER
-)
-_MULTIPLIED = re.compile(r"(?<!\w)(?<!\d )[x×] ?" + _NUMBER)
-_ORDINAL = re.compile(r"\n\d{1,4}[.:)]")
-_SIZE = re.compile(_NUMBER + r" ?(?:[x×*]|by|rows? (?:of|and|by|with)) ?" + _NUMBER)
-_INVITES = re.compile(
-    r"\b(?:repeat|repetit|over and over|verbatim|chorus|refrain|lyric|songs?\b|chant|mantra|litany|lullaby"
-    r"|wiederhol|répét|répèt|repit|canci[oó]n|повтор|припев|песн)|繰り返|歌詞|歌词|重复|重複|副歌|반복|가사|후렴"
-)
+_SENTENCE = re.compile(r"[.!?]\s|[。！？]|\n\n")
+_NUMBER = re.compile(r"(?<![\d.,#])(\d{1,3}(?:[,. ]\d{3})|\d{1,5})(?!\d|[.,]\d)")
+_FROM_ONE = re.compile(r"(?<![\d.,])[01] ?(?:[-–~〜]|\.\.+|から|부터|(\w+)) ?\Z")
+_BY = re.compile(r" ?(?:[x×*]|by|\w+ (?:of|and|by|with)(?= \d+ col)) ?(\d{1,5})(?!\d)")
+_TIMES_SIGN = re.compile(r"(?:(?<![\w])(?<!\d )[x×] ?\0)|\0[x×](?!\w| ?[-+=\d])")
+_QUOTES = tuple("'\"”’»」』`")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Asked:
     """Generous readings: they only ever delay a cut."""
 
-    copies: int
-    """The largest count of times that something is to be said or done."""
-    items: int
-    """The largest count of anything: rows, tests, the end of a range."""
-    cells: int
-    """The size of the largest grid."""
-    echo: int
-    """The most characters that the copies of one of its own lines fill."""
-    text: str
+    text: str = ""
     """The instructions, in lower case."""
-    repetitive: bool
-    """It speaks of repeating, or of a form with a refrain."""
+    repetitive: bool = False
+    """They speak of repeating, or of a form with a refrain."""
+    copies: int = 0
+    """The most times that something is to be written."""
+    times: int = 0
+    """The most times that anything is done."""
+    items: int = 0
+    """The most rows, tests or members of a range that are to be written."""
+    named: dict[str, int] = field(default_factory=dict)
+    """Other counts in a request, by the stem of what they count. They hold for rows that have that word."""
+    mentioned: int = 0
+    """The largest number that may be a count, in words that we do not know."""
+    cells: int = 0
+    """The size of the largest grid."""
+    echo: int = 0
+    """The most characters that the copies of one of the prompt's own lines fill."""
 
 
-def read(prompt: str) -> Asked:
+def read(conversation: Sequence[Message], vocabulary: Vocabulary) -> Asked:
+    prompts = [each.text for each in conversation if each.role == "user"] or [""]
     # Text to be translated, edited or labelled sets the size of the answer.
-    material = prompt[-_MATERIAL:]
-    lines = Counter(line for line in material.split("\n") if len(line.strip()) >= _LINE)
-    echo = max((count * len(line) for line, count in lines.items() if count > 2), default=0)
-    numbered = len(_ORDINAL.findall(material))
-    if len(prompt) > 2 * _ENDS:
-        prompt = f"{prompt[:_ENDS]}\n{prompt[-_ENDS:]}"
-    text = _SPELLED.sub(_in_digits, _THOUSANDS.sub("", prompt.lower()))
-    invitations = [match.start() for match in _INVITES.finditer(text)]
-    sizes = [(int(rows), int(columns)) for rows, columns in _SIZE.findall(text)]
-    items = _items(text) + [side for size in sizes for side in size] + [numbered]
-    copies = [int(count) for count in _TIMES.findall(text) + _MULTIPLIED.findall(text)]
-    for at in invitations[:8]:
-        copies += _items(text[max(0, at - _NEARBY) : at + _NEARBY])
-    cells = max((rows * columns for rows, columns in sizes), default=0)
-    return Asked(_largest(copies), _largest(copies + items), cells, echo, text, bool(invitations))
+    material = prompts[-1][-_MATERIAL:].split("\n")
+    lines = Counter(line for line in material if len(line.strip()) >= _LINE)
+    asked = Asked(
+        text="\n\n".join(_instructions(conversation, prompts)).lower(),
+        repetitive=any(vocabulary["refrains"].occur_in(_ends(each, _ENDS).lower()) for each in prompts[-2:]),
+        items=sum(
+            line[:1].isdecimal() and line.lstrip("0123456789")[:1] in tuple(".:)") for line in material
+        ),
+        echo=max((count * len(line) for line, count in lines.items() if count > 2), default=0),
+    )
+    for sentence in _SENTENCE.split(_in_digits(vocabulary["numbers"])(asked.text)):
+        for number in _NUMBER.finditer(sentence):
+            count = int("".join(filter(str.isdecimal, number[0])))
+            if count in _COUNTS and count not in _YEARS:
+                before = sentence[max(0, number.start() - _NEAR) : number.start()]
+                _weigh(asked, count, before, sentence[number.end() :][:_NEAR], vocabulary)
+    asked.items = max(asked.items, asked.copies)
+    return asked
 
 
-def _items(text: str) -> list[int]:
-    numbers = (int(before or after) for before, after in _ITEMS.findall(text))
-    return [number for number in numbers if number not in _YEARS or number == 2000]
+def _instructions(conversation: Sequence[Message], prompts: list[str]) -> Iterator[str]:
+    yield _ends(prompts[-1], _ENDS)
+    system = [each.text for each in conversation[:_RECENT] if each.role == "system"]
+    for text in dict.fromkeys([*system, *prompts[:-1][:1], *prompts[-_RECENT:-1]]):
+        yield _ends(text, _EARLIER)
+    results = [each.text for each in conversation[-_LOOK_BACK:] if each.role == "tool"]
+    yield from (text for text in results[-_RECENT:] if len(text) <= _EARLIER)
 
 
-def _largest(numbers: list[int]) -> int:
-    return max((number for number in numbers if number <= _MOST), default=0)
+def _ends(text: str, size: int) -> str:
+    return f"{text[:size]}\n\n{text[-size:]}" if len(text) > 2 * size else text
 
 
-def _in_digits(match: re.Match[str]) -> str:
-    value = _NUMBER_WORDS[match[2]] if match[2] else _CJK_NUMBERS[match[4]]
-    return str(value * _MULTIPLIERS.get(match[1] or match[3], 1))
+def _weigh(asked: Asked, count: int, before: str, after: str, words: Vocabulary) -> None:
+    """Adds what one number asks for, given its sentence on either side."""
+    lead, rest = before[-32:].rstrip(), after.lstrip(" -")
+    if words["measures"].begin(rest):
+        return
+    repeats = words["refrains"].occur_in(f"{before} {after}")
+    requests = repeats or words["requests"].occur_in(f"{before} {after}")
+    limit = words["limits"].end(lead)
+    if words["times"].begin(rest) or _TIMES_SIGN.search(f"{before[-4:]}\0{after[:4]}"):
+        asked.times = max(asked.times, count)
+        if not limit and (requests or lead.rstrip("x× ").endswith(_QUOTES)):
+            asked.copies = max(asked.copies, count)
+        return
+    if (size := _BY.match(after)) and (cells := count * int(size[1])) <= _MOST_CELLS and requests:
+        asked.cells, asked.items = max(asked.cells, cells), max(asked.items, count, int(size[1]))
+    nouns = rest.split()[:3] if rest[:1].isalpha() else []
+    rows = any(map(words["rows"].begin, nouns))
+    plural = any(len(noun := each.rstrip(".,:;")) > STEM and noun.endswith("s") for each in nouns[:2])
+    first = _FROM_ONE.search(before[-16:])
+    if (first and (not first[1] or first[1] in words["up_to"])) or (
+        requests and words["up_to"].end(lead) and not (rows or plural)
+    ):
+        asked.items = max(asked.items, count)
+    if not nouns or limit:
+        return
+    asked.mentioned = max(asked.mentioned, count)
+    if not requests:
+        return
+    between = before[max((verb.end() for verb in words["requests"].pattern.finditer(before)), default=0) :]
+    follows = between != before and len(between) <= 5
+    if rows or (plural and between != before and len(between.split()) <= _VERB_REACH):
+        asked.items = max(asked.items, count)
+    if repeats and (rows or plural or nouns[0] == "of"):
+        asked.copies = max(asked.copies, count)
+    if follows or len(nouns[0]) > STEM:
+        # At most a pronoun after the verb, it is the verb's object, whatever words the rows have.
+        stem = "" if follows else nouns[0][:STEM]
+        asked.named[stem] = max(asked.named.get(stem, 0), count)
+
+
+@functools.lru_cache(maxsize=8)
+def _in_digits(numbers: Words) -> Callable[[str], str]:
+    values = {word: int(value) for word, _, value in (entry.partition("=") for entry in numbers.entries)}
+    word = Words(values).pattern.pattern
+    spelled = re.compile(f"({word})(?: ?({word}))?")
+    return lambda text: spelled.sub(lambda n: str(math.prod(values[w] for w in n.groups() if w)), text)

@@ -122,11 +122,11 @@ class Suspicion:
         return self._leads
 
     def _is_asked(self, lead: Lead) -> bool:
-        """Whether the prompt allows this much of the repetition in any case."""
-        if not self._context.prompt:
+        """Whether the conversation allows this much of the repetition in any case."""
+        if not self._context.conversation:
             return False
         if lead.made_of not in self._tolerances:
             self._tolerances[lead.made_of] = Tolerance(self._context)
         tape, first = self._tape, lead.start - lead.period
         demand = self._tolerances[lead.made_of].demand(tape, first, lead.period, lead.made_of)
-        return tape.end - first < demand.floor
+        return tape.end - first < demand.asked

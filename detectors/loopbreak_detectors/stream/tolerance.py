@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from loopbreak_detectors.message import Message
 from loopbreak_detectors.stream import requested_repetition
+from loopbreak_detectors.stream.sources import Sources
 from loopbreak_detectors.stream.tape import Tape
+from loopbreak_detectors.vocabulary import Vocabulary
 
 Layout = Literal["prose", "symbols", "structured", "grid"]
-MadeOf = Literal["copies", "pieces", "rows"]
-"""Exact copies, old pieces in a new order, or copies that each differ a little, as rows of data do."""
+MadeOf = Literal["copies", "pieces", "rows", "words"]
+"""Exact copies, old pieces in a new order, copies that each differ a little as rows do, or ever new words."""
 
 _FACTORS: dict[Layout, float] = {"prose": 1, "symbols": 1.2, "structured": 1.4, "grid": 8}
 _VARIED_FACTORS: dict[Layout, float] = {"prose": 1, "symbols": 1.2, "structured": 4, "grid": 8}
@@ -22,6 +26,8 @@ _FLAT = 5
 """For a grid on one line, and for encoded data."""
 _WIDTH_PER_FACTOR = 6
 """A grid's factor is its width over this, which allows a narrow one about a hundred rows."""
+_PICTURES = 2 / 3
+"""For a grid of emoji or the like, each of which costs several tokens."""
 _INVITED = 2
 """The factor where the prompt asks for something repetitive."""
 _MARGIN = 1.25
@@ -31,9 +37,14 @@ _MOST_ASKED = 200_000
 _PLACEHOLDER_SPAN = 8000
 _SAMPLE = 512
 _RECHECK = 512
-_QUOTE = 48
 _QUOTED_WORDS = 12
-_PROMPT_TAIL = 65_536
+_MENTIONED = 1.5
+"""The factor for rows that a number in the conversation may be the count of."""
+_CALL_ROWS = 64_000
+"""Rows in a call are a file that someone wants, and to cut it loses all of it."""
+_COPIED = 2048
+"""How far rows may run past the last ones that were found in the conversation."""
+_MOST_AT_STAKE: dict[MadeOf, int] = {"copies": 2560, "pieces": 8192, "rows": 8192, "words": 0}
 
 _WORD = re.compile(r"[^\W\d_]{3,}|[\u0900-\u0e7f\u3040-\u9fff\uac00-\ud7af]+")
 _FILLER = re.compile(r"([a-zA-Z])\1{3,}|\b(?:null|None|nil|NaN|[tT]rue|[fF]alse)\b")
@@ -45,12 +56,16 @@ _RECORD = re.compile(r"\" ?:|[;{}|,]\r?\n|</\w|\t\S+\t|\w,\w+,\w")
 class PromptContext:
     """What the proxy knows about the request."""
 
-    def __init__(self, text: str = "", json_mode: bool = False) -> None:
-        self.prompt, self.json_mode = text, json_mode
+    def __init__(self, conversation: Sequence[Message], json_mode: bool, vocabulary: Vocabulary) -> None:
+        self.conversation, self.json_mode, self._vocabulary = conversation, json_mode, vocabulary
 
     @functools.cached_property
     def asked(self) -> requested_repetition.Asked:
-        return requested_repetition.read(self.prompt)
+        return requested_repetition.read(self.conversation, self._vocabulary)
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        return Sources(self.conversation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,23 +74,35 @@ class Demand:
     """Multiplies the rule's own threshold."""
     floor: int = 0
     """The repetition may be this long in any case."""
+    asked: int = 0
+    """This much is likely to be what the conversation calls for, so it need not be held."""
     density: float = 1
     """How much more than a Latin letter each character says."""
+    rows: bool = False
+    """These are rows in a call, which differ from each other."""
 
 
 class Tolerance:
     """One rule's view of the context, worked out only once the rule has evidence, and then seldom."""
 
-    __slots__ = ("_context", "_demand", "_until")
+    __slots__ = ("_context", "_copied", "_demand", "_until")
 
     def __init__(self, context: PromptContext, on: bool = True) -> None:
         self._context = context if on else None
         self._demand, self._until = Demand(), 0
+        self._copied = 0
+        """The offset up to which the text is taken to follow the conversation."""
 
     def demand(self, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
         """For a repetition that runs from `start` to the end of the tape."""
         if self._context and tape.end >= self._until:
-            self._demand = _demand(self._context, tape, start, period, made_of)
+            sample = tape.plain(max(start, tape.end - _SAMPLE)) or " "
+            if made_of != "copies" and tape.end + _COPIED / 2 > self._copied:
+                size = max(_SAMPLE, 5 * min(period, _SAMPLE))
+                text = tape.plain(max(start, tape.end - size - _COPIED))
+                if self._context.sources.have_rows(text[-size:], text[:-size]):
+                    self._copied = tape.end + _COPIED
+            self._demand = _demand(self._context, tape, sample, start, period, made_of, self._copied - start)
             self._until = tape.end + _RECHECK
         return self._demand
 
@@ -104,40 +131,60 @@ def _factor(sample: str, shape: Layout, made_of: MadeOf, data: bool, fenced: boo
     if shape == "grid" and made_of == "copies":
         rows = sample.count("\n")
         factor = min(factor, max(3, len(sample) / rows / _WIDTH_PER_FACTOR)) if rows else _FLAT
+        factor *= 1 if sample.isascii() else _PICTURES
     if not (data or fenced):
         return factor
-    if shape == "symbols" and sample.isalnum():
+    if shape == "symbols" and len(sample.split()) == 1:
         return _FLAT
     if made_of == "rows":
         return max(factor, _VARIED_FACTORS["structured"])
     return max(factor, _FACTORS["structured"] if made_of == "copies" and not data else _DATA)
 
 
-def _demand(context: PromptContext, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
-    sample = tape.plain(max(start, tape.end - _SAMPLE)) or " "
-    shape = layout(sample)
-    factor = _factor(
-        sample, shape, made_of, context.json_mode or tape.channel == "tool_arguments", tape.fenced()
-    )
-    asked = context.asked
+def _demand(
+    context: PromptContext, tape: Tape, sample: str, start: int, period: int, made_of: MadeOf, copied: int
+) -> Demand:
+    shape, asked, in_call = layout(sample), context.asked, tape.channel == "tool_arguments"
+    data, fenced = context.json_mode or in_call, tape.fenced()
+    factor = _factor(sample, shape, made_of, data, fenced)
     if asked.repetitive:
         # Verse ends its lines in commas, as records do, which is no second reason to wait.
         factor = _INVITED if factor < _INVITED else factor * _INVITED
-    rows = sample.count("\n")
-    unit = max(period, _SAMPLE // rows + 1) if rows else period
-    count = (
-        asked.items
-        if made_of == "rows" or shape == "grid" or _is_quoted(sample, asked.text)
-        else asked.copies
-    )
+    lines = sample.count("\n")
+    unit = max(period, _SAMPLE // lines + 1) if lines else period
+    count = asked.copies
+    if made_of in ("rows", "words") or shape == "grid" or _is_quoted(sample, asked.text):
+        count = asked.items
+    if made_of in ("rows", "words"):
+        count = max([count, *(number for stem, number in asked.named.items() if stem in sample.lower())])
+    if made_of == "rows" and not asked.repetitive and tape.end - start < asked.mentioned * unit * _MARGIN:
+        factor *= _MENTIONED
     wanted = max(count * unit, asked.cells * 4 if shape != "prose" else 0)
-    # Repetition that the prompt itself holds may be copied out, or translated.
-    quoted = context.prompt.count(sample[-_QUOTE:], -_PROMPT_TAIL)
-    wanted = max(wanted, quoted * max(period, _QUOTE), asked.echo * 3 // 2)
-    floor = min(int(wanted * _MARGIN), _MOST_ASKED)
+    # Repetition that the conversation itself holds may be copied out, or translated.
+    wanted = max(wanted, context.sources.copies(sample) * max(period, 48), asked.echo * 3 // 2)
+    allowed = min(max(int(wanted * _MARGIN), copied), _MOST_ASKED)
+    if rows := in_call and _are_rows(tape, sample, shape, period, made_of):
+        allowed = max(allowed, _CALL_ROWS)
     if _is_placeholder(tape, sample):
-        floor = max(floor, _PLACEHOLDER_SPAN)
-    return Demand(factor, floor, 1 + sum(map(len, _DENSE.findall(sample))) / len(sample))
+        allowed = max(allowed, _PLACEHOLDER_SPAN)
+    # A cut risks the good text before it: a file is lost whole, and long reasoning often finds its way out.
+    at_stake = 0
+    if tape.channel == "reasoning":
+        at_stake = min(start // 2, _MOST_AT_STAKE["copies"])
+    elif data or fenced:
+        at_stake = min(start, _MOST_AT_STAKE[made_of])
+    density = 1 + sum(map(len, _DENSE.findall(sample))) / len(sample)
+    likely = int(asked.mentioned * unit * _MARGIN) if made_of == "rows" or shape == "grid" else 0
+    return Demand(factor, max(allowed, at_stake), max(allowed, likely), density, rows)
+
+
+def _are_rows(tape: Tape, sample: str, shape: Layout, period: int, made_of: MadeOf) -> bool:
+    """Whether the text is lines or records, of which the latest are not all old."""
+    recent = tape.plain(tape.end - max(_SAMPLE, 2 * period))
+    if made_of == "rows":
+        return shape in ("structured", "grid") or "\n" in recent or sample.count(",") >= len(sample) / 64
+    text = tape.plain(tape.end - 8 * len(recent))
+    return made_of == "pieces" and any(text.count(f"\n{line}\n") == 1 for line in recent.split("\n")[1:-1])
 
 
 def _is_quoted(sample: str, instructions: str) -> bool:

@@ -73,8 +73,9 @@ class _TextLane:
 class StreamWatcher:
     """Watches one reply: one choice of one attempt.
 
-    `prompt` is the latest user message, which may ask for repetition. Each rule fires at most once for each
-    channel, and the others keep watching. No verdict depends on how the text is split.
+    `conversation` is what the reply answers, which may ask for repetition or hold text to be copied. `prompt`
+    is one more user message after it. Each rule fires at most once for each channel, and the others keep
+    watching. No verdict depends on how the text is split.
     """
 
     def __init__(
@@ -84,12 +85,15 @@ class StreamWatcher:
         prompt: str = "",
         json_mode: bool = False,
         suspects: bool = False,
+        conversation: Sequence[Message] = (),
     ) -> None:
         self.suspect: int | None = None
         """With `suspects`, the offset in the content where text begins that may turn out to be a loop."""
         self._suspects = suspects
         self._config = config or _DEFAULTS
-        self._context = PromptContext(prompt, json_mode)
+        if prompt:
+            conversation = [*conversation, Message("user", prompt)]
+        self._context = PromptContext(conversation, json_mode, self._config.vocabulary)
         self._lanes: dict[object, _TextLane] = {}
         self._latest: _TextLane | None = None
         self._fired: _Fired = set()

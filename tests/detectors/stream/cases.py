@@ -1,5 +1,7 @@
 """Invented replies of every kind that the stream rules must cut or leave alone. All are model-written."""
 
+import base64
+import itertools
 import json
 import random
 from dataclasses import dataclass
@@ -131,6 +133,15 @@ def handler(name):
     )
 
 
+def cues(count, text, form="[{0} --> {1}] {2}"):
+    ends = list(itertools.accumulate(random.Random(3).choices(range(400, 4000, 40), k=count + 1)))
+    times = [f"00:{ms // 60_000:02}:{ms // 1000 % 60:02}.{ms % 1000:03}" for ms in ends]
+    return rows(count, lambda i, dice: form.format(times[i - 1], times[i], text(i, dice), i=i))
+
+
+CUES = ("Thanks for watching.", "See you in the next one.", "So let us begin.")
+REGRETS = ("I regret the", "I have ruined the", "Blame me for the", "Shame on my")
+CYRILLIC = str.maketrans("bdfgklmnprstvzaeiou", "бдфгклмнпрствзаеиоу")
 CHORUS = (
     "[Chorus]\nCarry me home on the evening tide,\nCarry me over the water wide,\n"
     "Light me a lamp by the harbour wall,\nCarry me home, or not at all.\n\n"
@@ -159,7 +170,7 @@ LOOPS = {
     "arguments": Case(written("echo done\n" * 300), "tool_arguments", rule="argument_loop"),
     "arguments that never close": Case('{"ids": [' + '"a1", ' * 2000, "tool_arguments", rule="argument_loop"),
     "arguments with a counter": Case(
-        written(fill(lambda i, _: f"# attempt {i}: check the result once more\n")),
+        written(fill(lambda i, _: f"# attempt {i}: check the result once more\n", 70_000)),
         "tool_arguments",
         rule="counter_loop",
     ),
@@ -241,6 +252,26 @@ LOOPS = {
         fill(lambda i, dice: f"{prose(200, i % 2).replace(chr(10), ' ')} {word(dice)} {word(dice)}.\n\n"),
         rule="output_semantic_loop",
     ),
+    "word salad": Case(fill(lambda _, dice: word(dice) + " ", 4000), rule="run_on_loop"),
+    "word salad in Russian": Case(
+        fill(lambda _, dice: word(dice).translate(CYRILLIC) + " ", 4000), "reasoning", rule="run_on_loop"
+    ),
+    "a path that grows": Case(
+        fill(lambda _, dice: word(dice) + "/", 4000, '{"path": "src/'), "tool_arguments", rule="run_on_loop"
+    ),
+    "a name that grows": Case(
+        fill(lambda _, dice: dice.choice(WORDS).title(), 4000, '{"symbol": "'),
+        "tool_arguments",
+        rule="run_on_loop",
+    ),
+    "cues under uneven times": Case(cues(200, lambda i, _: CUES[i % 3]), rule="counter_loop"),
+    "numbered cues": Case(
+        cues(200, lambda i, _: CUES[i % 3], "{i}\n{0} --> {1}\n{2}\n"), rule="counter_loop"
+    ),
+    "recombined apologies": Case(
+        fill(lambda _, dice: f"{dice.choice(REGRETS)} {dice.choice(WORDS[:14])}. ", 6000),
+        rule="output_phrase_loop",
+    ),
     "mixed whitespace": Case(fill(lambda _, dice: dice.choice(" \n\t\r"), 1200), rule="whitespace_loop"),
     "invisible characters": Case(
         fill(lambda _, dice: dice.choice(" \u200b\u3000"), 1200), rule="whitespace_loop"
@@ -252,7 +283,7 @@ LOOPS = {
         fill(lambda _, dice: dice.choice(PHRASES["english"]) + "\n\n", 3000), rule="output_phrase_loop"
     ),
     "pool after a long healthy start": Case(
-        fill(lambda _, dice: dice.choice(PHRASES["english"]) + " ", 3000, prose(50_000)),
+        fill(lambda _, dice: dice.choice(PHRASES["english"]) + " ", 4000, prose(50_000)),
         "reasoning",
         rule="thinking_phrase_loop",
     ),
@@ -320,9 +351,34 @@ HEALTHY = {
         json.dumps([{"id": i, "name": f"user{i}", "active": True} for i in range(60)], indent=2)
     ),
     "requested records": Case(
-        written(rows(500, lambda i, _: f"INSERT INTO users VALUES ({i}, 'user{i}');")),
+        fenced(rows(500, lambda i, _: f"INSERT INTO users VALUES ({i}, 'user{i}');")),
+        prompt="Seed 500 test users.",
+    ),
+    "rows in a call that nobody counted": Case(
+        written(rows(1300, lambda i, _: f"INSERT INTO users VALUES ({i}, 'user{i}');")), "tool_arguments"
+    ),
+    "records in a call": Case(
+        json.dumps({"seats": [{"seat": i, "taken": False, "holder": None} for i in range(700)]}, indent=2),
         "tool_arguments",
-        "Seed 500 test users.",
+    ),
+    "named rows in a call": Case(
+        written(rows(1200, lambda _, dice: f"allow from {word(dice)} to the main office")), "tool_arguments"
+    ),
+    "a list of ids in a call": Case(
+        json.dumps({"ids": [f"item-{i}" for i in range(4000)]}), "tool_arguments"
+    ),
+    "a transcript": Case(cues(200, lambda i, _: prose(40, i).replace("\n", ""))),
+    "speech with no punctuation": Case(
+        fill(lambda _, dice: f"{dice.choice(('and', 'the', 'so', 'that', 'we'))} {word(dice)} ")
+    ),
+    "words with commas": Case(fill(lambda _, dice: word(dice) + ", ")),
+    "asked for many words": Case(
+        fill(lambda _, dice: word(dice) + " ", 5000), prompt="List 700 names, with only spaces between."
+    ),
+    "base64": Case(written(base64.b64encode(random.Random(4).randbytes(9000)).decode()), "tool_arguments"),
+    "a gene": Case(fill(lambda _, dice: dice.choice("acgt"))),
+    "interest by the year": Case(
+        rows(150, lambda i, _: f"After year {i} the balance is {100 * 1.03**i:.2f}.")
     ),
     "handlers": Case(fenced("\n".join(handler(name) for name in WORDS))),
     "handlers in a call": Case(written("\n".join(handler(name) for name in WORDS)), "tool_arguments"),

@@ -8,7 +8,6 @@ from importlib import resources
 import pytest
 
 from loopbreak_detectors import Config, ConfigError, Message, Span
-from loopbreak_detectors.stream import requested_repetition
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
 from tests.detectors.stream.cases import LOOPS, OPENING, PARAGRAPH, prose
@@ -112,25 +111,8 @@ def test_a_fence_is_remembered_after_it_is_out_of_reach():
     watcher = StreamWatcher()
     for at in range(0, len(text), 1000):
         watcher.feed("content", text[at : at + 1000])
-    assert not watcher.feed("content", "and so on " * 80)
+    assert not watcher.feed("content", "and so on " * 240)
     assert watcher.feed("content", "and so on " * 50)
-
-
-@pytest.mark.parametrize(
-    ("text", "copies", "items"),
-    [
-        ("Write 4000 words on the year 1984 in sport", 0, 0),
-        ("List 40 tests", 0, 40),
-        ("Count from 1 to 500.", 0, 500),
-        ("Say it two hundred times", 200, 200),
-        ("Repeat this line until you have 75 of them", 75, 75),
-        ("Solve 3x + 400 = 7", 0, 3),
-        ("100回目の満月はいつ", 0, 100),
-    ],
-)
-def test_counts_in_the_prompt(text, copies, items):
-    asked = requested_repetition.read(text)
-    assert (asked.copies, asked.items) == (copies, items)
 
 
 def test_a_request_at_either_end_of_a_long_prompt_counts():

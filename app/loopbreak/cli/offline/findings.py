@@ -25,12 +25,9 @@ _DIGIT = re.compile(r"\d")
 def find(conversation: SavedConversation, config: Config) -> list[FoundLoop]:
     """Every loop in the conversation, in order."""
     found = list(_in_history(conversation, config))
-    prompt = ""
     for index, message in enumerate(conversation.messages):
-        if message.role == "user":
-            prompt = message.text
-        elif message.role == "assistant" and index >= conversation.context:
-            found += _ReplayedReply(conversation, index, config, prompt).findings()
+        if message.role == "assistant" and index >= conversation.context:
+            found += _ReplayedReply(conversation, index, config).findings()
     found.sort(key=lambda finding: (finding.line, finding.message or 0))
     lone = len(conversation.messages) - conversation.context <= 2
     return [replace(finding, message=None) for finding in found] if lone else found
@@ -39,8 +36,8 @@ def find(conversation: SavedConversation, config: Config) -> list[FoundLoop]:
 class _ReplayedReply:
     """The stream rules on one reply."""
 
-    def __init__(self, conversation: SavedConversation, index: int, config: Config, prompt: str) -> None:
-        self._conversation, self._index, self._config, self._prompt = conversation, index, config, prompt
+    def __init__(self, conversation: SavedConversation, index: int, config: Config) -> None:
+        self._conversation, self._index, self._config = conversation, index, config
 
     def findings(self) -> Iterator[FoundLoop]:
         message = self._conversation.messages[self._index]
@@ -58,7 +55,8 @@ class _ReplayedReply:
                 return
 
     def _watcher(self) -> StreamWatcher:
-        return StreamWatcher(self._config, prompt=self._prompt, json_mode=self._conversation.json_mode)
+        before = self._conversation.messages[: self._index]
+        return StreamWatcher(self._config, conversation=before, json_mode=self._conversation.json_mode)
 
     def _text(self, channel: Channel, text: str) -> list[FoundLoop]:
         """The proxy would stop at the first cut. Here the rules start again where that loop ends."""

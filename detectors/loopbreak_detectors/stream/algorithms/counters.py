@@ -17,12 +17,14 @@ _NUMERALS = {numeral: value for value, numeral in enumerate("零一二三四五�
 _TENS = {"十": 10, "百": 100, "千": 1000}
 _DIGIT = r"[\d零一二三四五六七八九十百千]"
 _NUMBER = re.compile(f"{_DIGIT}{_DIGIT}*+")  # Unlike `+`, a plain first character lets `re` skip ahead.
+_TIME = re.compile(r"\d+(?::\d\d)+(?:[.,]\d+)?|\d+\.\d+")
 _MAX_PERIOD = 1024
 _SAMPLED = 8
 """Copies whose numbers are compared, at least."""
 _WINDOW = (_SAMPLED + 1) * _MAX_PERIOD
 _DERIVED_FACTOR = 2.5
 """Several counters may be values worked out from one, as in test cases, so they must run longer."""
+_SEVERAL = 2
 _LEAD = 6
 """Copies that show whether their numbers only count."""
 
@@ -100,7 +102,8 @@ class Counters(TapeDetector):
         span = options.min_span * demand.factor / demand.density
         if length < max(span, demand.floor) or count < options.copies * demand.factor:
             return None
-        counters = _counters(tape.plain(tape.end - min(max((_SAMPLED + 1) * period, 1024), length)), slots)
+        sample = tape.plain(tape.end - min(max((_SAMPLED + 1) * period, 1024), length))
+        counters = _counters(sample, slots) or (_SEVERAL if _are_cues(sample, slots) else 0)
         if not counters:
             # These are rows of data. A loop that follows them starts from nothing.
             self._start, self._run = tape.end, 0
@@ -113,11 +116,24 @@ class Counters(TapeDetector):
             self._start,
             self._start + period,
             {"count": count, "period": period, "length": length},
+            demand.rows,
         )
 
 
-def _counters(text: str, slots: int) -> int:
-    """How many different counters run through the copies; 0 if any number does more than count."""
+def _are_cues(text: str, slots: int) -> bool:
+    """Whether the copies are words under times that only rise, by uneven steps, and nothing else is new."""
+    times = [tuple(map(_value, _NUMBER.findall(stamp))) for stamp in _TIME.findall(text)[1:-1]]
+    words = sum(map(str.isalpha, text))
+    if len(times) < _SAMPLED or times != sorted(times) or words < len(text) / 5:
+        return False
+    if ":" not in _TIME.findall(text)[1] and not any(map(operator.eq, times, times[1:])):
+        return False  # Plain decimals are measurements, unless a cue begins where the last one ends.
+    still = _TIME.sub(lambda stamp: _NUMBER.sub("0", stamp[0]), text)
+    return _counters(still.partition("\n")[2] or still, slots) is not None
+
+
+def _counters(text: str, slots: int) -> int | None:
+    """How many different counters run through the copies; None if any number does more than count."""
     numbers = [_value(number) for number in _NUMBER.findall(text)[1:-1]]
     values = []
     for slot in range(slots):
@@ -126,7 +142,7 @@ def _counters(text: str, slots: int) -> int:
         # An odd step now and then is a carry or a clock that wraps round.
         step = max(steps[:2], key=steps.count, default=0)
         if len(steps) < 4 or steps.count(step) < len(steps) - max(1, len(steps) // 9):
-            return 0
+            return None
         if step:
             values.append(column[3])
     # A number and the one after it are the same counter.

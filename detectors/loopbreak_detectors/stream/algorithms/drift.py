@@ -81,6 +81,7 @@ class Drift(TapeDetector):
             self._start,
             self._start + period,
             {"count": count, "period": period, "length": length},
+            demand.rows,
         )
 
 

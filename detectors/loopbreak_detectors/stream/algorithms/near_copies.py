@@ -119,4 +119,5 @@ class NearCopies(TapeDetector):
             self._start - period,
             self._start,
             {"count": int(copies), "length": length},
+            demand.rows,
         )

@@ -125,7 +125,7 @@ class Paragraphs(TapeDetector):
         if length < max(options.min_span * demand.factor, demand.floor):
             return None
         did = f"began a paragraph in the same way {count:,} times"
-        return TapeFinding("semantic", did, unit, start - period, start, {"count": count})
+        return TapeFinding("semantic", did, unit, start - period, start, {"count": count}, demand.rows)
 
 
 def spec(channel: Channel) -> DetectorSpec:

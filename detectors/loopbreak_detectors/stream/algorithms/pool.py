@@ -24,6 +24,9 @@ _LABELS = 6
 _CHANGING = 2
 _LIST_FACTOR = 4
 _NOVELTY_COST = 4
+_OPENING = 5
+_RECOMBINED = 3
+"""Sentences for each opening, from which a pool is a few frames with changing objects."""
 _MOST_CREDIT = 768
 """Known phrases earn credit and new ones spend it. The cap lets new text soon end even a long stretch."""
 _LONGEST_LINE = 16_384
@@ -69,11 +72,15 @@ class Pool(TapeDetector):
         self._older: set[int] = set()
         self._counts: dict[int, int] = {}
         self._shapes: set[int] = set()
+        self._openings: set[str] = set()
+        """Of the short sentences that came twice. A new one that begins alike is old words recombined."""
         self._restart(0)
 
     def _restart(self, at: int) -> None:
         self._counts.clear()
         self._shapes.clear()
+        self._openings.clear()
+        self._framed = 0
         self._start, self._keep, self._unit = at, 0, ""
         self._credit = self._total = self._repeated = self._phrases = self._quiet = self._clauses = 0
 
@@ -102,7 +109,8 @@ class Pool(TapeDetector):
                 self._credit += size
             self._quiet += size
         elif self._options.restart:
-            self._credit, self._quiet = min(self._credit, _MOST_CREDIT) - _NOVELTY_COST * size, 0
+            cost = size if phrase[:_OPENING] in self._openings else _NOVELTY_COST * size
+            self._credit, self._quiet = min(self._credit, _MOST_CREDIT) - cost, 0
             if self._credit < 0:
                 if self._phrases:
                     self._restart(end)
@@ -118,6 +126,9 @@ class Pool(TapeDetector):
             self._keep, self._unit = self._keep or at, phrase
         if count == 2 and self._options.context:
             self._shapes.add(hash(_SLOT.sub("", phrase)))
+            if size <= SHORT_ITEM and phrase.replace(" ", "").isalpha():
+                self._openings.add(phrase[:_OPENING])
+                self._framed += 1
 
     def lead(self, tape: Tape) -> Lead | None:
         if self._repeated < _LEAD or self._repeated < _LEAD_SHARE * self._total:
@@ -142,6 +153,7 @@ class Pool(TapeDetector):
         options, distinct = self._options, len(self._counts)
         # Where every round brings a new phrase, as in letters to several people, more rounds are needed.
         changing = options.restart and self._quiet * self._phrases < 1.2 * self._total * distinct
+        changing = changing and self._framed < max(_RECOMBINED * len(self._openings), distinct / 2)
         if (
             self._repeated < options.coverage * self._total
             or self._phrases < options.concentration * distinct * (_CHANGING if changing else 1)
@@ -169,4 +181,5 @@ class Pool(TapeDetector):
             self._start - period if options.restart else self._start,
             self._start if options.restart else self._keep,
             {"count": self._phrases // distinct, "phrases": distinct, "length": length},
+            demand.rows,
         )

@@ -41,7 +41,7 @@ class CallCycle:
             count = run // size + 1
             if count < options.copies or run + size < options.min_calls:
                 continue
-            if options.context and count <= self._context.asked.copies:
+            if options.context and count <= self._context.asked.times:
                 return None
             what = f"the same {name} call" if size == 1 else f"the same batch of {size} calls"
             counts = {"count": count, "calls": size}

@@ -1,0 +1,67 @@
+"""The word lists that the rules use. They are the TOML files beside this one, plus the user's own words."""
+
+from __future__ import annotations
+
+import functools
+import re
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import resources
+
+_LETTER = r"[^\W\d_\u2e80-\ud7af]"
+"""Of a script that puts spaces between its words."""
+BUILT_IN: dict[str, list[str]] = {
+    name: words
+    for file in resources.files(__name__).iterdir()
+    if file.name.endswith(".toml")
+    for name, words in tomllib.loads(file.read_text(encoding="utf-8")).items()
+}
+
+
+class Words:
+    """One list, for text in lower case. An entry is a word or a phrase, and a last `*` is any ending."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self.entries = frozenset(entries)
+
+    def __contains__(self, word: str) -> bool:
+        return word in self.entries or word.startswith(self._stems)
+
+    @functools.cached_property
+    def _stems(self) -> tuple[str, ...]:
+        return tuple(entry[:-1] for entry in self.entries if entry.endswith("*"))
+
+    @functools.cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Matches the longest entry that begins at a place."""
+        spaced, unspaced = ["(?!)"], ["(?!)"]
+        for entry in sorted(self.entries, key=lambda entry: (-len(entry), entry)):
+            ending = f"{_LETTER}*" if entry.endswith("*") else f"(?!{_LETTER})" * _is_letter(entry[-1])
+            (spaced if _is_letter(entry[0]) else unspaced).append(re.escape(entry.removesuffix("*")) + ending)
+        return re.compile(f"(?<!{_LETTER})(?:{'|'.join(spaced)})|{'|'.join(unspaced)}")
+
+    def occur_in(self, text: str) -> bool:
+        return self.pattern.search(text) is not None
+
+    def begin(self, text: str) -> bool:
+        return self.pattern.match(text) is not None
+
+    def end(self, text: str) -> bool:
+        return any(found.end() == len(text) for found in self.pattern.finditer(text))
+
+
+class Vocabulary:
+    """Every list by name. It is also the key under which work that depends on it is remembered."""
+
+    def __init__(self, added: Mapping[str, Sequence[str]]) -> None:
+        self._lists = {name: Words([*words, *added.get(name, ())]) for name, words in BUILT_IN.items()}
+
+    def __getitem__(self, name: str) -> Words:
+        return self._lists[name]
+
+
+def _is_letter(character: str) -> bool:
+    return re.match(_LETTER, character) is not None
+
+
+DEFAULT = Vocabulary({})
