@@ -40,6 +40,7 @@ _RECHECK = 512
 _QUOTED_WORDS = 12
 _MENTIONED = 1.5
 """The factor for rows that a number in the conversation may be the count of."""
+_FEW = 10
 _CALL_ROWS = 64_000
 """Rows in a call are a file that someone wants, and to cut it loses all of it."""
 _COPIED = 2048
@@ -152,12 +153,12 @@ def _demand(
         factor = _INVITED if factor < _INVITED else factor * _INVITED
     lines = sample.count("\n")
     unit = max(period, _SAMPLE // lines + 1) if lines else period
-    count = asked.copies
+    count, likely = asked.copies, 0
     if made_of in ("rows", "words") or shape == "grid" or _is_quoted(sample, asked.text):
-        count = asked.items
+        count, likely = asked.items, int(asked.mentioned * unit * _MARGIN)
     if made_of in ("rows", "words"):
         count = max([count, *(number for stem, number in asked.named.items() if stem in sample.lower())])
-    if made_of == "rows" and not asked.repetitive and tape.end - start < asked.mentioned * unit * _MARGIN:
+    if made_of == "rows" and not asked.repetitive and asked.mentioned > _FEW and tape.end - start < likely:
         factor *= _MENTIONED
     wanted = max(count * unit, asked.cells * 4 if shape != "prose" else 0)
     # Repetition that the conversation itself holds may be copied out, or translated.
@@ -174,7 +175,6 @@ def _demand(
     elif data or fenced:
         at_stake = min(start, _MOST_AT_STAKE[made_of])
     density = 1 + sum(map(len, _DENSE.findall(sample))) / len(sample)
-    likely = int(asked.mentioned * unit * _MARGIN) if made_of == "rows" or shape == "grid" else 0
     return Demand(factor, max(allowed, at_stake), max(allowed, likely), density, rows)
 
 
