@@ -10,6 +10,9 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from loopbreak_detectors import Message
+from loopbreak_detectors.transcript.pictures import lend_picture
+
 Json = dict[str, Any]
 T = TypeVar("T")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -158,3 +161,12 @@ def openai_error(status: int, code: str, message: str, info: Json | None = None)
     kind = "invalid_request_error" if status < 500 else "server_error"
     error: Json = {"error": {"message": message, "type": kind, "param": None, "code": code}}
     return error | {"loopbreak": info} if info else error
+
+
+def with_picture(message: Message, parts: Any) -> Message:
+    """Lets the rules compare the message's picture by likeness, if it has one and that is inline."""
+    for part in objects(parts) if len(message.media) == 1 else ():
+        source = part.get("image_url") or part.get("source")
+        if data := string(source.get("url") or source.get("data") if isinstance(source, dict) else source):
+            lend_picture(message, data)
+    return message

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Detection, Message
+from loopbreak_detectors.history.algorithms.intent import WAY_OUT
 
 _CARRIED = 32_000
 """Characters of reasoning in a note, which stays in the conversation and so takes up its context."""
@@ -28,6 +29,8 @@ def note(
         text = templates.fill(found.message, found.values)
     if blocked:
         text = f"{templates.fill('MSG_NOT_EXECUTED')} {text}"
+    if phrase := found.values.get(WAY_OUT):
+        advice = [*advice, templates.fill("MSG_IF_INTENDED", {"phrase": phrase})]
     return templates.note(text, *advice)
 
 

@@ -16,6 +16,8 @@ _OWN: dict[str, tuple[str, ...]] = {
     "MSG_SUFFIX": (),
     "MSG_CONSECUTIVE_LOOP": ("count",),
     "MSG_NOT_EXECUTED": (),
+    "MSG_IF_INTENDED": ("phrase",),
+    "MSG_REPORT": (),
     "MSG_CUT": (),
     "MSG_CONTINUE": (),
     "MSG_REASONING_SO_FAR": ("reasoning",),

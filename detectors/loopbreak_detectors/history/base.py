@@ -27,11 +27,14 @@ class Proposal:
 
 @dataclass(frozen=True, slots=True)
 class HistoryDetector:
-    """A rule's code. Neither part runs while there is no turn to judge, unless `from_start` is set."""
+    """A rule's code. Neither part runs while there is no turn to judge, unless a flag says so."""
 
     review: Callable[[ParsedTranscript], Detection | None] | None = None
     check: Callable[[ParsedTranscript, Proposal], Detection | None] | None = None
     from_start: bool = False
+    """`check` judges the first calls too."""
+    chats: bool = False
+    """`review` also judges a chat, in which each message is a new instruction."""
 
 
 def indexes(transcript: ParsedTranscript, positions: Iterable[int]) -> tuple[int, ...]:
@@ -53,9 +56,10 @@ def since_own_mark(transcript: ParsedTranscript, rule: str) -> int:
 
 
 def requested_times(transcript: ParsedTranscript) -> int:
-    """How often the instruction asks for something to be done, as in "run it ten times"."""
-    prompt = transcript.instruction()
-    return prompt.times if prompt else 0
+    """How often the instruction or the system prompt asks for something, as in "run it ten times"."""
+    prompt, opening = transcript.instruction(), transcript.messages[:1]
+    standing = [transcript.prompt(each).times for each in opening if each.role == "system"]
+    return max(prompt.times if prompt else 0, *standing, 0)
 
 
 def is_named(tool: str, tools: Sequence[str]) -> bool:

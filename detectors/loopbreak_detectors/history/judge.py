@@ -41,10 +41,9 @@ class Transcript(ParsedTranscript):
 
 def review(transcript: ParsedTranscript) -> list[Detection]:
     """The loops in the history as it stands, before the next request is sent."""
-    if not transcript.turns:
-        return []
     if "review" not in transcript.memo:
-        found = [each.review(transcript) for each in _detectors(transcript.config) if each.review]
+        detectors = [each for each in _detectors(transcript.config) if transcript.turns or each.chats]
+        found = [each.review(transcript) for each in detectors if each.review]
         transcript.memo["review"] = _with_incidents(transcript, filter(None, found), proposed=False)
     return list(transcript.memo["review"])
 

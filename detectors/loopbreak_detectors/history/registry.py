@@ -1,6 +1,7 @@
 """Every history rule, one line each. Where several see one incident, the earliest speaks."""
 
 from loopbreak_detectors.history.rules import (
+    busywork,
     caps,
     error_loop,
     failing_calls,
@@ -9,10 +10,13 @@ from loopbreak_detectors.history.rules import (
     loop_stop,
     no_action,
     no_progress,
+    old_ground,
     rederived_reasoning,
     redundant_reread,
+    same_failure,
     same_tool,
     search_spiral,
+    small_talk,
     stagnation,
     text_repeat,
     thinking_stall,
@@ -31,6 +35,10 @@ RULES: tuple[Rule, ...] = (
     search_spiral.RULE,
     no_progress.RULE,
     no_action.RULE,
+    same_failure.RULE,
+    old_ground.RULE,
+    busywork.RULE,
+    small_talk.RULE,
     identical_calls.RULE,
     failing_calls.RULE,
     same_tool.RULE,

@@ -5,15 +5,13 @@ Most numbers in a prompt are ports, ids and amounts. One counts only if its own 
 
 from __future__ import annotations
 
-import functools
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.vocabulary import Vocabulary, Words
+from loopbreak_detectors.vocabulary import Vocabulary
 
 _ENDS = 4000
 """Instructions stand at the start or the end of a long prompt."""
@@ -76,7 +74,7 @@ def read(conversation: Sequence[Message], vocabulary: Vocabulary) -> Asked:
         ),
         echo=max((count * len(line) for line, count in lines.items() if count > 2), default=0),
     )
-    for sentence in _SENTENCE.split(_in_digits(vocabulary["numbers"])(asked.text)):
+    for sentence in _SENTENCE.split(vocabulary.in_digits(asked.text)):
         for number in _NUMBER.finditer(sentence):
             count = int("".join(filter(str.isdecimal, number[0])))
             if count in _COUNTS and count not in _YEARS:
@@ -137,11 +135,3 @@ def _weigh(asked: Asked, count: int, before: str, after: str, words: Vocabulary)
         # At most a pronoun after the verb, it is the verb's object, whatever words the rows have.
         stem = "" if follows else nouns[0][:STEM]
         asked.named[stem] = max(asked.named.get(stem, 0), count)
-
-
-@functools.lru_cache(maxsize=8)
-def _in_digits(numbers: Words) -> Callable[[str], str]:
-    values = {word: int(value) for word, _, value in (entry.partition("=") for entry in numbers.entries)}
-    word = Words(values).pattern.pattern
-    spelled = re.compile(f"({word})(?: ?({word}))?")
-    return lambda text: spelled.sub(lambda n: str(math.prod(values[w] for w in n.groups() if w)), text)

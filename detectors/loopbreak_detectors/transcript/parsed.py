@@ -10,7 +10,10 @@ from typing import Any
 from loopbreak_detectors.detection import Mark
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
+from loopbreak_detectors.transcript import sameness
 from loopbreak_detectors.transcript.calls.classify import ParsedCall
+from loopbreak_detectors.transcript.noise import without_noise
+from loopbreak_detectors.transcript.scratchpad import unfolded
 from loopbreak_detectors.transcript.turns import AgentTurn, ToolStep, TurnReader
 from loopbreak_detectors.transcript.user_messages import Prompt, prompt_of
 
@@ -35,9 +38,10 @@ class ParsedTranscript:
         self.memo: dict[str, Any] = {}
         native = any(message.calls for message in messages)
         self.reader: TurnReader = self.config.memo.get(("reader", native)) or self.config.memo.setdefault(
-            ("reader", native), TurnReader(self.config.tool_classes, native)
+            ("reader", native), TurnReader(self.config.tool_classes, native, config.vocabulary)
         )
         reset = max((mark.index for mark in marks if mark.action == "reset"), default=-1)
+        self._is_reset = reset >= len(messages) - 1
         self.lasting_marks = _after_reset(marks, reset)
         """Every mark that a reset has not cleared."""
         self.start = self._last_instruction(reset)
@@ -46,7 +50,14 @@ class ParsedTranscript:
         self.indexes: list[int] = []
         """The index of each turn's reply."""
         self.turns: list[AgentTurn] = []
+        self.read: Sequence[Message] = messages
+        """The messages as the turns were read from them, with no noise and with a scratchpad unfolded."""
+        self.places = self.indexes
+        """Where each turn's reply is among those."""
         self._read_turns()
+
+    def prompt(self, message: Message) -> Prompt:
+        return prompt_of(message, self.config.vocabulary)
 
     def is_instruction(self, index: int) -> bool:
         """Whether this is a new instruction, and not a nudge, a compaction or a text agent's result."""
@@ -54,7 +65,7 @@ class ParsedTranscript:
         if message.role != "user":
             return False
         index %= len(self.messages)
-        prompt = prompt_of(message)
+        prompt = self.prompt(message)
         before = index - 1
         while before >= 0 and self.messages[before].role == "system":
             before -= 1
@@ -72,6 +83,8 @@ class ParsedTranscript:
         if not self.reader.native:
             if prompt.output or self.reader.is_certain(reply):
                 return False
+            if not prompt.asks and self.reader.calls(reply) and self._first(prompt.gist) < index:
+                return False  # A person does not answer code in the very same words twice.
             if self._has_protocol() and not prompt.asks:
                 if self.reader.calls(reply):
                     return False
@@ -88,7 +101,7 @@ class ParsedTranscript:
         if self.reader.native:
             return False
         replies = [each for each in self.messages[-8:] if each.role == "assistant"]
-        answered = any(each.role == "user" and prompt_of(each).output for each in self.messages[-8:])
+        answered = any(each.role == "user" and self.prompt(each).output for each in self.messages[-8:])
         return (
             any(map(self.reader.is_certain, replies)) or (bool(replies) and answered) or self._has_protocol()
         )
@@ -96,7 +109,7 @@ class ParsedTranscript:
     def _has_protocol(self) -> bool:
         if "protocol" not in self.memo:
             opening = (each for each in self.messages[:3] if each.role in ("system", "user"))
-            self.memo["protocol"] = any(prompt_of(each).protocol for each in opening)
+            self.memo["protocol"] = any(self.prompt(each).protocol for each in opening)
         return bool(self.memo["protocol"])
 
     def _first(self, key: str) -> int:
@@ -106,7 +119,7 @@ class ParsedTranscript:
             firsts = self.memo["firsts"] = {}
             for index, message in enumerate(self.messages):
                 if message.role == "user":
-                    prompt = prompt_of(message)
+                    prompt = self.prompt(message)
                     firsts.setdefault(prompt.key, index)
                     firsts.setdefault(prompt.gist, index)
         return firsts[key]
@@ -122,7 +135,9 @@ class ParsedTranscript:
         return reset
 
     def _read_turns(self) -> None:
-        messages, key, first = self.messages, self.reader.memo_key, self.start + 1
+        inner = () if self.reader.native or self._is_reset else unfolded(self.messages)
+        first, key = 0 if inner else self.start + 1, self.reader.memo_key
+        messages = self.read = without_noise(inner or self.messages, first, self.reader)
         recent = messages[first:]
         indexes = [at for at, message in enumerate(recent, first) if message.role == "assistant"]
         stops = [*indexes[1:], len(messages)]
@@ -134,19 +149,21 @@ class ParsedTranscript:
             if turn is None or turn.answers != tokens[index + 1 - first : stop - first]:
                 turn = self.reader.turn(messages[index], messages[index + 1 : stop])
             self.turns.append(turn)
-        self.indexes = indexes
+        self.places = indexes
+        self.indexes = [len(self.messages) - 1] * len(indexes) if inner else indexes
+        self.turns = sameness.aligned(self.turns)
 
     def instruction(self) -> Prompt | None:
         """The instruction that the turns follow."""
         known = 0 <= self.start < len(self.messages) and self.messages[self.start].role == "user"
-        return prompt_of(self.messages[self.start]) if known else None
+        return self.prompt(self.messages[self.start]) if known else None
 
     def reply(self, position: int) -> Message:
-        return self.messages[self.indexes[position]]
+        return self.read[self.places[position]]
 
     def answer(self, position: int, step: ToolStep) -> Message:
         """The message that holds this step's result."""
-        return self.messages[self.indexes[position] + step.offset]
+        return self.read[self.places[position] + step.offset]
 
     def position(self, index: int) -> int:
         """The turn that this message belongs to: -1 before the first, and one past the last for the next."""
@@ -165,7 +182,7 @@ class ParsedTranscript:
         if self.turns and not reply.name and (name := self.reply(-1).name):
             reply = replace(reply, name=name)
         if reply.calls:
-            return self.reader.calls(reply)
+            return tuple(sameness.near_click(call, self.turns) for call in self.reader.calls(reply))
         acts_in_text = not self.reader.native and any(turn.steps for turn in self.turns[-3:])
         if not acts_in_text:
             return ()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 
 from loopbreak_detectors.transcript.calls.classify import operands
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.results.parse import lines_of
+from loopbreak_detectors.transcript.sameness import UNKNOWN
 from loopbreak_detectors.transcript.text import digest, jaccard, overlap, words
 from loopbreak_detectors.transcript.turns import ToolStep
 
@@ -24,7 +24,6 @@ _SUBSTANTIAL = 120
 _LOOKBACK = 6
 _WHOLE_COMMAND = 600
 """A call keeps only this much of its command, and a clipped one cannot be compared."""
-_MISS = re.compile(r"not found|no such|does not exist|404|not available|unavailable", re.I)
 
 
 def progress_of(transcript: ParsedTranscript) -> Progress:
@@ -39,7 +38,8 @@ class Progress:
 
     def __init__(self, transcript: ParsedTranscript) -> None:
         self._turns = transcript.turns
-        self._messages, self._indexes = transcript.messages, transcript.indexes
+        self._messages, self._indexes = transcript.read, transcript.places
+        self._misses = transcript.config.vocabulary["misses"]
         self.repeats: dict[int, int] = {}
         """For a turn whose calls and results were all seen before: the position where they last were."""
         self.rechecks: set[int] = set()
@@ -73,6 +73,9 @@ class Progress:
             before = alone
             for step in turn.steps:
                 key, call = step.key, step.call.key
+                if key == UNKNOWN:
+                    firsts.setdefault(key, position)
+                    continue
                 if firsts.setdefault(key, position) == position:
                     if not step.call.aside:
                         earlier = -1
@@ -116,6 +119,8 @@ class Progress:
 
     def _step_weight(self, position: int, step: ToolStep) -> float:
         call, result = step.call, step.result
+        if step.key == UNKNOWN:
+            return 0.0
         if self._first_steps[step.key] < position:
             return 0.0 if step.waiting else 1.0
         if step.waiting or (step.edits and call.writes):
@@ -125,7 +130,9 @@ class Progress:
         looks = call.kind in ("read", "search")
         if self._seen(call.speaker + (result.content if looks and not step.failed else result.key), position):
             if step.failed:
-                return _MISSED if call.kind != "edit" and _MISS.search(result.excerpt) else 1.0
+                return (
+                    _MISSED if call.kind != "edit" and self._misses.occur_in(result.excerpt.lower()) else 1.0
+                )
             if self._is_tweak(position, step):
                 return 1.0
             if call.kind == "read" and any(self._is_first_read(position, path) for path in call.paths):

@@ -12,11 +12,7 @@ _COMPARED = 20_000
 _PARSED_JSON = 1 << 20
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 _WORD = re.compile(r"\w+")
-
-
-def names(text: str) -> frozenset[str]:
-    """A word list, written as one string."""
-    return frozenset(text.split())
+DIGITS = re.compile(r"\d+")
 
 
 def load_object(text: str) -> dict[str, Any] | None:

@@ -8,23 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak_detectors.message import Call, Message
-from loopbreak_detectors.transcript.calls.classify import ParsedCall, understand
+from loopbreak_detectors.transcript.calls.classify import ParsedCall, name_parts, understand
 from loopbreak_detectors.transcript.calls.text_calls import written_call
 from loopbreak_detectors.transcript.results.parse import ToolResult, result_of
 from loopbreak_detectors.transcript.text import digest, ends
 from loopbreak_detectors.transcript.user_messages import prompt_of
+from loopbreak_detectors.vocabulary import Vocabulary
 
-_STATUS_CHECK = re.compile(
-    r"status|poll|job|check|progress|task|build|deploy|pods?\b|\brun\b|health|\bci\b", re.I
-)
-_SAYS_WAITING = re.compile(
-    r"\bwait(?:ing)? (?:for|a |until|longer|some)|\bpoll(?:ing)?\b|\bnot (?:done|ready|finished) yet"
-    r"|\bstill (?:running(?! into)|building|compiling|pending|processing|starting|deploying|in progress)",
-    re.I,
-)
 _LONGEST_COMMAND = 2000
 _PROGRAM_ERROR = re.compile(r"(?:/[\w/]+/)?([\w.-]+): ")
-_MOVES = re.compile(r"scroll|swipe|press_?key|key_?press|\"action\": ?\"key\"", re.I)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,6 +34,11 @@ class ToolStep:
     """An unchanged result is to be expected: a poll, a pause, or a key press whose effect is not shown."""
     edits: bool
 
+    @property
+    def may_be_meant(self) -> bool:
+        """A repeat may be a poll, or may change something again, whatever the result says."""
+        return not (self.failed or self.call.local or self.call.inert)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class AgentTurn:
@@ -50,6 +47,8 @@ class AgentTurn:
     steps: tuple[ToolStep, ...]
     answers: list[object]
     """The token of each message that it was built from."""
+    loose: bool = False
+    """It has a click or a shortened result, which only other turns can give a key."""
 
 
 def token_of(message: Message) -> object:
@@ -60,11 +59,11 @@ def token_of(message: Message) -> object:
 class TurnReader:
     """Reads the replies of one conversation."""
 
-    def __init__(self, classes: Mapping[str, str], native: bool) -> None:
-        self._classes = classes
+    def __init__(self, classes: Mapping[str, str], native: bool, known: Vocabulary) -> None:
+        self._classes, self.known = classes, known
         self.native = native
         """The agent uses the API's tool calls, so nothing in its text is a call."""
-        self._calls = f"calls {sorted(classes.items())}"
+        self._calls = f"calls {sorted(classes.items())} {known.key}"
         self._bare = f"bare {self._calls}"
         self.memo_key = f"turn {native} {self._calls}"
 
@@ -74,9 +73,9 @@ class TurnReader:
             return ()
         found: tuple[ParsedCall, ...] | None = reply.memo.get(self._calls)
         if found is None:
-            written = None if reply.calls else written_call(reply.text)
+            written = None if reply.calls else written_call(reply.text, self.known)
             raw = (written.call,) if written else reply.calls
-            found = tuple(understand(each, self._classes, reply.name) for each in raw)
+            found = tuple(understand(each, self._classes, reply.name, self.known) for each in raw)
             reply.memo["certain"] = bool(written and written.certain)
             reply.memo[self._calls] = found
         return found
@@ -91,7 +90,7 @@ class TurnReader:
         if found is None:
             text = reply.text.rpartition("</think>")[2].strip()
             raw = Call("command", json.dumps({"command": text}) if len(text) < _LONGEST_COMMAND else text)
-            call = understand(raw, self._classes, reply.name)
+            call = understand(raw, self._classes, reply.name, self.known)
             if call.kind not in ("read", "search", "edit"):  # Any sentence parses as a program to run.
                 call = replace(call, kind="other", subject=call.key)
             found = reply.memo[self._bare] = (call,) if text else ()
@@ -102,10 +101,13 @@ class TurnReader:
         pairs = self._called(reply, answers) if reply.calls else self._written(reply, answers)
         # Some agents send what a call produced, such as a screenshot, in a user message after its result.
         later = [each for each in answers[1:] if each.role == "user"]
-        shown = [news for each in later for news in (*each.media, prompt_of(each).news) if news]
-        waits = bool(pairs) and bool(_SAYS_WAITING.search(ends(reply.text, 200)))
-        steps = tuple(_step(call, answers[at], at + 1, shown, waits) for call, at in pairs)
-        turn = reply.memo[self.memo_key] = AgentTurn(steps, [token_of(each) for each in answers])
+        shown = [news for each in later for news in (*each.media, prompt_of(each, self.known).news) if news]
+        waits = bool(pairs) and self.known["waiting"].occur_in(
+            ends(reply.text, 200).lower().replace("running into", "")
+        )
+        steps = tuple(_step(call, answers[at], at + 1, shown, waits, self.known) for call, at in pairs)
+        loose = any(step.call.point or step.result.shortened for step in steps)
+        turn = reply.memo[self.memo_key] = AgentTurn(steps, [token_of(each) for each in answers], loose)
         return turn
 
     def _called(self, reply: Message, answers: Sequence[Message]) -> list[tuple[ParsedCall, int]]:
@@ -123,32 +125,47 @@ class TurnReader:
         if self.native or at is None:
             return []
         calls = self.calls(reply)
-        prompt = prompt_of(answers[at])
+        prompt = prompt_of(answers[at], self.known)
         if not calls and not prompt.nudge and (prompt.output or not prompt.urges):
             calls = self.bare(reply)
         return [(call, at) for call in calls]
 
 
 def _step(
-    call: ParsedCall, answer: Message, offset: int, shown: Sequence[str], says_waiting: bool
+    call: ParsedCall,
+    answer: Message,
+    offset: int,
+    shown: Sequence[str],
+    says_waiting: bool,
+    known: Vocabulary,
 ) -> ToolStep:
-    result = result_of(answer)
-    rejected = answer.role == "user" and prompt_of(answer).rejects
+    result = result_of(answer, known)
+    rejected = answer.role == "user" and prompt_of(answer, known).rejects
     if rejected:
-        result = replace(result, key=prompt_of(answer).gist, failed=True)
+        result = replace(result, key=prompt_of(answer, known).gist, failed=True)
     if shown:
         key, content = digest(result.key, *shown), digest(result.content, *shown)
         result = replace(result, key=key, content=content, form="", empty=False)
     failed = _failed(call, result)
-    unseen = not shown and not answer.media and result.size < 60 and bool(_MOVES.search(call.label))
+    unseen = (
+        not shown
+        and not answer.media
+        and result.size < 60
+        and known["move_words"].occur_in(call.label.lower())
+    )
     asks_status = not call.check and (call.kind != "run" or result.size < 300)
-    polls = result.busy or (result.under_way and asks_status and bool(_STATUS_CHECK.search(call.label)))
+    asks_status = asks_status and result.under_way and known["status_words"].has_any(name_parts(call.label))
+    polls = result.busy or asks_status
     if call.kind == "wait":
         waiting = bool(call.command) or not failed or polls
+    elif call.local and not known["log_words"].has_any(name_parts(call.text)):
+        waiting = unseen  # The words in a source file, or about one, say nothing of work under way.
     else:
-        waiting = call.kind != "edit" and (
-            (not failed and (polls or unseen)) or (says_waiting and not call.inert and not call.check)
+        # Some status commands exit with a code of their own while they wait.
+        pending = (
+            (polls or unseen) if not failed else asks_status and not (result.complains or result.shows_errors)
         )
+        waiting = call.kind != "edit" and (pending or (says_waiting and not call.inert and not call.check))
     edits = call.kind == "edit" and (not failed or (call.runs and not rejected))
     return ToolStep(call, result, offset, call.key + result.key, failed, waiting, edits)
 

@@ -7,17 +7,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.results.volatile import mask
-from loopbreak_detectors.transcript.text import digest, ends, names, words
+from loopbreak_detectors.transcript.text import DIGITS, digest, ends, words
+from loopbreak_detectors.vocabulary import Vocabulary
 
-_URGES = names(
-    "continue continuing proceed resume keep carry go finished unfinished incomplete complete 继续 続け 계속 "
-    "continúa continua continuez weiter продолжай продолжить"
-)
-_FILLER = _URGES | names(
-    "please the a your this task work working job is are was not yet done on with going ahead from where you "
-    "left off stopped it to until if have has next step steps and or now ok okay so haven t isn been any "
-    "remaining still there more do stop ask for clarification unsure how 请继 けて て"
-)
 _COMPACTION = re.compile(
     r"\b(?:context|conversation|history|session|messages)\b[^\n.]{0,60}\b(?:was|were|been|is being|got)"
     r" (?:\w+ )?(?:compacted|summari[sz]ed|truncated|condensed|compressed|pruned|continued)"
@@ -30,7 +22,8 @@ _REJECTION = re.compile(
     r"|function|action)"
     r"|no (?:tool|function) calls? (?:was |were )?(?:found|made|detected)|exactly one (?:action|bash"
     r"|tool|command)"
-    r"|^\W{0,3}(?:format error|invalid format)|not formatted correctly|response was (?:empty|cut off)",
+    r"|^\W{0,3}(?:format error|invalid format)|not formatted correctly"
+    r"|not provided in the correct format|response was (?:empty|cut off)",
     re.I,
 )
 _AUTOMATIC = re.compile(
@@ -40,30 +33,14 @@ _AUTOMATIC = re.compile(
 )
 _WRAPPED = re.compile(r"<(system-reminder|environment_details|environment_context|environment)>")
 _OUTPUT = re.compile(
-    r"\s{0,4}(?:\W{0,3}(?:\w+ ){0,2}(?:output|observation|result|response|stdout|exit code)s?(?: \d+"
+    r"\s{0,4}(?:Call id: \S+\n)?"
+    r"(?:\W{0,3}(?:\w+ ){0,2}(?:output|observation|result|response|stdout|exit code)s?(?: \d+"
     r"| of [^\n:]{1,80})?:"
     r"|\[\w+[^\n]{0,300}?\] Result|<(?:returncode|output|observation|(?:tool|function)_(?:response"
     r"|results?))>)",
     re.I,
 )
 _FROM_PERSON = re.compile(r"<(?:feedback|user_message|answer)>|\[Request interrupted by user")
-_SCHEDULED = re.compile(r"heartbeat|schedul|\bcron\b|periodic|\btick\b|monitor|hourly|daily", re.I)
-_ATTACHMENT = re.compile(r"image|screenshot|attach", re.I)
-_PROTOCOL = names(
-    "action actions command commands observation observations tool tools environment execute shell"
-)
-_NUMBERS = {"three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8, "ten": 10, "twenty": 20}
-_TIMES = re.compile(
-    r"\b(?:re)?(?:run|peat|call|do|try|press|click|roll|send|execute|check|test|ping|tap)\b[^\n]{0,80}?"
-    rf"\b(\d{{1,3}}|{'|'.join(_NUMBERS)})(?: more)? times\b",
-    re.I,
-)
-_POLLING = re.compile(
-    r"\bpoll(?:ing)?\b|\bkeep (?:checking|watching)|\b(?:wait|check(?:ing)?|watch)\b[^.\n]{0,60}\buntil\b",
-    re.I,
-)
-_COUNTDOWN = re.compile(r"\b(?:turns?|steps?|iterations?|tokens|budget)\b", re.I)
-_DIGITS = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -93,17 +70,16 @@ class Prompt:
     """As an opening prompt, it speaks of actions and an environment."""
     times: int = 0
     """How often it asks for something to be repeated."""
-    polls: bool = False
 
 
-def prompt_of(message: Message) -> Prompt:
-    found: Prompt | None = message.memo.get("prompt")
+def prompt_of(message: Message, known: Vocabulary) -> Prompt:
+    found: Prompt | None = message.memo.get(("prompt", known))
     if found is None:
-        found = message.memo["prompt"] = _read(message)
+        found = message.memo["prompt", known] = _read(message, known)
     return found
 
 
-def _read(message: Message) -> Prompt:
+def _read(message: Message, known: Vocabulary) -> Prompt:
     text = _own_words(message.text)
     head, brief = text[:400], len(text) <= 1000
     personal = bool(_FROM_PERSON.search(head))
@@ -111,30 +87,42 @@ def _read(message: Message) -> Prompt:
         key = digest(ends(text, 2000))
         return Prompt(key, key, key, output=True)
     vocabulary = words(ends(text, 3000))
-    urges = brief and not _URGES.isdisjoint(vocabulary)
+    urges = brief and known["urges"].has_any(vocabulary)
     rejects = bool(_REJECTION.search(text, 0, 200))
     harness = bool(_COMPACTION.search(head) or _AUTOMATIC.search(head))
-    scheduled = bool(_SCHEDULED.search(head))
-    bare = not message.media and (not text or (urges and vocabulary <= _FILLER))
-    counts = [_NUMBERS.get(word.lower()) or int(word) for word in _TIMES.findall(text)] if brief else []
+    scheduled = known["schedules"].occur_in(head.lower())
+    filler = urges and all(word in known["urges"] or word in known["fillers"] for word in vocabulary)
+    bare = not message.media and (not text or filler)
     nudge = rejects or bare or (harness and (not scheduled or bool(_COMPACTION.search(head))))
     key = digest(mask(ends(text, 2000)), *message.media)
     return Prompt(
         key=key,
-        gist=digest(_DIGITS.sub("", ends(text, 2000))),
-        news="" if nudge or (brief and _COUNTDOWN.search(text)) else key,
+        gist=digest(DIGITS.sub("", ends(text, 2000))),
+        news="" if nudge or (brief and known["countdowns"].has_any(vocabulary)) else key,
         nudge=nudge,
         rejects=rejects,
         urges=urges,
-        attachment=bool(message.media) and (not text or (len(text) < 80 and bool(_ATTACHMENT.search(text)))),
+        attachment=bool(message.media)
+        and (not text or (len(text) < 80 and known["attachments"].has_any(vocabulary))),
         personal=personal,
         scheduled=scheduled,
         remark=len(vocabulary) < 4 or text.endswith("?"),
         asks=text.endswith("?"),
-        protocol=len(_PROTOCOL & vocabulary) >= 2,
-        times=max(counts, default=0),
-        polls=brief and bool(_POLLING.search(text)),
+        protocol=sum(word in vocabulary for word in known["protocol_words"].entries) >= 2,
+        times=_times(text.lower(), known) if brief or message.role == "system" else 0,
     )
+
+
+def _times(text: str, known: Vocabulary) -> int:
+    if not known["times"].occur_in(text := ends(text, 3000)):
+        return 0
+    text = known.in_digits(text)
+    counts = [0]
+    for number in DIGITS.finditer(text):
+        clause = text[max(0, number.start() - 80) : number.start()].rpartition("\n")[2]
+        if len(number[0]) <= 3 and known["times"].begin(text[number.end() :][:20].lstrip()):
+            counts += [int(number[0])] * known["actions"].occur_in(clause)
+    return max(counts)
 
 
 def _own_words(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,14 +23,21 @@ class Words:
     """One list, for text in lower case. An entry is a word or a phrase, and a last `*` is any ending."""
 
     def __init__(self, entries: Iterable[str]) -> None:
-        self.entries = frozenset(entries)
+        self.entries = dict.fromkeys(entries)
 
     def __contains__(self, word: str) -> bool:
         return word in self.entries or word.startswith(self._stems)
 
+    def has_any(self, words: Iterable[str]) -> bool:
+        return any(map(self.__contains__, words))
+
     @functools.cached_property
     def _stems(self) -> tuple[str, ...]:
         return tuple(entry[:-1] for entry in self.entries if entry.endswith("*"))
+
+    @functools.cached_property
+    def _literals(self) -> list[str]:
+        return [entry.removesuffix("*") for entry in self.entries]
 
     @functools.cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -41,7 +49,8 @@ class Words:
         return re.compile(f"(?<!{_LETTER})(?:{'|'.join(spaced)})|{'|'.join(unspaced)}")
 
     def occur_in(self, text: str) -> bool:
-        return self.pattern.search(text) is not None
+        # Most texts have none of the words, and a search for a literal is many times cheaper.
+        return any(map(text.__contains__, self._literals)) and self.pattern.search(text) is not None
 
     def begin(self, text: str) -> bool:
         return self.pattern.match(text) is not None
@@ -54,10 +63,25 @@ class Vocabulary:
     """Every list by name. It is also the key under which work that depends on it is remembered."""
 
     def __init__(self, added: Mapping[str, Sequence[str]]) -> None:
+        self.key = repr(sorted(added.items()))
         self._lists = {name: Words([*words, *added.get(name, ())]) for name, words in BUILT_IN.items()}
 
     def __getitem__(self, name: str) -> Words:
         return self._lists[name]
+
+    def in_digits(self, text: str) -> str:
+        """The text with digits in place of numbers in words."""
+        spelled, values = self._numbers
+        return spelled.sub(
+            lambda found: str(math.prod(values[word] for word in found.groups() if word)), text
+        )
+
+    @functools.cached_property
+    def _numbers(self) -> tuple[re.Pattern[str], dict[str, int]]:
+        entries = (entry.partition("=") for entry in self["numbers"].entries)
+        values = {word: int(value) for word, _, value in entries}
+        word = Words(values).pattern.pattern
+        return re.compile(f"({word})(?: ?({word}))?"), values
 
 
 def _is_letter(character: str) -> bool:

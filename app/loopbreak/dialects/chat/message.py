@@ -7,7 +7,7 @@ from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.think import NO_REASONING, join_think, split_think
-from loopbreak.dialects.wire import arguments_text, digest, load_object, objects, string
+from loopbreak.dialects.wire import arguments_text, digest, load_object, objects, string, with_picture
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.message import Role
 
@@ -84,7 +84,8 @@ def read(message: Json) -> Message:
     if role != "assistant":
         parts = (part for part in objects(content) if part.get("type") != "text")
         media = tuple(digest({k: v for k, v in part.items() if k != "cache_control"}) for part in parts)
-        return Message(role, text, call_id=string(message.get("tool_call_id")), media=media, name=name)
+        said = Message(role, text, call_id=string(message.get("tool_call_id")), media=media, name=name)
+        return with_picture(said, content)
     inline, text, _ = split_think(text)
     fields = (string(message.get(name)) for name in REASONING_FIELDS)
     reasoning = next(filter(None, fields), "") or details_text(message.get("reasoning_details")) or reasoning

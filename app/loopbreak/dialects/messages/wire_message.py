@@ -52,7 +52,9 @@ def parse(raw: bytes) -> WireMessage:
     results = tuple(_result(block) for block in blocks if block.get("type") == "tool_result")
     text, media = _read(rest)
     if text.strip() or media:
-        return WireMessage((*results, Message("user", text, media=media)), unread=unread)
+        return WireMessage(
+            (*results, wire.with_picture(Message("user", text, media=media), rest)), unread=unread
+        )
     if results:
         return WireMessage(results, unread=unread)
     return WireMessage((Message("user", words),), aside=bool(words.strip()), unread=unread)
@@ -61,7 +63,8 @@ def parse(raw: bytes) -> WireMessage:
 def _result(block: Json) -> Message:
     text, media = _read(content.blocks_of(block.get("content")))
     call_id, failed = string(block.get("tool_use_id")), block.get("is_error") is True
-    return Message("tool", text, call_id=call_id, is_error=failed, media=media)
+    result = Message("tool", text, call_id=call_id, is_error=failed, media=media)
+    return wire.with_picture(result, block.get("content"))
 
 
 def _read(blocks: list[Json]) -> tuple[str, tuple[str, ...]]:

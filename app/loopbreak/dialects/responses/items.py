@@ -7,7 +7,7 @@ from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.think import split_think
-from loopbreak.dialects.wire import arguments_text, digest, load_object, loads, objects, string
+from loopbreak.dialects.wire import arguments_text, digest, load_object, loads, objects, string, with_picture
 from loopbreak_detectors import Call, Message
 
 ARGUMENT_FIELDS = {
@@ -107,16 +107,19 @@ def parse_item(raw: bytes) -> Message:
     if type_of(item) == "message":
         content = item.get("content")
         text, name = text_of(content), string(item.get("name"))
-        return Message(
+        said = Message(
             "user" if item.get("role") == "user" else "system", text, media=_media(content), name=name
         )
+        return with_picture(said, content)
     call_id = string(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
     output = item.get("output", item.get("tools"))
     if type_of(item) == "shell_call_output":
         return _shell_result(objects(output), call_id)
     parts = [output] if isinstance(output, dict) else output
     failed = item.get("status") == "failed"
-    return Message("tool", text_of(parts), call_id=call_id, is_error=failed, media=_media(parts))
+    return with_picture(
+        Message("tool", text_of(parts), call_id=call_id, is_error=failed, media=_media(parts)), parts
+    )
 
 
 def _media(content: Any) -> tuple[str, ...]:

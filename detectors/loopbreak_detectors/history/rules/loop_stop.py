@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
+from loopbreak_detectors.history.algorithms.intent import may_block, with_way_out
 from loopbreak_detectors.history.algorithms.patterns import matches
 from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes, name, requested_times
 from loopbreak_detectors.options import Patterns, option
@@ -78,13 +79,13 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
             continue
         limit = options.limit
         if options.progress:
-            prompt = transcript.instruction()
-            if call.key not in progress_of(transcript).called or (prompt and prompt.polls):
+            if call.key not in progress_of(transcript).called or not may_block(transcript, proposal, call):
                 continue
             limit = max(limit, requested_times(transcript) + 3)
         positions = _runs(transcript, call, proposal.calls[:at], options)
         if len(positions) + 1 >= limit:
-            return _detection(transcript, call, positions)
+            found = _detection(transcript, call, positions)
+            return with_way_out(transcript, found, call) if options.progress else found
     return None
 
 

@@ -11,7 +11,6 @@ from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.text import clip, words
-from loopbreak_detectors.transcript.user_messages import prompt_of
 
 ID = "no_action"
 _BRIEF = 200
@@ -30,7 +29,9 @@ class NoActionOptions:
 def _says_nothing(transcript: ParsedTranscript, reply: Message, position: int) -> bool:
     """A story that a person asks to be continued takes no action either, but it advances."""
     latest = transcript.messages[-1]
-    if latest.role == "user" and prompt_of(latest).rejects:  # This harness accepts nothing but actions.
+    if (
+        latest.role == "user" and transcript.prompt(latest).rejects
+    ):  # This harness accepts nothing but actions.
         return True
     text = reply.text.strip()
     is_agent = transcript.reader.native or any(turn.steps for turn in transcript.turns[:3])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Level
+from loopbreak_detectors.history.algorithms import intent
 from loopbreak_detectors.history.base import (
     HistoryDetector,
     Proposal,
@@ -86,8 +87,18 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
     if stall is None or stall.sure < max(limit, requested_times(transcript) + 1):
         return None
     recent = [step for at in stall.positions[:_COMPARED_TURNS] for step in transcript.turns[at].steps[:8]]
-    more = all(_is_more_of(call, recent) for call in proposal.calls)
-    return _detection(transcript, stall, "block", tool) if more else None
+    if not all(_is_more_of(call, recent) for call in proposal.calls):
+        return None
+    if not all(call.local or call.inert for call in proposal.calls):
+        meant = all(step.may_be_meant for step in recent if not (step.call.local or step.call.inert))
+        least = (
+            intent.least_repeats(transcript, proposal, tool)
+            if meant
+            else intent.allowance(transcript, proposal, tool, 0)
+        )
+        if len(stall.positions) + 1 < least:
+            return None
+    return intent.with_way_out(transcript, _detection(transcript, stall, "block", tool), proposal.calls[0])
 
 
 def _is_more_of(call: ParsedCall, steps: list[ToolStep]) -> bool:

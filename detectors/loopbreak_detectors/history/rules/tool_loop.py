@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopbreak_detectors.detection import Detection, Level
+from loopbreak_detectors.history.algorithms import intent
 from loopbreak_detectors.history.base import (
+    RANK,
     HistoryDetector,
     Proposal,
     indexes,
@@ -39,6 +41,11 @@ class ToolLoopOptions:
     )
     exempt: tuple[str, ...] = option((), "Tools whose calls are never advised on or blocked.")
     patience: int = option(20, "Both thresholds are this many times higher while the agent waits.", ge=1)
+    meant_repeats: int = option(
+        12,
+        "A call that succeeds and is no plain read of local files may be a poll, or may change something "
+        "each time. No rule that judges by results blocks it before this repeat.",
+    )
     progress: bool = option(True, "Judge by results. Off, only the calls are compared, and no note is given.")
 
 
@@ -74,9 +81,10 @@ def _run(transcript: ParsedTranscript, end: int) -> _RepeatedTurns:
 def _limits(transcript: ParsedTranscript, run: _RepeatedTurns, options: ToolLoopOptions) -> tuple[int, int]:
     """The two thresholds, raised for polling and for repeats that the user asked for."""
     steps = [step for position in run.positions[:4] for step in transcript.turns[position].steps]
-    prompt = transcript.instruction()
-    told_to_poll = prompt is not None and prompt.polls and not any(s.edits or s.call.check for s in steps)
-    factor = options.patience if told_to_poll or any(step.waiting for step in steps) else 1
+    declared = not all(step.call.local or step.call.inert for step in steps) and intent.is_declared(
+        transcript
+    )
+    factor = options.patience if declared or any(step.waiting for step in steps) else 1
     times = requested_times(transcript)
     advise, block = options.advise_after, options.block_after
     return advise and max(advise * factor, times), block and max(block * factor, times + 1)
@@ -96,7 +104,14 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
         return None
     run = _run(transcript, len(transcript.turns))
     due = _is_due(run, _limits(transcript, run, options)[0])
-    return _from_run(transcript, run, call, "advise", options) if due else None
+    if not due:
+        return None
+    found = _from_run(transcript, run, call, "advise", options)
+    if not any(step.may_be_meant for step in transcript.turns[-1].steps):
+        return found
+    # The way to a block is long here, so a second note comes two thirds along it.
+    rank = 2 if 3 * found.details["count"] >= 2 * options.meant_repeats > 0 else 1
+    return intent.with_way_out(transcript, replace(found, state={RANK: rank}), call)
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
@@ -131,7 +146,9 @@ def _continues(
         return None
     if 0 < advise < block and not _is_due(_run(transcript, run.positions[0]), advise):
         return None  # The model first gets one turn to heed the note.
-    return _from_run(transcript, run, call, "block", options)
+    if not all(intent.may_block(transcript, proposal, each) for each in calls):
+        return None
+    return intent.with_way_out(transcript, _from_run(transcript, run, call, "block", options), call)
 
 
 def _from_run(
@@ -217,11 +234,13 @@ RULE = Rule(
     """A call, or a cycle of calls, repeats with nothing new in its results.
 
 A turn repeats when each of its calls was made before with the same result, times and ids aside. The third
-such call in a row gets a note and the fifth is blocked. Cycles of any length count, in any order, and a
-batch of three or more calls gets its note one turn sooner.
+such call in a row gets a note. The fifth is blocked if it fails or only reads local files, and any other at
+its twelfth repeat. Cycles of any length count, in any order, and a batch of three or more calls gets its
+note one turn sooner.
 
 These pass: a result that changes, a check that is run again after a new edit, a batch with one new call in
-it, repeats that the instruction asks for ("run it ten times"), and polling, which gets `patience`.""",
+it, repeats that the instruction asks for ("run it ten times"), and polling, which gets `patience`.
+So does a model that [says it means the repeat](behaviour.md#repeats-that-are-meant).""",
     ToolLoopOptions,
     HistoryDetector(_review, _check, from_start=True),
     {"MSG_TOOL_LOOP": ("windowSize", "call", "count", "outcome")},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,45 +17,21 @@ from loopbreak_detectors.transcript.calls.shell_effects import (
     patched_files,
     strongest,
 )
-from loopbreak_detectors.transcript.text import clip, digest, ends, load_object, names
+from loopbreak_detectors.transcript.text import DIGITS, clip, digest, ends, load_object
+from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
 
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_VERBS = {
-    "wait": names("wait sleep poll monitor wakeup await"),
-    "search": names("grep search find glob rg ripgrep"),
-    "read": names(
-        "read view cat open ls list get fetch show head tail describe diagnostics screenshot snapshot select"
-    ),
-    "edit": names("edit multiedit write replace patch mv cp rm touch mkdir"),
-    "run": names("bash shell sh zsh powershell terminal exec execute run cmd python ipython test tests lint"),
-}
-_FILE_VERBS = names("create insert append delete remove rename move update save apply")
-_OUTPUT_POLLS = names("bashoutput taskoutput command_status get_terminal_output read_process_output")
-_PLANS = names("todo todos todowrite plan memory")
-_ASIDES = names("think sequentialthinking todowrite todo_write write_todos update_plan update_todo_list")
-_CHECKS = names("diagnostics lint lints linter test tests build compile typecheck")
-_PATH_KEYS = (
-    "path",
-    "file_path",
-    "filepath",
-    "filename",
-    "file_name",
-    "file",
-    "target_file",
-    "notebook_path",
-)
-_FOLDER_KEYS = ("absolute_path", "directory", "dir", "dir_path", "folder")
-_PATTERN_KEYS = ("pattern", "query", "regex", "search", "term", "glob_pattern", "search_term", "q")
-_PROGRESS_NOTE = names("task_progress")
-_COMMENTARY = _PROGRESS_NOTE | names("explanation thought thoughts justification")
-_SHELL_EXTRAS = names("command cmd description timeout timeout_ms yield_time_ms max_output_tokens")
+_KINDS = ("wait", "search", "read", "edit", "run")
+_PROGRESS_NOTE = "task_progress"
 _SQL_READ = re.compile(r"\W{0,3}(select|show|describe|desc|explain)\s", re.I)
-_SQL_WORDS = names("select distinct from where as and or order group by asc desc join inner on limit")
+_SQL_WORDS = frozenset(
+    {"select", "distinct", "from", "where", "as", "and", "or", "order", "group", "by", "asc", "desc"}
+    | {"join", "inner", "on", "limit"}
+)
 _SCRIPT_TOOL = re.compile(r"\b(?:tools|clock)\.(\w+)\(")
 _SCRIPT_COMMAND = re.compile(r"""\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\]){0,4000}+)\1""", re.S)
 _IDENTIFIER = re.compile(r"(?<!\S)\S*?(?:\d|\w[_./@:-]\w)\S*|(?<=[a-z,] )[A-Z]\w+")
 _OPERAND = re.compile(r"(?<![\w-])(?:\w|-(?=[\w-]{0,40}\d))[\w-]*")
-_DIGITS = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -93,26 +69,41 @@ class ParsedCall:
     """It is an edit with content of its own, unlike `mkdir` or `rm`."""
     runs: bool
     """If it fails, that may be a program's failure after its edit was made."""
+    local: bool
+    """It only reads or searches files, so a repeat can be neither a poll nor a further change."""
+    chore: str
+    """`plan` if it only records a plan, and `helper` if it hands work to another agent."""
+    point: tuple[str, int, int] | None
+    """For a click or a tap: a key for all its other arguments, and where it lands."""
 
 
-def understand(call: Call, classes: Mapping[str, str], speaker: str = "") -> ParsedCall:
+def understand(
+    call: Call, classes: Mapping[str, str], speaker: str = "", known: Vocabulary = DEFAULT
+) -> ParsedCall:
     """Never raises. `classes` are the user's, by lower-cased tool name."""
     arguments, canonical = _arguments(call.arguments)
     name = call.name[:200]
     given = classes.get(name.lower(), "")
-    named = _by_name(name, arguments)
+    named = _by_name(name, arguments, known)
     command = _command(arguments) if "run" in (named.kind, given) else None
-    ignored = _PROGRESS_NOTE if named.kind == "other" else _COMMENTARY  # There, prose may be the point.
+    # For a tool that we do not know, prose may be the point.
+    ignored = [] if named.kind == "other" else [known["remark_arguments"]]
     if command is None:
-        effect = _by_content(_first(arguments, ("input", "code", "query", "sql")), named)
+        effect = _by_content(_first(arguments, ("input", "code", "query", "sql")), named, known)
     else:
-        ignored = _SHELL_EXTRAS | _COMMENTARY
+        ignored = [known["shell_arguments"], known["remark_arguments"]]
         given = "" if given == "run" and named.kind != "run" else given  # That only names a shell tool.
-        effect, command = _by_command(command, _first(arguments, ("workdir", "cwd")))
-    keys = sorted(key for key in arguments if key not in ignored)
+        effect, command = _by_command(command, _first(arguments, ("workdir", "cwd")), known)
+    keys = sorted(
+        key for key in arguments if key != _PROGRESS_NOTE and not any(key in each for each in ignored)
+    )
     values = [value if isinstance(value := arguments[key], str) else _dump(value) for key in keys]
     text, shown = (" ".join(values), call.arguments) if command is None else (command, command)
     kind = given or effect.kind
+    own = name.rpartition("__")[2]
+    parts, plans = name_parts(own), not given and own.lower() in known["plan_tools"]
+    on_files = bool(command or effect.paths) or known["local_verbs"].has_any(parts)
+    helper = kind == "other" and known["helper_words"].has_any(parts)
     return ParsedCall(
         name=name,
         speaker=speaker,
@@ -120,7 +111,7 @@ def understand(call: Call, classes: Mapping[str, str], speaker: str = "") -> Par
         key=digest(speaker, name, *keys, *values, command or ""),
         exact=digest(speaker, name, canonical),
         subject=digest(speaker, name, *keys, *map(_subject, values)),
-        shape=digest(_DIGITS.sub("", text)) if command and 200 <= len(text) <= 20_000 else "",
+        shape=digest(DIGITS.sub("", text)) if command and 200 <= len(text) <= 20_000 else "",
         label=clip(f"{name} {shown[:1000]}", 200),
         quote=clip(f"{name} {shown[:4000]}", 800) if kind == "edit" else "",
         text=ends(text, 300),
@@ -129,9 +120,12 @@ def understand(call: Call, classes: Mapping[str, str], speaker: str = "") -> Par
         pattern=effect.pattern[:300],
         check=effect.check,
         inert=effect.inert and not given,
-        aside=not given and name.rpartition("__")[2].lower() in _ASIDES,
+        aside=plans or (not given and own.lower() in known["thought_tools"]),
         writes=kind == "edit" and not effect.filing,
         runs=effect.runs,
+        local=kind in ("read", "search") and on_files and not effect.remote,
+        chore="plan" if plans else "helper" if helper else "",
+        point=_point(speaker + name, arguments),
     )
 
 
@@ -156,7 +150,7 @@ def _arguments(text: str) -> tuple[dict[str, Any], str]:
     return (lowered if len(lowered) == len(value) else value), _dump(value)
 
 
-def _first(arguments: Mapping[str, Any], keys: tuple[str, ...]) -> str:
+def _first(arguments: Mapping[str, Any], keys: Iterable[str]) -> str:
     return next((value for key in keys if isinstance(value := arguments.get(key), str) and value), "")
 
 
@@ -167,18 +161,35 @@ def _command(arguments: Mapping[str, Any]) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _by_name(name: str, arguments: Mapping[str, Any]) -> CallEffect:
+def name_parts(name: str) -> list[str]:
+    """The words in the likes of `get_job` and `getJob`."""
+    return [part.lower() for part in _NAME_WORD.findall(name)]
+
+
+def _point(tool: str, arguments: Mapping[str, Any]) -> tuple[str, int, int] | None:
+    place = arguments.get("coordinate") or [arguments.get("x"), arguments.get("y")]
+    if not (isinstance(place, list) and len(place) == 2 and all(type(each) is int for each in place)):
+        return None
+    rest = _dump({key: value for key, value in arguments.items() if key not in ("coordinate", "x", "y")})
+    # Other tools have an x and a y too, and there a small difference is a real one.
+    presses = any(word in f"{tool} {rest}".lower() for word in ("click", "tap"))
+    return (digest(tool, rest), place[0], place[1]) if presses else None
+
+
+def _by_name(name: str, arguments: Mapping[str, Any], known: Vocabulary) -> CallEffect:
     """The first verb in the tool's name decides. A tool that calls another is judged by the other."""
     own = (_first(arguments, ("tool_name", "toolname"))[:200] or name).rpartition("__")[2]
-    parts = [part.lower() for part in _NAME_WORD.findall(own)]
-    path = _first(arguments, _PATH_KEYS + _FOLDER_KEYS) or _listed_path(arguments)
-    kinds = (kind for part in parts for kind, verbs in _VERBS.items() if part in verbs)
-    kind = next(kinds, "edit" if path and _FILE_VERBS.intersection(parts) else "other")
+    parts = name_parts(own)
+    path = _first(arguments, known["path_arguments"].entries) or _listed_path(arguments, known)
+    kinds = (kind for part in parts for kind in _KINDS if part in known[f"{kind}_verbs"])
+    kind = next(kinds, "edit" if path and known["file_verbs"].has_any(parts) else "other")
     if own == "write_stdin":
         kind = "run" if arguments.get("chars") else "wait"
-    elif own.lower() in _OUTPUT_POLLS or (own == "process" and arguments.get("action") in ("poll", "log")):
+    elif own.lower() in known["output_polls"] or (
+        own == "process" and arguments.get("action") in ("poll", "log")
+    ):
         kind = "wait"
-    elif _PLANS.intersection(parts) and kind == "edit":
+    elif known["plan_words"].has_any(parts) and kind == "edit":
         kind = "other"
     elif path and (kind == "edit" or "editor" in parts):
         kind = "read" if arguments.get("command") in ("view", "read") else "edit"
@@ -187,26 +198,33 @@ def _by_name(name: str, arguments: Mapping[str, Any]) -> CallEffect:
         paths = [
             locate("", each) for each in patched_files(_first(arguments, ("input", "patch", "patchtext")))
         ]
-    pattern = _first(arguments, _PATTERN_KEYS) if kind == "search" else ""
-    checks = kind != "edit" and _CHECKS.intersection(parts) and (kind != "read" or parts[-1] != "build")
+    pattern = _first(arguments, known["pattern_arguments"].entries) if kind == "search" else ""
+    checks = (
+        kind != "edit" and known["check_words"].has_any(parts) and (kind != "read" or parts[-1] != "build")
+    )
     return CallEffect(kind, paths, pattern, own if checks and kind in ("run", "read", "other") else "")
 
 
-def _listed_path(arguments: Mapping[str, Any]) -> str:
+def _listed_path(arguments: Mapping[str, Any], known: Vocabulary) -> str:
     files = arguments.get("files", arguments.get("paths"))
     only = files[0] if isinstance(files, list) and len(files) == 1 else ""
-    return _first(only, _PATH_KEYS) if isinstance(only, dict) else only if isinstance(only, str) else ""
+    if isinstance(only, dict):
+        return _first(only, known["path_arguments"].entries)
+    return only if isinstance(only, str) else ""
 
 
-def _by_command(command: str, folder: str) -> tuple[CallEffect, str]:
+def _by_command(command: str, folder: str, known: Vocabulary) -> tuple[CallEffect, str]:
     """The effect, and the command without its comments. An empty command asks for more output."""
     if not command.strip():
         return CallEffect("wait"), ""
-    script = shell_parser.parse(command)
-    return CallEffect("read") if _SQL_READ.match(command) else effect_of(script, folder), script.bare
+    # A notebook runs a command that has "!" before it.
+    script = shell_parser.parse(command.removeprefix("!").replace("\n!", "\n"))
+    if _SQL_READ.match(command):
+        return CallEffect("read", remote=True), script.bare
+    return effect_of(script, known, folder), script.bare
 
 
-def _by_content(code: str, otherwise: CallEffect) -> CallEffect:
+def _by_content(code: str, otherwise: CallEffect, known: Vocabulary) -> CallEffect:
     """SQL, an edit block, or JavaScript that calls Codex's tools."""
     if otherwise.kind not in ("run", "other"):
         return otherwise
@@ -219,9 +237,11 @@ def _by_content(code: str, otherwise: CallEffect) -> CallEffect:
     commands = [_unescape(found[2]) for found in _SCRIPT_COMMAND.finditer(head)][:8]
     for tool in dict.fromkeys(_SCRIPT_TOOL.findall(head)):
         if tool == "exec_command" and commands:
-            effects += [effect_of(shell_parser.parse(command)) for command in commands]
+            effects += [effect_of(shell_parser.parse(command), known) for command in commands]
         else:
-            inner = _by_name(tool, {"input": head, "chars": re.search(r"chars\W{1,4}[\w\\]{1,}", head)})
+            inner = _by_name(
+                tool, {"input": head, "chars": re.search(r"chars\W{1,4}[\w\\]{1,}", head)}, known
+            )
             effects.append(inner if inner.kind != "other" else CallEffect("run"))
     return strongest(effects) if effects else otherwise
 

@@ -9,34 +9,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from loopbreak_detectors.transcript.calls import shell_parser
-from loopbreak_detectors.transcript.text import ends, names
+from loopbreak_detectors.transcript.text import ends
+from loopbreak_detectors.vocabulary import Vocabulary
 
-_INERT = names(": true false echo printf cd pushd popd export set unset test [ clear exit")
-_SHOWS_FILES = names("cat head tail less more nl bat tac sed awk xxd hexdump od strings")
-_READS = _SHOWS_FILES | names(
-    "ls dir tree pwd wc stat file du df diff cmp which whereis whoami id uname hostname date printenv env ps "
-    "pgrep lsof sort uniq cut tr jq yq column basename dirname realpath readlink md5sum sha1sum sha256sum "
-    "free uptime nproc netstat ss type man rev paste comm seq journalctl nvidia-smi get-content get-childitem"
-)
-_GREPS = names("grep egrep fgrep rg ag ack select-string")
-_FILING = names("touch mkdir rm rmdir mv cp ln chmod chown")
-_EDITS = _FILING | names("apply_patch applypatch patch tee truncate ed")
-_WAITS = names("sleep wait watch start-sleep")
-_WRAPPERS = names("sudo env time timeout nohup nice xargs exec command stdbuf npx bunx uvx")
-_RUNNERS = names("uv poetry pipenv pdm hatch conda bundle")
-_SHELLS = names("sh bash zsh dash")
-_GIT_READS = names("status diff log show blame ls-files ls-tree rev-parse describe reflog shortlog cat-file")
-_GIT_EDITS = names("apply am checkout restore reset revert stash merge rebase cherry-pick pull mv rm switch")
-_CLIENTS = names("docker podman kubectl gh helm systemctl pip pip3 npm")
-_CLIENT_READS = names("ps logs get describe inspect images status list ls view show checks freeze")
-_CHECKERS = names(
-    "tsc eslint prettier biome oxlint jest vitest mocha mypy ruff flake8 pylint pyright pytest unittest tox "
-    "nox rustc golangci-lint gcc g++ cc c++ clang clang++ make cmake ninja ctest bazel gradle gradlew mvn "
-    "mvnw javac kotlinc sbt scalac rubocop rspec swiftc xcodebuild phpunit phpstan shellcheck ghc msbuild"
-)
-_BUILDERS = names("npm yarn pnpm bun deno cargo go swift dotnet mix zig dart flutter stack cabal")
-_BUILD_VERB = re.compile(r"(build|lint|check|type-?check|test|clippy|vet|compile|analyze)\b")
-_VALUE_FLAGS = names("-A -B -C -m -g -t -T --glob --type --include --exclude --exclude-dir --max-count")
+_VALUE_FLAGS = ("-A", "-B", "-C", "-m", "-g", "-t", "-T")
+_VALUE_OPTIONS = ("--glob", "--type", "--include", "--exclude", "--exclude-dir", "--max-count")
 _SENDS = re.compile(r"-[a-zA-Z]*[XdFT]|--(request|data|form|upload|json|post)")
 _SCRIPT_WRITES = re.compile(r"open\([^\n]{1,200}?['\"][wa]b?\+?['\"]|\.write_(?:text|bytes)\(|writeFile")
 _PATCHED = re.compile(r"(?:\*\*\* (?:Update|Add|Delete) File: |\+\+\+ b/)([^\n\\\"]{1,300})")
@@ -60,6 +37,8 @@ class CallEffect:
     """Besides its own kind, it runs a program."""
     filing: bool = False
     """An edit that only makes, moves or removes files, and writes nothing of its own."""
+    remote: bool = False
+    """It reads something that can change by itself, such as a server or a process."""
 
 
 def patched_files(text: str) -> list[str]:
@@ -67,18 +46,18 @@ def patched_files(text: str) -> list[str]:
     return _PATCHED.findall(ends(text, 50_000))[:20]
 
 
-def effect_of(script: shell_parser.Script, folder: str = "", depth: int = 0) -> CallEffect:
+def effect_of(script: shell_parser.Script, known: Vocabulary, folder: str = "", depth: int = 0) -> CallEffect:
     """The strongest effect among a script's commands, with paths taken from `folder`."""
     effects: list[CallEffect] = []
     brief = True
-    for words in filter(None, map(_unwrapped, script.commands)):
+    for words in filter(None, (_unwrapped(each, known) for each in script.commands)):
         program, arguments = posixpath.basename(words[0]).lower(), words[1:]
         if program == "cd" and arguments:
             folder = posixpath.join(folder, arguments[0])[-300:]
-        if program in _SHELLS and len(arguments) > 1 and arguments[0].endswith("c") and depth < 2:
-            effects.append(effect_of(shell_parser.parse(arguments[1]), folder, depth + 1))
+        if program in known["shells"] and len(arguments) > 1 and arguments[0].endswith("c") and depth < 2:
+            effects.append(effect_of(shell_parser.parse(arguments[1]), known, folder, depth + 1))
             continue
-        effect = _program(program, arguments)
+        effect = _program(program, arguments, known)
         effect.paths = [locate(folder, path) for path in effect.paths[:20]]
         effects.append(effect)
         if effect.kind == "wait":
@@ -110,7 +89,8 @@ def strongest(effects: Sequence[CallEffect]) -> CallEffect:
     check = next((effect.check for effect in effects if effect.check), "")
     runs = any(effect.runs or effect.kind == "run" for effect in effects)
     filing = kind == "edit" and all(effect.filing for effect in chosen)
-    return CallEffect(kind, paths, pattern, check, all(effect.inert for effect in effects), runs, filing)
+    inert, remote = all(effect.inert for effect in effects), any(effect.remote for effect in effects)
+    return CallEffect(kind, paths, pattern, check, inert, runs, filing, remote)
 
 
 def locate(folder: str, path: str) -> str:
@@ -121,16 +101,16 @@ def _unique(paths: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(paths))[:20]
 
 
-def _unwrapped(words: list[str]) -> list[str]:
+def _unwrapped(words: list[str], known: Vocabulary) -> list[str]:
     """The command that `sudo`, `timeout 5`, `uv run`, `python -m` and their like start."""
     for _ in range(6):
         program = posixpath.basename(words[0]) if words else ""
         second = words[1] if len(words) > 2 else ""
-        if program in _WRAPPERS and len(words) > 1 and words[:2] != ["command", "-v"]:
+        if program in known["wrappers"] and len(words) > 1 and words[:2] != ["command", "-v"]:
             words = words[1:]
-        elif (
-            program in _RUNNERS | {"pnpm"} and second in ("exec", "run") and words[:2] != ["pnpm", "run"]
-        ) or (program.startswith("python") and second == "-m"):
+        elif (program in known["runners"] and second in ("exec", "run")) or (
+            (program, second) == ("pnpm", "exec") or (program.startswith("python") and second == "-m")
+        ):
             words = words[2:]
         else:
             break
@@ -139,66 +119,69 @@ def _unwrapped(words: list[str]) -> list[str]:
     return words
 
 
-def _program(program: str, arguments: list[str]) -> CallEffect:
+def _program(program: str, arguments: list[str], known: Vocabulary) -> CallEffect:
     operands = [word for word in arguments if not word.startswith("-") and not _NUMBER.fullmatch(word)]
-    if program in _INERT:
+    if program in known["inert_programs"]:
         return CallEffect("read", inert=program != "test" and not any("$" in word for word in arguments))
-    if program in _WAITS or (program == "tail" and "-f" in arguments):
+    if program in known["wait_programs"] or (program == "tail" and "-f" in arguments):
         return CallEffect("wait")
     if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z0]{0,3}i|--in-place", w) for w in arguments):
         return CallEffect("edit", operands[-1:])
-    if program in _EDITS and (operands or program != "tee"):
+    filing = program in known["filing_programs"]
+    if (filing or program in known["edit_programs"]) and (operands or program != "tee"):
         changed = operands[-1:] if program in ("cp", "chmod", "chown") else operands
-        return CallEffect("edit", changed, filing=program in _FILING)
-    if program in _GREPS:
+        return CallEffect("edit", changed, filing=filing)
+    if program in known["search_programs"]:
         return _grep(arguments)
     if program in ("find", "fd", "locate"):
-        return _find(program, arguments, operands)
-    if program in _READS or program == "command":
-        files = operands[1:] if program in ("sed", "awk") else operands
-        return CallEffect("read", files if program in _SHOWS_FILES else [])
+        return _find(program, arguments, operands, known)
+    if program in known["file_viewers"]:
+        return CallEffect("read", operands[1:] if program in ("sed", "awk") else operands)
+    if program in known["file_readers"] or program in known["state_readers"] or program == "command":
+        return CallEffect("read", remote=program in known["state_readers"])
     if program == "git":
-        return _git(arguments)
-    return _other(program, arguments, operands)
+        return _git(arguments, known)
+    return _other(program, arguments, operands, known)
 
 
-def _other(program: str, arguments: list[str], operands: list[str]) -> CallEffect:
-    if program in _CLIENTS and {"wait", "watch", "--watch"}.intersection(arguments[:4]):
+def _other(program: str, arguments: list[str], operands: list[str], known: Vocabulary) -> CallEffect:
+    if program in known["clients"] and {"wait", "watch", "--watch"}.intersection(arguments[:4]):
         return CallEffect("wait")
-    if program in _CLIENTS and _CLIENT_READS.intersection(operands[: 2 if program == "gh" else 1]):
-        return CallEffect("read")
+    if program in known["clients"] and known["client_reads"].has_any(operands[: 2 if program == "gh" else 1]):
+        return CallEffect("read", remote=True)
     if program == "curl" and not any(map(_SENDS.match, arguments)):
-        return CallEffect("read")
+        return CallEffect("read", remote=True)
     if (program == "node" and "--check" in arguments) or (program == "ruby" and "-c" in arguments):
         return CallEffect("read" if program == "node" else "run", check=program)
-    if program in _BUILDERS and (verb := next(filter(_BUILD_VERB.match, operands[:2]), "")):
+    if program in known["builders"] and (verb := next(filter(known["build_verbs"].begin, operands[:2]), "")):
         return CallEffect("run", check=f"{program} {verb[:40]}")
-    return CallEffect("run", check=program if program in _CHECKERS else "")
+    return CallEffect("run", check=program if program in known["checkers"] else "")
 
 
 def _grep(arguments: list[str]) -> CallEffect:
     operands = [
         word
         for before, word in zip(["", *arguments], arguments, strict=False)
-        if before == "-e" or not (word.startswith("-") or before in _VALUE_FLAGS)
+        if before == "-e" or not (word.startswith("-") or before in _VALUE_FLAGS or before in _VALUE_OPTIONS)
     ]
     return CallEffect("search", operands[1:], operands[0] if operands else "")
 
 
-def _find(program: str, arguments: list[str], operands: list[str]) -> CallEffect:
+def _find(program: str, arguments: list[str], operands: list[str], known: Vocabulary) -> CallEffect:
     if program != "find":
         return CallEffect("search", operands[1:], operands[0] if operands else "")
     pairs = list(pairwise(arguments))
     started = [word for flag, word in pairs if flag in ("-exec", "-execdir")]
-    if "-delete" in arguments or _EDITS.intersection(started) or ("sed" in started and "-i" in arguments):
-        return CallEffect("edit", filing=_FILING.issuperset(started))
-    if not (_READS | _GREPS).issuperset(started):
+    effects = [_program(each, ["-i", "."] if "-i" in arguments else ["."], known) for each in started]
+    if "-delete" in arguments or any(effect.kind == "edit" for effect in effects):
+        return CallEffect("edit", filing=all(effect.filing for effect in effects))
+    if any(effect.kind not in ("read", "search") for effect in effects):
         return CallEffect("run")
     pattern = " ".join(word for flag, word in pairs if flag in ("-name", "-iname", "-path", "-regex"))
     return CallEffect("search", [word for word in arguments[:1] if not word.startswith("-")], pattern)
 
 
-def _git(arguments: list[str]) -> CallEffect:
+def _git(arguments: list[str], known: Vocabulary) -> CallEffect:
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):
         at += 2 if arguments[at] in ("-C", "-c") else 1
@@ -206,6 +189,6 @@ def _git(arguments: list[str]) -> CallEffect:
     if verb == "grep":
         return _grep(rest)
     lists = verb in ("branch", "remote", "tag") and all(word.startswith("-") for word in rest)
-    if verb in _GIT_READS or lists or (verb == "stash" and rest[:1] in (["list"], ["show"])):
+    if verb in known["git_reads"] or lists or (verb == "stash" and rest[:1] in (["list"], ["show"])):
         return CallEffect("read")
-    return CallEffect("edit" if verb in _GIT_EDITS else "run")
+    return CallEffect("edit" if verb in known["git_edits"] else "run")

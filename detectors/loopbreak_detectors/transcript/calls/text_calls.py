@@ -9,21 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopbreak_detectors.message import Call
-from loopbreak_detectors.transcript.text import load_object, names
+from loopbreak_detectors.transcript.text import load_object
+from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
 
 _SEARCHED = 200_000
 _OPENING = re.compile(r"<(?:(?:function=|invoke name=\")([\w.-]{1,64})\"?|([a-z][a-z_-]{1,63}))>")
 _PARAMETER = re.compile(r"<(?:parameter(?:=| name=\")(\w{1,64})\"?|(\w{1,64}))>")
-_TAGS = names("bash shell execute command action tool search read edit write python")
-_NOT_TOOLS = names(
-    "function_calls tool_calls environment_details task_progress final_answer chain_of_thought"
-)
-_ENDINGS = names("attempt_completion ask_followup_question plan_mode_respond respond finish final_answer")
 _ACTION_LINE = re.compile(r"^[ *#]{0,4}Action(?: \d{1,4})?\**:\**", re.M | re.I)
-_NAMED = re.compile(r"([\w.-]{1,64})\s{0,8}(?:\[|\(|\n\s{0,8}Action Input:)")
+_NAMED = re.compile(r"([\w.-]{1,64})\s{0,8}(?:\[|\(|\n\s{0,8}(?:Action Input:|<(\w{1,16})>))")
 _FENCE = re.compile(r"^ {0,3}```([\w+-]{0,32})[ \t]{0,8}\n", re.M)
-_SHELLS = names("bash sh shell zsh console mswea_bash_command")
-_THOUGHTS = names("thought thoughts thinking reasoning analysis plan current_state")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,24 +27,24 @@ class WrittenCall:
     """False for a code block, which an ordinary answer can hold too."""
 
 
-def written_call(text: str) -> WrittenCall | None:
+def written_call(text: str, known: Vocabulary = DEFAULT) -> WrittenCall | None:
     """The call in a reply: an XML element, an `Action:` line, a JSON object, or a closing code block."""
     body = text.rpartition("</think>")[2].strip()
-    fenced = _fenced(body)
+    fenced = _fenced(body, known)
     if fenced and fenced.name == "bash" and not body.startswith("<"):
         return WrittenCall(fenced, False)
-    call = _element(body) or _action_line(body)
+    call = _element(body, known) or _action_line(body, known)
     found = WrittenCall(call, True) if call else None
-    if found is None and (plain := _from_json(body) or fenced or _closing_snippet(body)):
+    if found is None and (plain := _from_json(body, known) or fenced or _closing_snippet(body)):
         found = WrittenCall(plain, False)
-    return None if found is None or found.call.name.lower() in _ENDINGS else found
+    return None if found is None or found.call.name.lower() in known["final_actions"] else found
 
 
 def _call(name: str, arguments: Mapping[str, Any]) -> Call:
     return Call(name, json.dumps(arguments, ensure_ascii=False))
 
 
-def _from_json(text: str) -> Call | None:
+def _from_json(text: str, known: Vocabulary) -> Call | None:
     value = load_object(text)
     if value is None:
         return None
@@ -58,16 +52,20 @@ def _from_json(text: str) -> Call | None:
     try:
         if name and len(value) == 2 and isinstance(value.get("arguments"), dict):
             return _call(name, value["arguments"])
-        return _call(name or "action", {key: item for key, item in value.items() if key not in _THOUGHTS})
+        return _call(
+            name or "action", {key: item for key, item in value.items() if key not in known["thought_fields"]}
+        )
     except RecursionError:
         return None
 
 
-def _element(text: str) -> Call | None:
+def _element(text: str, known: Vocabulary) -> Call | None:
     """The first element that names a tool, up to the last closing tag of that name."""
     for _, found in zip(range(50), _OPENING.finditer(text, 0, _SEARCHED), strict=False):
         name = found[1] or found[2]
-        if not found[1] and (name in _NOT_TOOLS or not ("_" in name or name in _TAGS)):
+        if not found[1] and (
+            name in known["other_tags"] or not ("_" in name or name in known["action_tags"])
+        ):
             continue
         closing = "</invoke>" if "invoke name" in found[0] else "</function>" if found[1] else f"</{name}>"
         end = text.rfind(closing, found.end())
@@ -77,7 +75,7 @@ def _element(text: str) -> Call | None:
         if inside.startswith("<function="):
             continue
         plain = {"command" if "bash" in name or name in ("shell", "command") else "input": inside}
-        return _from_json(inside) or _call(name, _parameters(inside) or plain)
+        return _from_json(inside, known) or _call(name, _parameters(inside) or plain)
     return None
 
 
@@ -94,16 +92,21 @@ def _parameters(text: str) -> dict[str, str]:
     return values if len(values) < 100 else {}
 
 
-def _action_line(text: str) -> Call | None:
+def _action_line(text: str, known: Vocabulary) -> Call | None:
     found = _ACTION_LINE.search(text, 0, _SEARCHED)
     rest = text[found.end() :].strip() if found else ""
     if not rest:
         return None
     if named := _NAMED.match(rest):
-        inside = rest[named.end() :].strip().removesuffix("]").removesuffix(")")
+        inside = rest[named.end() :].strip()
+        inside = (
+            inside.partition(f"</{named[2]}>")[0].strip()
+            if named[2]
+            else inside.removesuffix("]").removesuffix(")")
+        )
         is_shell = named[1] in ("execute", "bash", "shell")
         return _call(named[1], {"command": inside}) if is_shell else Call(named[1], inside)
-    return _from_json(rest) or _fenced(rest) or Call("action", rest)
+    return _from_json(rest, known) or _fenced(rest, known) or Call("action", rest)
 
 
 def _closing_snippet(text: str) -> Call | None:
@@ -116,20 +119,20 @@ def _closing_snippet(text: str) -> Call | None:
     return None
 
 
-def _fenced(text: str) -> Call | None:
+def _fenced(text: str, known: Vocabulary) -> Call | None:
     """The code block that ends the reply, give or take a closing remark."""
     end = text.rfind("```", max(0, len(text) - 300))
     if end < 0:
         return None
     openings = list(_FENCE.finditer(text, 0, min(end, _SEARCHED)))
     # A block can hold other blocks, so the first that is marked as shell is taken whole.
-    opening = next((found for found in openings if found[1] in _SHELLS), None)
+    opening = next((found for found in openings if found[1] in known["shells"]), None)
     opening = opening or next((found for found in openings if found[1]), openings[0] if openings else None)
     if opening is None:
         return None
     language, code = opening[1], text[opening.end() : end].strip()
-    if language in _SHELLS:
+    if language in known["shells"]:
         return _call("bash", {"command": code})
-    return _from_json(code) or (
+    return _from_json(code, known) or (
         _call(language, {"code": code}) if language else _call("run", {"command": code})
     )

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.results.parse import output_of
 from loopbreak_detectors.transcript.results.volatile import MASK, mask
-from loopbreak_detectors.transcript.text import clip, digest, ends
+from loopbreak_detectors.transcript.text import DIGITS, clip, digest, ends
 
 _PLACE = re.compile(
     r"(?<![\w./\\-])((?:[A-Za-z]:)?[\w./\\@~-]{1,200}+)(?::\d+(?::\d+)?|\(\d+, ?\d+\)|:\[\d+,\d+\]"
-    r"|\", line \d+)"
+    rf"|\", line (?:\d+|{MASK}))"
 )
 _POSITION = re.compile(r"[(\[]\d+[,:] ?\d+[)\]]|\b(?:[Ll]ine|Ln|[Cc]ol(?:umn)?)\"?:? \d+")
 _CODE_FRAME = re.compile(r"\s{0,12}(?:>? {0,8}\d{0,7} {0,3}[|│]|at \S|> )|[\W_]*$")
@@ -38,6 +38,10 @@ class Fault:
     """The first few error lines."""
     named: bool
     """Some line speaks of an error."""
+    last: str
+    """The last error line, or else the last line."""
+    lines: frozenset[int]
+    """A hash of each line without its numbers."""
 
 
 def fault_of(message: Message) -> Fault:
@@ -66,4 +70,6 @@ def _read(text: str) -> Fault:
         told += [line] if tells else []
     key = digest(*sorted(lines))
     quote = " | ".join(clip(line.replace(MASK, "…"), 160) for line in list(dict.fromkeys(told or lines))[:3])
-    return Fault(key, digest(key, *sorted(files)), tuple(files)[:20], quote, bool(told))
+    last = clip(_POSITION.sub("", (told or lines or [""])[-1]).replace(MASK, "…"), 160)
+    forms = frozenset(hash(DIGITS.sub("", line)) for line in lines)
+    return Fault(key, digest(key, *sorted(files)), tuple(files)[:20], quote, bool(told), last, forms)

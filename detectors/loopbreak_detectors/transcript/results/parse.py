@@ -10,7 +10,8 @@ from typing import Any
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.results import status
 from loopbreak_detectors.transcript.results.volatile import mask
-from loopbreak_detectors.transcript.text import clip, digest, ends, load_object, names
+from loopbreak_detectors.transcript.text import clip, digest, ends, load_object
+from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
 
 _EXAMINED = 100_000
 _ANSI = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
@@ -18,7 +19,7 @@ _FOOTERS = ("environment_details", "environment", "system-reminder", "system_war
 _TERMINALS = re.compile(r"# Actively Running Terminals\n(?:(?!# ).*\n){0,200}")
 _HEADER = re.compile(
     r"(?:(?:(?:Chunk ID:|Wall time|Original token count:|Total output lines:|Script completed"
-    r"|Process exited with code|Exit code:? -?\d)[^\n]{0,40}(?:\n|$)"
+    r"|Call id:|Process exited with code|Exit code:? -?\d)[^\n]{0,40}(?:\n|$)"
     r"|(?:API output|Output(?: of \w+)?|Observation(?: \d+)?|OBSERVATION|\[\w[^\n]{0,300}?\] Result):"
     r"|<returncode>-?\d+</returncode>)\s{0,4}){1,8}"
 )
@@ -30,7 +31,7 @@ _NESTED_EXIT = re.compile(r'"exit_code": ?(-?\d{1,4})\b')
 _EXIT_FOOTER = re.compile(r"\n*^\[?(?:Command exited with code|exit(?: code)?:?) -?\d+\]?\s*\Z", re.I | re.M)
 _EXIT_KEYS = ("returncode", "exit_code", "exitCode", "return_code", "rc")
 _OUTPUT_KEYS = ("output", "stdout", "stderr", "output_head", "output_tail")
-_VOLATILE_KEYS = names("chunk_id original_token_count pid")
+_VOLATILE_KEYS = ("chunk_id", "original_token_count", "pid")
 _LINE_NUMBER = re.compile(r"^ *(\d+)(?:\t|→|: ?|\| ?|-)", re.M)
 _RANGE_NOTE = re.compile(r"\blines \d+ ?(?:-|to) ?\d|\d (?:more )?lines\b|\bbeyond line \d", re.I)
 _FORM = re.compile(r"\w*\d\w*|\b[a-f]{6,}\b")
@@ -59,6 +60,8 @@ class ToolResult:
     empty: bool
     busy: bool
     under_way: bool
+    shortened: bool
+    """It ends in a mark that some or all of it was left out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +71,10 @@ class ToolOutput:
     failed: bool = False
 
 
-def result_of(message: Message) -> ToolResult:
-    found: ToolResult | None = message.memo.get("result")
+def result_of(message: Message, known: Vocabulary = DEFAULT) -> ToolResult:
+    found: ToolResult | None = message.memo.get(("result", known))
     if found is None:
-        found = message.memo["result"] = _read(message)
+        found = message.memo["result", known] = _read(message, known)
     return found
 
 
@@ -99,6 +102,8 @@ def output_of(message: Message) -> ToolOutput:
         text = text[header.end() :]
     if text.startswith("<output>"):
         text = text.removeprefix("<output>").removesuffix("</output>")
+    elif header and text.startswith("```\n") and text.endswith("```"):
+        text = text[4:-3]
     if code is not None and (footer := _EXIT_FOOTER.search(text, max(0, len(text) - 60))):
         text = text[: footer.start()]
     value = load_object(text)
@@ -115,11 +120,11 @@ def _exit_code(text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _read(message: Message) -> ToolResult:
+def _read(message: Message, known: Vocabulary) -> ToolResult:
     output = output_of(message)
     text, code = output.text, output.exit_code
     failed = message.is_error or output.failed or bool(code) or (code is None and status.opens_badly(text))
-    complains, error = status.complains(text), status.error_line(text)
+    complains, error = status.complains(text, known), status.error_line(text)
     return ToolResult(
         key=digest(mask(text, failed=failed or complains or bool(error)), str(code), *message.media),
         content=digest(text, *message.media),
@@ -132,8 +137,9 @@ def _read(message: Message) -> ToolResult:
         shows_errors=bool(error),
         diagnoses=bool(error) and any(word in ends(text, 1500) for word in ("diagnostics>", "LSP errors")),
         empty=not message.media and status.is_empty(text),
-        busy=status.is_busy(text),
-        under_way=status.is_under_way(text),
+        busy=status.is_busy(text, known),
+        under_way=status.is_under_way(text, known),
+        shortened=status.is_shortened(text, known),
     )
 
 

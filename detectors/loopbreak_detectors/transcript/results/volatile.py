@@ -35,7 +35,7 @@ _NOISE = {
     "okens used": _VALUE,
     "original_token_count": _VALUE,
     " at 0x": r"[0-9a-fA-F]{6,16}(?=>)",
-    "/tmp/": r"(?:tmp\w{6,10}|pytest-of-\w{1,32}/pytest-\d+)",
+    "/tmp/": r"(?:pytest-of-\w{1,32}/pytest-\d+|(?:tmp|[\w.-]{0,40}[_.-](?=\w{0,9}[\d_A-Z]))\w{6,10}\b)",
     "(node:": r"\d+",
     "ou have ": r"\d+ (?:turn|step|iteration)s? (?:left|remaining)",
 }
@@ -43,14 +43,20 @@ _RETRY_NOISE = {
     "ttempt": r" ?#?\d+",
     "etry": r" ?#?\d+",
     "hread": r" ?#?\d+",
-    "req_": r"\w{6,40}",
+    "line ": r"\d+",
 }
-_UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_RECEIPT = 1000
+_FRESH_ID = re.compile(
+    r"(?<![^\W_])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|(?!0x)(?=[a-zA-Z]{0,64}+\d{1,64}+[a-zA-Z]|[a-z]{0,64}+[A-Z]{2}[a-z]{1,3}[A-Z])[a-zA-Z\d]{8,64})"
+    r"|(?:(?<=[\"_ ]id)|(?<=[a-z]Id))\\?\"?[:=] ?\\?\"?[\w.-]{1,64}"
+)
+"""A UUID, a jumble of letters and digits, or the value of a field that is called an id."""
 _PATTERNS = {start: re.compile(re.escape(start) + rest) for start, rest in (_NOISE | _RETRY_NOISE).items()}
 
 
 def mask(text: str, *, failed: bool = False) -> str:
-    """Masks times, durations, and process, chunk and request ids. In a failure, attempts and UUIDs too."""
+    """Masks times, durations and process ids; in a short result or a failure, any id; in a failure, lines."""
     if len(text) > _MASKED:  # Only the first and last lines: their length varies, their number does not.
         start = sum(len(line) + 1 for line in text[:4000].split("\n")[:-1][:10])
         stop = len(text) - sum(len(line) + 1 for line in text[-4000:].split("\n")[1:][-10:])
@@ -59,4 +65,4 @@ def mask(text: str, *, failed: bool = False) -> str:
     for literal in _PATTERNS if failed else _NOISE:
         if literal in text:
             text = _PATTERNS[literal].sub(literal + MASK, text)
-    return _UUID.sub(MASK, text) if failed else text
+    return _FRESH_ID.sub(MASK, text) if failed or len(text) <= _RECEIPT else text
