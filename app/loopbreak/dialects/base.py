@@ -159,6 +159,10 @@ class Request(ABC):
         seed: int | None = wire.field(self._fields, "seed", int)
         return seed
 
+    def no_calls(self) -> Json:
+        """Top-level fields that forbid calls. The tools stay, since caches and signed thinking cover them."""
+        return {"tool_choice" if "tools" in self._fields else "function_call": "none"}
+
     @abstractmethod
     def sampling(self, changes: Changes) -> Json:
         """Those of `changes.sampling` that `render` sets."""

@@ -101,6 +101,8 @@ class Interventions:
     def in_reply(self, reply: Reply, *, held: bool) -> Loop | None:
         """The loop that a complete reply would make of the history, if it must be blocked for that."""
         loop = None
+        if self._mending and self.awaits_report:
+            return replace(self._mending.loop, final=True, reports=False) if reply.message.calls else None
         if self.answer.continues:
             reply = replace(reply, message=self.answer.joined(reply))
         for verdict in self._review.of_reply(reply, held=held):
@@ -128,6 +130,8 @@ class Interventions:
         self.records.append(record)
         self._review.refresh()
         self.incidents.resolve("looped_again")
+        if reply.message.calls and decide.calls_for_report(decision, self._situation()):
+            loop = replace(loop, reports=True)
         method, self._mending = retries.ask.method, _Mending(loop, progress, record)
         if retries.count:
             self._failed.add(method)
@@ -182,6 +186,10 @@ class Interventions:
         """The reply had an ending of its own, which is better than the failure of our extra call."""
         return bool(self._mending and self._mending.loop.detection.rule == UNFINISHED)
 
+    @property
+    def awaits_report(self) -> bool:
+        return bool(self._mending and self._mending.loop.reports)
+
     def stopped_by_operator(self, sent: Mapping[int, str]) -> dict[int, Stop]:
         """The ending for each choice, of which the client has this text."""
         incidents, at = self.incidents, self._situation(agent=True)
@@ -194,6 +202,11 @@ class Interventions:
 
     def delivered(self, reply: Reply) -> None:
         """A reply gets through, which settles what came of the interventions before it."""
+        if self.awaits_report:
+            # The task has stopped, though in the model's own words.
+            self.incidents.amend("halt")
+            self.incidents.resolve("halted")
+            return
         whole = self._setup.guarded("outcome", lambda: self.answer.is_whole(reply), False)
         self.incidents.resolve(lambda incident: self._review.outcome(incident, reply.message, whole=whole))
 

@@ -46,7 +46,7 @@ class Reading:
         self._hold = release.hold(
             enforcing=self._setup.enforcing,
             streamed=response.streamed,
-            answer=self._holds_answer or answer.replaceable,
+            answer=self._holds_answer or answer.replaceable or self._interventions.awaits_report,
         )
         self._next_fit = 1
         """The length of a retry's text at which to look again at how it fits."""

@@ -43,6 +43,8 @@ class Asking:
         """`plain` leaves out the fields that not every server takes."""
         ways = {"afresh": Ask, "prefill": self._prefill, "continue": self._continue, "tell": self._tell}
         ask, at = ways[method](), self.at
+        if self.loop.reports and not plain:
+            return replace(ask, fields=at.request.no_calls())
         if not self.loop.concludes:
             return ask
         no_thinking = None if plain else at.server.no_thinking.get(at.dialect, {})
@@ -82,7 +84,12 @@ class Asking:
     def _note(self, *more: str) -> str:
         blocked = bool(self.reply.turn.calls)
         return notes.note(
-            self.at.profile, self.loop.detection, self.cuts, [*self.advice, *more], blocked=blocked
+            self.at.profile,
+            self.loop.detection,
+            self.cuts,
+            [*self.advice, *more],
+            blocked=blocked,
+            report=self.loop.reports,
         )
 
     def _turn(self, said: Message, note: str) -> list[Json]:

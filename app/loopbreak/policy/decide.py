@@ -70,6 +70,14 @@ def decide(loop: Loop, reply: Partway, at: Situation) -> Decision:
     return Decision(action, route=route if action == "switch" else None)
 
 
+def calls_for_report(decision: Decision, at: Situation) -> bool:
+    """Whether this retry is the last before a halt, and follows one that could have gone on with the task."""
+    behaviour, request = at.profile.behaviour, at.request
+    last = decision.action == "block" and 0 < at.retries == behaviour.retry.budget - 1
+    takes_words = request.offers_tools and not (request.forced_tool or request.json_mode)
+    return last and takes_words and behaviour.retry.report and behaviour.halt == "auto"
+
+
 def switch_route(found: Detection, at: Situation) -> Route | None:
     """The other model that the conversation may go to, if there is one."""
     fallback, effects = at.profile.behaviour.fallback, found.effects

@@ -19,7 +19,13 @@ def escalates(profile: Profile, cuts: int) -> bool:
 
 
 def note(
-    profile: Profile, found: Detection, cuts: int, advice: Sequence[str] = (), *, blocked: bool = False
+    profile: Profile,
+    found: Detection,
+    cuts: int,
+    advice: Sequence[str] = (),
+    *,
+    blocked: bool = False,
+    report: bool = False,
 ) -> str:
     """`advice` is further paragraphs. `blocked` makes it the result of a call that was not run."""
     templates = profile.templates
@@ -29,7 +35,9 @@ def note(
         text = templates.fill(found.message, found.values)
     if blocked:
         text = f"{templates.fill('MSG_NOT_EXECUTED')} {text}"
-    if phrase := found.values.get(WAY_OUT):
+    if report:
+        advice = [templates.fill("MSG_REPORT")]
+    elif phrase := found.values.get(WAY_OUT):
         advice = [*advice, templates.fill("MSG_IF_INTENDED", {"phrase": phrase})]
     return templates.note(text, *advice)
 

@@ -22,6 +22,8 @@ class Loop:
     """A stream rule found it. Otherwise a history rule refused the complete reply."""
     final: bool = False
     """No retry can help."""
+    reports: bool = False
+    """The retry is the last, and asks only for what the model has found out."""
 
     @property
     def channel(self) -> str:

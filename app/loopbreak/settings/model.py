@@ -100,6 +100,8 @@ class Fallback(Helper):
 class Retry(Section):
     budget: int = Field(default=2, ge=0, le=10)
     """Extra upstream calls for one request. At 0 the response ends and the next request gets the note."""
+    report: bool = True
+    """The last retry for a blocked call asks for a report with no call. Only with `halt = "auto"`."""
     note: BoolOrAuto = "auto"
     """Tell the model why it was cut. Off, it is only asked again. `auto` first tries ways that need none."""
     sampling: RequestFields = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}

@@ -37,7 +37,7 @@ def looks_of(messages: Sequence[Message]) -> dict[int, tuple[str, ...]]:
     """By index, the name for each picture that is like an earlier one."""
     pictured = [index for index, message in enumerate(messages) if message.media] if _AVAILABLE else []
     recent: list[_Look] = []
-    names = {}
+    names: dict[int, tuple[str, ...]] = {}
     for count, index in enumerate(pictured):
         message = messages[index]
         source = message.memo.pop("picture", "")

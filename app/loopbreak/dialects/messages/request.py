@@ -86,6 +86,9 @@ class MessagesRequest(Request):
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         return {"content": wire_message.stored(content.saying(reply.native, said), has_thinking=not joined)}
 
+    def no_calls(self) -> Json:
+        return {"tool_choice": {"type": "none"}}
+
     def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
         less = {} if no_thinking is None else {"thinking": {"type": "disabled"}, **no_thinking}
         return {"max_tokens": tokens, **less}
