@@ -2,7 +2,7 @@
 
     python benchmarks/history_accuracy.py histories.jsonl.gz [--preset NAME] [--rows ROWS.jsonl] [--misses]
 
-The thresholds were first chosen on the `tuning` sources alone. Stream rules do not run here.
+No rule was tuned on the `blind` source of the field corpus. Stream rules do not run here.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ from loopbreak.dialects.chat.message import read
 from loopbreak.policy.simulate import simulate
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.profile import Profiles
-from loopbreak_detectors import Config
+from loopbreak_detectors import Config, Transcript
 
 Json = dict[str, Any]
-TUNING = ("Light-Heart-Labs/", "aaronwu901225main/gorilla", "aorwall/", "gruckion/")
+BLIND = ("sola-st/",)
 
 
 def read_lines(path: Path, every: int = 1) -> Iterator[Json]:
@@ -47,6 +47,15 @@ def judge(case: Json, config: Config) -> Json:
     return row
 
 
+def is_due_a_stop(case: Json) -> bool:
+    """Whether a loop fails, or runs 12 turns past its onset. A shorter one that succeeds could be a poll."""
+    if case["label"] != "loop":
+        return False
+    later = [read(message) for message in case["messages"][case.get("onset") or 0 :]]
+    failed = [step.failed for turn in Transcript(later).turns for step in turn.steps]
+    return sum(message.role == "assistant" for message in later) > 12 or 2 * sum(failed) > len(failed)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("corpus", type=Path)
@@ -61,8 +70,9 @@ def main() -> None:
     groups: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for case in read_lines(options.corpus):
         row = given[case["id"]] if options.rows else judge(case, config)
-        part = "tuning" if case["source"].startswith(TUNING) else "set aside"
-        for group in ("all", part, f"{case['style']} calls"):
+        parts = ["blind" if case.get("source", "").startswith(BLIND) else "tuned on"]
+        parts += ["fail or long"] if is_due_a_stop(case) else []
+        for group in ("all", *parts):
             groups[case["label"], group].append(row)
         wrong = {"loop": not row["stopped"], "healthy": row["stopped"] or "advised_at" in row}
         if options.misses and wrong.get(case["label"]):

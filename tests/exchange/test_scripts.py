@@ -277,6 +277,8 @@ def an_extra_call_that_fails_leaves_the_ending_that_the_reply_had():
         play.then(Advised(), SENDING, Send)
         if opened:
             play.then(STREAM, READING)
+        else:
+            play.then(BROKE, SENDING, Send)
         play.then(BROKE, SAVING, Hangup("refused"), Save).then(Saved(), DONE, Finish)
         assert b'"finish_reason":"length"' in play.sent and b"error" not in play.sent
 

@@ -92,7 +92,7 @@ def test_a_new_variation_has_an_unknown_outcome():
 
 
 def test_replay_gives_the_message_of_each_verdict():
-    messages = Run(Config({"tool_loop": {"action": "off"}})).repeat(6, call("a")).messages
+    messages = Run(Config({"tool_loop": {"action": "off"}})).repeat(6, call("a"), "Error: no").messages
     assert [(index, v.action) for index, v in simulate(messages, Config())] == [
         (7, "advise"),
         (10, "block"),

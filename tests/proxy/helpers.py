@@ -10,7 +10,7 @@ import httpx
 from tests.support.upstream import Say
 
 STUCK = Say(calls=[("fetch_status", {"job": "build"})])
-SAME = "state: unknown job"
+SAME = "error: unknown job"
 HELLO = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hello."}]}
 
 
@@ -24,7 +24,7 @@ def post(proxy, body=HELLO, path="/v1/chat/completions", **options):
         return client.post(proxy.origin + path, **content, **options)
 
 
-def until(agent, action, result=SAME, turns=12):
+def until(agent, action, result=SAME, turns=14):
     """Play a tool loop until the proxy takes this action."""
     for _ in range(turns):
         if (agent.turn().info or {}).get("action") == action:

@@ -36,6 +36,7 @@ from loopbreak.settings.presets import PresetName
 from loopbreak.settings.templates import placeholders
 from loopbreak_detectors.config import TOOL_CLASSES, all_rules
 from loopbreak_detectors.rule import Sensitivity
+from loopbreak_detectors.vocabulary import BUILT_IN
 
 MB = 1 << 20
 Mode = Literal["enforce", "watch", "off"]
@@ -61,6 +62,7 @@ def _section(name: str, types: dict[str, Any]) -> type[Section]:
 
 
 RuleSections = _section("RuleSections", {id: rule.model for id, rule in all_rules().items()})
+WordLists = _section("WordLists", dict.fromkeys(BUILT_IN, tuple[str, ...]))
 MessageTexts = _section("MessageTexts", dict.fromkeys(placeholders(), str))
 
 
@@ -168,7 +170,7 @@ class Behaviour(Section):
     """Each rule's `action` and options, by rule id."""
     tools: dict[str, Annotated[dict[str, Any], Partial(ToolSection)]] = {}
     """Each tool's `class` and `rules`, by tool name."""
-    vocabulary: dict[str, list[str]] = {}
+    vocabulary: Annotated[dict[str, tuple[str, ...]], Partial(WordLists)] = {}
     """More words for the rules' [word lists](vocabulary.md), by the name of the list."""
     messages: Annotated[dict[str, str], Partial(MessageTexts)] = {}
     """Templates that replace ours, by name."""

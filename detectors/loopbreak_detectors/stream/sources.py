@@ -37,7 +37,8 @@ class Sources:
 
         Those of the text `before` the sample do not count, since a loop may go round the prompt's own words.
         """
-        old = set(_TOKEN.findall(before))
+        # Numbers come round again sooner than words do, as the ports of one switch after another.
+        old = {*_TOKEN.findall(before[-_AROUND:]), *filter(str.isalpha, _TOKEN.findall(before))}
         counts = Counter(_TOKEN.findall(sample)[1:-1])
         common = max(3, sorted(counts.values())[-1] // 8) if counts else 0
         values = [token for token, count in counts.items() if count < common and token not in old][-_VALUES:]

@@ -100,7 +100,7 @@ class Tolerance:
             sample = tape.plain(max(start, tape.end - _SAMPLE)) or " "
             if made_of != "copies" and tape.end + _COPIED / 2 > self._copied:
                 size = max(_SAMPLE, 5 * min(period, _SAMPLE))
-                text = tape.plain(max(start, tape.end - size - _COPIED))
+                text = tape.plain(tape.end - size - 3 * _COPIED)
                 if self._context.sources.have_rows(text[-size:], text[:-size]):
                     self._copied = tape.end + _COPIED
             self._demand = _demand(self._context, tape, sample, start, period, made_of, self._copied - start)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice, pairwise
 
 from loopbreak_detectors.message import Message
+from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.pictures import looks_of
 from loopbreak_detectors.transcript.text import DIGITS
 from loopbreak_detectors.transcript.turns import TurnReader
@@ -84,14 +85,30 @@ def _counters(messages: Sequence[Message], reader: TurnReader) -> frozenset[str]
         having = [at for at in sample if _numbered(messages[at]).get(form)]
         if len(having) < max(_LATEST, len(sample) - 1):
             continue
-        calls = {
-            tuple(call.key for call in reader.calls(messages[at - 1])) or messages[at - 1].text
-            for at in having
-        }
+        calls = [reader.calls(messages[at - 1]) for at in having]
+        kinds = (
+            len(
+                {
+                    tuple(call.key for call in each) or messages[at - 1].text
+                    for at, each in zip(having, calls, strict=True)
+                }
+            )
+            + named
+        )
         columns = zip(*(_numbered(messages[at])[form] for at in having), strict=True)
-        if any(_counts(column, len(calls) + named) for column in columns):
+        if any(_counts(column, kinds) and not _echoes(column, calls) for column in columns):
             found.add(form)
-    return frozenset(found)
+    holders = (at for at in sample if not found.isdisjoint(_numbered(messages[at])))
+    # A result that has nothing else is the work's own count.
+    rest = (_PHRASE.findall(DIGITS.sub("0", messages[at].text[:_EDGE])) for at in holders)
+    wraps = found and any(each.strip() and each.strip() not in found for phrases in rest for each in phrases)
+    return frozenset(found if wraps else ())
+
+
+def _echoes(values: Sequence[int], calls: Sequence[Sequence[ParsedCall]]) -> bool:
+    """Whether the number comes from the call, as that of a page or a record does."""
+    pairs = list(zip(values, calls, strict=True))[-_LATEST:]
+    return all(any(str(value) in DIGITS.findall(call.text) for call in made) for value, made in pairs)
 
 
 def _counts(values: Sequence[int], calls: int) -> bool:

@@ -70,6 +70,8 @@ class Prompt:
     """As an opening prompt, it speaks of actions and an environment."""
     times: int = 0
     """How often it asks for something to be repeated."""
+    polls: bool = False
+    """It tells the agent to keep checking on something."""
 
 
 def prompt_of(message: Message, known: Vocabulary) -> Prompt:
@@ -110,7 +112,14 @@ def _read(message: Message, known: Vocabulary) -> Prompt:
         asks=text.endswith("?"),
         protocol=sum(word in vocabulary for word in known["protocol_words"].entries) >= 2,
         times=_times(text.lower(), known) if brief or message.role == "system" else 0,
+        polls=brief and _polls(text.lower(), known),
     )
+
+
+def _polls(text: str, known: Vocabulary) -> bool:
+    before, until, _ = text.partition(" until ")
+    sentence = before.rpartition(". ")[2] if until else ""
+    return known["poll_requests"].occur_in(text) or known["poll_verbs"].occur_in(sentence)
 
 
 def _times(text: str, known: Vocabulary) -> int:

@@ -3,7 +3,7 @@
 import json
 import statistics
 
-from benchmarks.history_accuracy import judge, read_lines
+from benchmarks.history_accuracy import is_due_a_stop, judge, read_lines
 from loopbreak_detectors import Config
 from tests.support.shared import SHARED, needs_shared
 
@@ -15,12 +15,13 @@ def test_a_fixed_sample_of_real_runs():
     config, rows = Config(), {"loop": [], "healthy": [], "recovered": []}
     for case in read_lines(CORPUS / "histories.jsonl.gz"):
         if case["label"] == "loop" or sum(case["id"].encode()) % 8 == 0:
-            rows[case["label"]].append(judge(case, config))
+            rows[case["label"]].append(judge(case, config) | {"due": is_due_a_stop(case)})
     loops, healthy = rows["loop"], rows["healthy"]
     assert min(len(loops), len(healthy)) >= 30
     assert sum(row["stopped"] or "advised_at" in row for row in loops) >= 0.95 * len(loops)
-    assert sum(row["stopped"] for row in loops) >= 0.85 * len(loops)
-    assert statistics.median(row["delay"] for row in loops if row["stopped"]) <= 4
+    due = [row["stopped"] for row in loops if row["due"]]
+    assert sum(due) >= 0.85 * len(due) >= 50
+    assert statistics.median(row["delay"] for row in loops if row["stopped"]) <= 12
     assert [row for row in healthy if row["stopped"]] == []
     assert sum("advised_at" in row for row in healthy) <= 0.05 * len(healthy)
 

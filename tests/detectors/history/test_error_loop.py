@@ -125,7 +125,7 @@ def test_an_unknown_command_without_error_words_is_not_watched():
     run = Run()
     for _ in range(6):
         attempt(run, "mismatch in table 3\nExit code 1", check=bash("./verify"))
-    assert run.log == []
+    assert {rule for _, rule, _ in run.log} == {"same_failure"}
 
 
 def test_diagnostics_that_come_with_an_edit():

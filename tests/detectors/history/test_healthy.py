@@ -209,7 +209,7 @@ def test_results_that_come_in_no_order_are_news_and_those_that_cycle_are_not():
     for turn in range(60):
         dice.step(call("roll_die"), str(rng.randint(1, 6)))
         cycle.step(call("turn_dial"), f"position {turn % 3}")
-    assert dice.turns("block") == [] and cycle.turns("block")[0] <= 10
+    assert dice.turns("block") == [] and cycle.turns("block")[0] <= 3 * 13
 
 
 def test_different_files_with_the_same_text():

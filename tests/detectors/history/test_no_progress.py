@@ -41,7 +41,7 @@ STALLS = {
 @pytest.mark.parametrize("name", STALLS)
 def test_varying_calls_get_a_note_and_then_a_block(name):
     run = Run()
-    for n in range(12):
+    for n in range(18):
         run.step(*STALLS[name](n))
     assert [entry[1:] for entry in run.log[:2]] == [("no_progress", "advise"), ("no_progress", "block")]
     assert run.log[0][0] + 1 < run.log[1][0]
@@ -58,9 +58,9 @@ def test_sweeping_one_file_again():
 
 def test_a_change_of_approach_is_not_blocked():
     run = Run()
-    for n in range(7):
+    for n in range(13):
         run.step(*STALLS["flags"](n))
-    assert run.turns("block") == [7]
+    assert run.turns("block") == [13]
     assert "nothing to deploy" in note(run.verdicts[-1])
     assert run.step(bash("git log -3"), "abc")
 

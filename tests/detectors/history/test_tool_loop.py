@@ -7,6 +7,8 @@ from tests.detectors import formats
 from tests.detectors.runs import Run, bash, call, edit, note, only, read
 
 NOTE_THEN_BLOCK = [(3, "tool_loop", "advise"), (5, "tool_loop", "block")]
+NOTES_THEN_BLOCK = [(3, "tool_loop", "advise"), (8, "tool_loop", "advise"), (13, "tool_loop", "block")]
+"""For a call that succeeds, and is no plain read."""
 
 
 def literal(**options):
@@ -20,9 +22,10 @@ def literal(**options):
 )
 def test_one_call_gets_a_note_and_is_later_blocked(agent, command, output, code):
     run = Run()
-    for _ in range(5):
+    expected = NOTES_THEN_BLOCK if command == "./sync" else NOTE_THEN_BLOCK
+    for _ in range(expected[-1][0]):
         formats.run(run, agent, command, output, code)
-    assert run.log == NOTE_THEN_BLOCK
+    assert run.log == expected
 
 
 def test_the_note_and_the_event_name_the_evidence():
@@ -47,7 +50,7 @@ def test_a_blocked_call_stays_blocked_and_another_gets_through(keeps_marks):
 def test_a_cycle_of_any_length(period):
     run = Run()
     for n in range(period + 7):
-        run.step(call("lookup", id=n % period), f"record {n % period}")
+        run.step(read(f"{n % period}.txt"), f"record {n % period}")
     (advised,), blocked = run.turns("advise"), run.turns("block")[0]
     assert period < advised < blocked - 1
     assert run.verdicts[0].detection.details["windowSize"] == period
@@ -55,7 +58,7 @@ def test_a_cycle_of_any_length(period):
 
 def test_an_edit_that_is_made_and_undone():
     run = Run()
-    for n in range(10):
+    for n in range(26):
         run.step(edit("a.py", n % 2))
         run.step(bash("./check"), f"state {n % 2}")
     assert run.turns("block")
@@ -87,27 +90,27 @@ def test_a_second_loop_gets_its_own_note():
 def test_an_agent_that_writes_its_actions(reply):
     run = Run()
     for n in range(5):
-        run.say(reply.format(n=n), "Observation: nothing")
+        run.say(reply.format(n=n), "Observation: Error: nothing there")
     assert run.log == NOTE_THEN_BLOCK
 
 
 def test_an_environment_that_labels_nothing():
     run = Run()
-    for _ in range(7):
+    for _ in range(15):
         run.say("open the door", "Nothing happens.")
-    assert [action for _, _, action in run.log][:2] == ["advise", "block"]
+    assert [action for _, _, action in run.log][:3] == ["advise", "advise", "block"]
 
 
 def test_an_unchanged_screenshot_is_a_loop():
     run = Run()
-    for _ in range(5):
+    for _ in range(13):
         reply = Message("assistant", calls=(call("screenshot"),))
         run.hidden_turn(reply, Message("tool", "Attached."), Message("user", media=("same",)))
-    assert run.log == NOTE_THEN_BLOCK
+    assert run.log == NOTES_THEN_BLOCK
 
 
 def test_even_polling_ends():
-    run = Run().repeat(62, bash("sleep 30"), "")
+    run = Run().repeat(62, bash("sleep 30; ./probe"), "")
     assert run.log == [(41, "tool_loop", "advise"), (62, "tool_loop", "block")]
 
 
@@ -129,12 +132,12 @@ def test_exempt_and_off(options):
 def test_overrides_by_tool():
     tools = {"a": {"rules": {"tool_loop": {"action": "observe"}}}}
     tools["b"] = {"rules": {"tool_loop": {"advise_after": 4, "block_after": 6}}}
-    assert Run(Config(tools=tools)).repeat(9, call("a")).log == [(3, "tool_loop", "observe")]
-    assert Run(Config(tools=tools)).repeat(8, call("b")).log == [
+    assert Run(Config(tools=tools)).repeat(7, call("a")).log == [(3, "tool_loop", "observe")]
+    assert Run(Config(tools=tools)).repeat(8, call("b"), "Error: no").log == [
         (5, "tool_loop", "advise"),
         (8, "tool_loop", "block"),
     ]
-    assert Run(Config(tools=tools)).repeat(5, call("c")).log == NOTE_THEN_BLOCK
+    assert Run(Config(tools=tools)).repeat(5, call("c"), "Error: no").log == NOTE_THEN_BLOCK
 
 
 def test_literally_the_call_that_completes_a_repeat_is_blocked():
@@ -170,24 +173,24 @@ def test_an_exempt_call_still_breaks_adjacency():
 def test_new_thoughts_in_between_do_not_hide_a_loop(together):
     run = Run()
     for n in range(5):
-        calls = [call("think", thought=f"Idea {n}"), call("lookup")]
+        calls = [call("think", thought=f"Idea {n}"), read("a")]
         for batch in [calls] if together else calls:
             run.step(batch)
     assert [entry[1:] for entry in run.log] == [("tool_loop", "advise"), ("tool_loop", "block")]
-    assert run.verdicts[-1].detection.tool == "lookup"
+    assert run.verdicts[-1].detection.tool == "read"
 
 
 @pytest.mark.parametrize(("text", "loops"), [("Steps remaining: {n}", True), ("Now on slide {n}.", False)])
 def test_a_user_message_after_each_result(text, loops):
     run = Run()
-    for n in range(8):
+    for n in range(14):
         reply = Message("assistant", calls=(call("advance"),))
         run.hidden_turn(reply, Message("tool", "ok"), Message("user", text.format(n=n)))
     assert bool(run.turns("block")) is loops
 
 
 def test_a_build_that_says_it_is_building_is_no_poll():
-    assert Run().repeat(5, bash("npm run build"), "Building...\nDone.").log == NOTE_THEN_BLOCK
+    assert Run().repeat(13, bash("npm run build"), "Building...\nDone.").log == NOTES_THEN_BLOCK
 
 
 @pytest.mark.parametrize(
@@ -196,6 +199,6 @@ def test_a_build_that_says_it_is_building_is_no_poll():
 def test_an_action_in_a_closing_snippet(form):
     stuck, busy = Run(), Run()
     for turn, word in enumerate(["first", "again", "more", "once", "still", "yet", "further"]):
-        stuck.say(f"Trying {word}. {form.format(12)}", "Nothing matched.")
+        stuck.say(f"Trying {word}. {form.format(12)}", "Error: nothing matched.")
         busy.say(f"Trying {word}. {form.format(turn)}", f"A page about {word}.")
     assert stuck.turns("block")[0] == 5 and busy.log == []

@@ -71,7 +71,7 @@ class Task:
             other = Say("Reading the makefile.", "Change course.", [("read", {"path": "Makefile"})])
             actions.append(self.turn(Say("", "Once more.", [STUCK]), other))
             self.agent.answer(
-                "deploy: build" if actions[-1] == "block" else "Nothing to be done for 'deploy'."
+                "deploy: build" if actions[-1] == "block" else "Error: no rule to make 'deploy'."
             )
         assert [name for _, name, _ in self.agent.calls] == ["read"]
         return actions

@@ -51,7 +51,7 @@ def test_a_custom_call_is_blocked_like_any_other(upstream, proxy):
         upstream.play(Say(calls=[("exec", "await build()")]), Say("It cannot be built."))
         if not agent.turn().calls:
             break
-        agent.answer([{"type": "input_text", "text": "nothing changed"}])
+        agent.answer([{"type": "input_text", "text": "Error: nothing to build"}])
     assert (agent.text, agent.info["action"]) == ("It cannot be built.", "block")
     last = upstream.asked[-1].json["input"][-1]
     assert last["type"] == "custom_tool_call_output"

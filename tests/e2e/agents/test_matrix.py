@@ -15,6 +15,8 @@ WRITE = "echo done > done.txt"
 FAILS = "cat missing.txt"
 SENTENCE = LOOP[: LOOP.index(".")]
 THOUGHTS = "Perhaps the parser is at fault, or the cache may be stale. " * 200
+THINKS_ON = Say("", THOUGHTS, truncated=True)
+"""A whole reply that went on to an answer would be delivered."""
 ATTEMPTS = 3
 """Upstream calls for one request: the first, and the default budget of retries."""
 
@@ -45,9 +47,13 @@ def refused(asked):
 
 
 def only_grows(upstream):
-    """Each request starts with the whole of the one before, hidden turns included, and no loop is in it."""
+    """Each request starts with the one before, hidden turns included, and no loop is in it.
+
+    A retry may change only the end: it adds a note to the last result, or replaces the cut text and its note.
+    """
     for number, (before, after) in enumerate(itertools.pairwise(map(history, upstream.turns))):
-        assert after[: len(before)] == before, number
+        kept = before[:-2] if "[loopbreak]" in json.dumps([before[-1], after[len(before) - 1 :]]) else before
+        assert after[: len(kept)] == kept, number
     last = json.dumps(history(upstream.turns[-1]))
     assert last.count(SENTENCE) <= 4
     assert last.count(THOUGHTS[:30]) <= 4
@@ -73,7 +79,7 @@ def test_a_healthy_task_is_untouched(agent, proxy, upstream):
 
 def test_a_stream_loop_is_resumed(agent, proxy, upstream):
     upstream.steps = [
-        Say("Never shown.", THOUGHTS),
+        THINKS_ON,
         agent.shell("ls", reasoning="Start with the folder."),
         Say(LOOP),
         agent.shell(WRITE, text="Now the file."),
@@ -100,7 +106,7 @@ def test_a_tool_loop_is_broken(agent, proxy, upstream):
 
 @pytest.mark.parametrize("loop", ["stream", "calls"])
 def test_a_model_that_never_recovers_is_halted(agent, proxy, upstream, loop, record_property):
-    looping = [Say(LOOP), Say("Never shown.", THOUGHTS)]
+    looping = [Say(LOOP), THINKS_ON]
     upstream.steps = looping if loop == "stream" else [agent.shell(FAILS, reasoning="Read it.")]
     agent.run(TASK)
     record_property("upstream_calls", len(upstream.turns))
@@ -125,8 +131,8 @@ def test_later_turns_find_the_journal(agent, proxy, upstream):
         return agent.shell(WRITE, reasoning="It is not there.")
 
     # An agent that can go on after its last reply shows that a reply with no call is found too.
-    after_the_block = [Say("Never shown.", THOUGHTS), Say(LOOP), agent.finish(reasoning="All is done.")]
-    upstream.steps = [Say("Never shown.", THOUGHTS), Say(LOOP), agent.shell("ls", text="A look."), repeats]
+    after_the_block = [THINKS_ON, Say(LOOP), agent.finish(reasoning="All is done.")]
+    upstream.steps = [THINKS_ON, Say(LOOP), agent.shell("ls", text="A look."), repeats]
     with Tap(proxy.origin) as tap:
         agent.aim(tap.origin)
         finishes(agent)

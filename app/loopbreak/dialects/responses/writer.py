@@ -163,7 +163,7 @@ class ResponsesWriter(Writer):
         if item is not self._author:
             return sent
         sent += self._add_text(self._joint.feed(text), body.get("logprobs"))
-        return sent + (self._end_message(typed.item) if typed.type == DONE else b"")
+        return sent + (self._end_message(typed.item and body["item"]) if typed.type == DONE else b"")
 
     def _place(self, item: OutputItem) -> bytes:
         """Decide where an item goes, at its first event."""

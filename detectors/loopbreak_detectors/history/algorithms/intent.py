@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history.base import Proposal
+from loopbreak_detectors.history.base import Proposal, is_named
 from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 
@@ -19,11 +19,19 @@ _OWNER = "tool_loop"
 
 
 def is_declared(transcript: ParsedTranscript, proposal: Proposal | None = None) -> bool:
-    """Whether the model has lately said that it means to repeat itself."""
+    """Whether the model has lately said that it means to repeat itself, or was told to poll."""
     if "declared" not in transcript.memo:
+        prompt = transcript.instruction()
         replies = map(transcript.reply, range(len(transcript.turns))[-_RECALLED:])
-        transcript.memo["declared"] = any(PHRASE in reply.text[-2000:].lower() for reply in replies)
+        transcript.memo["declared"] = bool(prompt and prompt.polls) or any(
+            PHRASE in reply.text[-2000:].lower() for reply in replies
+        )
     return bool(transcript.memo["declared"] or (proposal and PHRASE in proposal.message.text.lower()))
+
+
+def is_exempt(transcript: ParsedTranscript, tool: str) -> bool:
+    """Whether the user lets this tool repeat. Another rule must not undo that."""
+    return is_named(tool, transcript.config.options(_OWNER, tool).exempt)
 
 
 def allowance(transcript: ParsedTranscript, proposal: Proposal | None, tool: str, usual: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.algorithms.intent import allowance, is_declared, with_way_out
+from loopbreak_detectors.history.algorithms.intent import allowance, is_declared, is_exempt, with_way_out
 from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes, last_tool, requested_times
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
@@ -14,6 +14,7 @@ from loopbreak_detectors.transcript.calls.classify import ParsedCall, name_parts
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.text import digest, jaccard, words
 from loopbreak_detectors.transcript.turns import ToolStep
+from loopbreak_detectors.vocabulary import Vocabulary
 
 ID = "busywork"
 _LONGEST = 200
@@ -29,13 +30,12 @@ class BusyworkOptions:
     block_after: int = option(12, "Such turns before the next is blocked. 0 never blocks.")
 
 
-def _kind(call: ParsedCall) -> str:
+def _kind(call: ParsedCall, known: Vocabulary) -> str:
     if call.chore:
         return call.chore
     if call.kind == "wait":
-        # A wait that names a job, or is followed by a command, is a poll.
-        named = {word for word in words(call.text) if not word[0].isdigit()} - {"sleep", "start", "seconds"}
-        return "" if named or not call.text or "id" in name_parts(call.label) else "wait"
+        said = name_parts(call.command or call.label)
+        return "wait" if call.text and all(word in known["pause_words"] for word in said) else ""
     if call.writes and not call.runs:
         return "edit"
     return "script" if call.kind == "run" and not call.command else ""
@@ -83,17 +83,17 @@ _GOES_NOWHERE: dict[str, tuple[str, Callable[[Sequence[ToolStep]], bool]]] = {
 
 def _run(transcript: ParsedTranscript, least: int) -> tuple[str, list[ToolStep]]:
     """The kind of the latest turns and their steps, oldest first, if they go nowhere."""
-    turns = transcript.turns
+    turns, known = transcript.turns, transcript.config.vocabulary
     if not 0 < least <= len(turns) or len(turns[-1].steps) != 1:
         return "", []
     last = turns[-1].steps[0].call
-    kind, steps = _kind(last), []
+    kind, steps = _kind(last, known), []
     for turn in turns[: -_LONGEST - 1 : -1] if kind else ():
-        if len(turn.steps) != 1 or not _is_like(turn.steps[0].call, last):
+        if len(turn.steps) != 1 or not _is_like(turn.steps[0].call, last, known):
             break
         steps.append(turn.steps[0])
     before = turns[-len(steps) - 1].steps if len(steps) < len(turns) else ()
-    if len(steps) < max(least, requested_times(transcript) + 1):
+    if is_exempt(transcript, last.name) or len(steps) < max(least, requested_times(transcript) + 1):
         return "", []
     pending = kind == "wait" and any(step.result.busy or step.result.under_way for step in before)
     # Plain repeats are tool_loop's.
@@ -104,8 +104,8 @@ def _run(transcript: ParsedTranscript, least: int) -> tuple[str, list[ToolStep]]
     )
 
 
-def _is_like(call: ParsedCall, other: ParsedCall) -> bool:
-    return (call.kind, call.paths) == (other.kind, other.paths) and _kind(call) == _kind(other)
+def _is_like(call: ParsedCall, other: ParsedCall, known: Vocabulary) -> bool:
+    return (call.kind, call.paths) == (other.kind, other.paths) and _kind(call, known) == _kind(other, known)
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:
@@ -124,7 +124,11 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
     call = proposal.calls[0]
     least = transcript.config.options(ID, call.name).block_after
     kind, steps = _run(transcript, least)
-    if not kind or not _is_like(call, steps[-1].call) or (kind == "edit" and not _rewritten(steps)):
+    if (
+        not kind
+        or not _is_like(call, steps[-1].call, transcript.config.vocabulary)
+        or (kind == "edit" and not _rewritten(steps))
+    ):
         return None
     if len(steps) < allowance(transcript, proposal, call.name, least):
         return None

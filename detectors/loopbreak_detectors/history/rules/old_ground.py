@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.algorithms.intent import may_block, with_way_out
+from loopbreak_detectors.history.algorithms.intent import is_exempt, may_block, with_way_out
 from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes, last_tool, requested_times
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
@@ -36,10 +37,11 @@ def _old(transcript: ParsedTranscript, options: OldGroundOptions, needed: int) -
             old.append(position)
         elif window.stop - position - len(old) > len(window) - needed:
             return []
-        if any(step.waiting for step in turns[position].steps):
+        if any(step.waiting or is_exempt(transcript, step.call.name) for step in turns[position].steps):
             return []
-    # Where all of the window is one plain cycle, tool_loop has its own limits for it.
-    return old if len(old) >= needed and not all(at in progress.repeats for at in window) else []
+    # A run of repeats with at most one break is for tool_loop and no_progress, which have their own limits.
+    broken = sum(later - at > 1 for later, at in pairwise(old)) > 1
+    return old if len(old) >= needed and broken else []
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:

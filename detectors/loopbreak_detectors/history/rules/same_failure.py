@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.algorithms.intent import allowance, with_way_out
+from loopbreak_detectors.history.algorithms.intent import allowance, is_exempt, with_way_out
 from loopbreak_detectors.history.base import (
     HistoryDetector,
     Proposal,
@@ -46,7 +46,10 @@ class SameFailureOptions:
 def _sightings(transcript: ParsedTranscript) -> list[tuple[int, ToolStep]]:
     """The latest failure, each time that it came with nothing new, newest first."""
     if ID not in transcript.memo:
-        transcript.memo[ID] = _find(transcript)
+        seen = _find(transcript)
+        # An unbroken run of one step is tool_loop's, which has its own limits for it.
+        plain = len({step.key for _, step in seen}) == 1 and seen[0][0] - seen[-1][0] < len(seen)
+        transcript.memo[ID] = [] if plain else seen
     found: list[tuple[int, ToolStep]] = transcript.memo[ID]
     return found
 
@@ -63,7 +66,11 @@ def _find(transcript: ParsedTranscript) -> list[tuple[int, ToolStep]]:
         for step in reversed(turns[position].steps):
             if step.key == UNKNOWN:
                 continue
-            if step.waiting or (step.failed and step.call.key in passed):
+            if (
+                step.waiting
+                or is_exempt(transcript, step.call.name)
+                or (step.failed and step.call.key in passed)
+            ):
                 return _without_news(transcript, found)
             if not step.failed:
                 passed.add(step.call.key)

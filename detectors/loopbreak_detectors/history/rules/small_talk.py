@@ -9,13 +9,14 @@ from loopbreak_detectors.history.base import HistoryDetector
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
-from loopbreak_detectors.transcript.text import clip, digest, overlap, words
+from loopbreak_detectors.transcript.text import clip, digest, jaccard, overlap, words
 
 ID = "small_talk"
 _BRIEF = 240
 _MIRRORED = 0.4
 """The share of its words that each side has from the other."""
 _NEW = 0.5
+_MENDED = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,9 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
     if any(mark.rule == ID and mark.index >= first for mark in transcript.lasting_marks):
         return None
     said = [words(message.text) for message in talk]
-    # A question or a figure is substance, and so is a reply that is the other's words translated or mended.
+    # A question or a figure is substance, and so is a reply that is the other's words mended.
+    if sum(jaccard(said[at], said[at + 1]) >= _MENDED for at in range(1, 2 * count - 1, 2)) >= count - 1:
+        return None
     if any("?" in each.text or "？" in each.text for each in talk[1::2]) or transcript.acts_in_text():
         return None
     if any(word.isdigit() for own in said for word in own) or len({each.text for each in talk[1::2]}) < 2:

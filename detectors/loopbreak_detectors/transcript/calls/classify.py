@@ -102,7 +102,7 @@ def understand(
     kind = given or effect.kind
     own = name.rpartition("__")[2]
     parts, plans = name_parts(own), not given and own.lower() in known["plan_tools"]
-    on_files = bool(command or effect.paths) or known["local_verbs"].has_any(parts)
+    on_files = bool(effect.paths) or effect is not named or known["local_verbs"].has_any(parts)
     helper = kind == "other" and known["helper_words"].has_any(parts)
     return ParsedCall(
         name=name,
@@ -230,7 +230,7 @@ def _by_content(code: str, otherwise: CallEffect, known: Vocabulary) -> CallEffe
         return otherwise
     head = code[:20_000]
     if _SQL_READ.match(head):
-        return CallEffect("read")
+        return CallEffect("read", remote=True)
     if "<<<<<<< SEARCH" in head:
         return CallEffect("edit")
     effects = []
