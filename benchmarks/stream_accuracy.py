@@ -29,13 +29,8 @@ from loopbreak_detectors.stream.watcher import StreamWatcher
 
 Json = dict[str, Any]
 DELTA = 32
-HELD_OUT = (
-    "cpldcpu/MisguidedAttention",
-    "VikhrModels/ru_llm_arena",
-    "tianyi-lab/MiP-Overthinking",
-    "thu-coai/ComplexBench",
-)
-"""Sources that no threshold was chosen on."""
+BLIND = ("lineage-bench", "shaberi", "excalidraw", "seaborn", "umami", "kube-prometheus")
+"""The sources of the field corpus that no rule was tuned on."""
 PEERS = {"pi-loop-police": (20.2, 79.2), "dsh-loop-guard": (1.7, 73.7), "hermes-agent": (0.0, 17.8)}
 """Per cent of healthy texts cut and of loops caught, on the same corpus, with their default settings."""
 
@@ -62,7 +57,7 @@ def judge(case: Json, config: Config | None = None) -> Json:
         return {"stopped": True}
     if at >= len(text):
         return {"stopped": False, "advised_at": len(text)}
-    return {"stopped": True} | ({"delay": at - case["onset"]} if case["onset"] else {})
+    return {"stopped": True} | ({"delay": at - case["onset"]} if case.get("onset") else {})
 
 
 def free_port() -> int:
@@ -159,17 +154,18 @@ def main() -> None:
     parser.add_argument("corpus")
     parser.add_argument("--proxy", action="store_true", help="measure on the wire, through a real proxy")
     parser.add_argument("--plot", metavar="FILE", help="draw loops caught against healthy texts cut")
+    parser.add_argument(
+        "--sensitivity", nargs="+", choices=get_args(Sensitivity), default=get_args(Sensitivity)
+    )
     options = parser.parse_args()
     cases = read_cases(options.corpus)
-    parts = {
-        "all": cases,
-        "tuning": [case for case in cases if not case["source"].startswith(HELD_OUT)],
-        "held out": [case for case in cases if case["source"].startswith(HELD_OUT)],
-    }
+    parts = {"all": cases}
+    if Path(options.corpus).name.startswith("field"):
+        parts["blind"] = [case for case in cases if any(name in case["source"] for name in BLIND)]
     print("| Sensitivity | Part | Loops cut | Healthy cut | Median delay | 90th percentile |")
     print("|---|---|---|---|---|---|")
     points, kinds = {}, []
-    for level in get_args(Sensitivity):
+    for level in options.sensitivity:
         if options.proxy:
             outcomes = through_proxy(options.corpus, level)
         else:

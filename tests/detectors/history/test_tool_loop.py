@@ -85,6 +85,8 @@ def test_a_second_loop_gets_its_own_note():
         "Try {n}.\n<read_file><path>a</path></read_file>",
         "Thought: try {n}\nAction: lookup[a]",
         "open the door",
+        "Thought: try {n}\nAction: execute\n<content>\n!cat a\n</content>",
+        '{{"thoughts": "Try {n}", "command": {{"name": "read_file", "args": {{"path": "a"}}}}}}',
     ],
 )
 def test_an_agent_that_writes_its_actions(reply):

@@ -48,12 +48,15 @@ def _from_json(text: str, known: Vocabulary) -> Call | None:
     value = load_object(text)
     if value is None:
         return None
+    value = {key: item for key, item in value.items() if key not in known["thought_fields"]}
+    inner = next(iter(value.values()), None)
+    if len(value) == 1 and isinstance(inner, dict) and "name" in inner:
+        value = inner
     name = next((value[key] for key in ("name", "tool", "action") if isinstance(value.get(key), str)), "")
+    tables = [item for item in value.values() if isinstance(item, dict)]
     try:
-        if name and len(value) == 2 and isinstance(value.get("arguments"), dict):
-            return _call(name, value["arguments"])
-        return _call(
-            name or "action", {key: item for key, item in value.items() if key not in known["thought_fields"]}
+        return (
+            _call(name, tables[0]) if name and len(value) == 2 and tables else _call(name or "action", value)
         )
     except RecursionError:
         return None
