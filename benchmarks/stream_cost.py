@@ -80,7 +80,9 @@ def event(delta: str) -> str:
     return json.dumps(chunk, ensure_ascii=False)
 
 
-def measure(text: str, channel: Channel, prompt: str = "") -> tuple[float, float, int]:
+def measure(
+    text: str, channel: Channel, prompt: str = "Go on with part 12 of the report."
+) -> tuple[float, float, int]:
     """CPU seconds for the rules and for the baseline, taken in turns, and how many rules fired."""
     began = time.process_time()
     watcher, fired = StreamWatcher(prompt=prompt), 0

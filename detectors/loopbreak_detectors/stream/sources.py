@@ -16,6 +16,7 @@ _VALUES = 8
 _LEAST_VALUES = 3
 _PLACES = 12
 _AROUND = 1536
+_WORD = re.compile(r"[^\W\d_]+")
 _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 
 
@@ -37,11 +38,19 @@ class Sources:
 
         Those of the text `before` the sample do not count, since a loop may go round the prompt's own words.
         """
-        # Numbers come round again sooner than words do, as the ports of one switch after another.
-        old = {*_TOKEN.findall(before[-_AROUND:]), *filter(str.isalpha, _TOKEN.findall(before))}
+        if not self._conversation:
+            return False
         counts = Counter(_TOKEN.findall(sample)[1:-1])
         common = max(3, sorted(counts.values())[-1] // 8) if counts else 0
-        values = [token for token, count in counts.items() if count < common and token not in old][-_VALUES:]
+        values = [token for token, count in counts.items() if count < common]
+        if (
+            sum(any(value in text for _, text in self._texts()) for value in values[-_VALUES:])
+            < _LEAST_VALUES
+        ):
+            return False
+        # Numbers come round again sooner than words do, as the ports of one switch after another.
+        old = {*_TOKEN.findall(before[-_AROUND:]), *_WORD.findall(before)}
+        values = [token for token in values if token not in old][-_VALUES:]
         frame = [token for token, count in counts.items() if count >= common]
         if len(values) < _LEAST_VALUES:
             return False

@@ -86,23 +86,27 @@ class Demand:
 class Tolerance:
     """One rule's view of the context, worked out only once the rule has evidence, and then seldom."""
 
-    __slots__ = ("_context", "_copied", "_demand", "_until")
+    __slots__ = ("_context", "_copied", "_demand", "_sought", "_until")
 
     def __init__(self, context: PromptContext, on: bool = True) -> None:
         self._context = context if on else None
         self._demand, self._until = Demand(), 0
-        self._copied = 0
-        """The offset up to which the text is taken to follow the conversation."""
+        self._copied = self._sought = 0
+        """The offset up to which the text is taken to follow the conversation, and where to look again."""
 
     def demand(self, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
         """For a repetition that runs from `start` to the end of the tape."""
         if self._context and tape.end >= self._until:
             sample = tape.plain(max(start, tape.end - _SAMPLE)) or " "
-            if made_of != "copies" and tape.end + _COPIED / 2 > self._copied:
+            if made_of != "copies" and tape.end >= self._sought:
                 size = max(_SAMPLE, 5 * min(period, _SAMPLE))
                 text = tape.plain(tape.end - size - 3 * _COPIED)
                 if self._context.sources.have_rows(text[-size:], text[:-size]):
                     self._copied = tape.end + _COPIED
+                # The longer that rows have had no source, the less likely one is.
+                self._sought = tape.end + (
+                    _COPIED // 2 if self._copied > tape.end else min(tape.end // 8, 4 * _COPIED)
+                )
             self._demand = _demand(self._context, tape, sample, start, period, made_of, self._copied - start)
             self._until = tape.end + _RECHECK
         return self._demand

@@ -41,12 +41,15 @@ class Words:
 
     @functools.cached_property
     def pattern(self) -> re.Pattern[str]:
-        """Matches the longest entry that begins at a place."""
-        spaced, unspaced = ["(?!)"], ["(?!)"]
+        """Matches an entry. Each kind shares its boundaries, which are slow to compile."""
+        kinds: dict[tuple[str, str], list[str]] = {}
         for entry in sorted(self.entries, key=lambda entry: (-len(entry), entry)):
-            ending = f"{_LETTER}*" if entry.endswith("*") else f"(?!{_LETTER})" * _is_letter(entry[-1])
-            (spaced if _is_letter(entry[0]) else unspaced).append(re.escape(entry.removesuffix("*")) + ending)
-        return re.compile(f"(?<!{_LETTER})(?:{'|'.join(spaced)})|{'|'.join(unspaced)}")
+            start = f"(?<!{_LETTER})" * _is_letter(entry[0])
+            end = f"{_LETTER}*" if entry.endswith("*") else f"(?!{_LETTER})" * _is_letter(entry[-1])
+            kinds.setdefault((start, end), []).append(re.escape(entry.removesuffix("*")))
+        return re.compile(
+            "|".join(f"{start}(?:{'|'.join(words)}){end}" for (start, end), words in kinds.items())
+        )
 
     def occur_in(self, text: str) -> bool:
         # Most texts have none of the words, and a search for a literal is many times cheaper.

@@ -25,6 +25,7 @@ _WINDOW = (_SAMPLED + 1) * _MAX_PERIOD
 _DERIVED_FACTOR = 2.5
 """Several counters may be values worked out from one, as in test cases, so they must run longer."""
 _SEVERAL = 2
+_CUE = 256
 _LEAD = 6
 """Copies that show whether their numbers only count."""
 
@@ -122,11 +123,13 @@ class Counters(TapeDetector):
 
 def _are_cues(text: str, slots: int) -> bool:
     """Whether the copies are words under times that only rise, by uneven steps, and nothing else is new."""
-    times = [tuple(map(_value, _NUMBER.findall(stamp))) for stamp in _TIME.findall(text)[1:-1]]
-    words = sum(map(str.isalpha, text))
-    if len(times) < _SAMPLED or times != sorted(times) or words < len(text) / 5:
+    if (":" not in text and "." not in text) or sum(map(str.isalpha, text[-_CUE:])) < _CUE / 5:
         return False
-    if ":" not in _TIME.findall(text)[1] and not any(map(operator.eq, times, times[1:])):
+    stamps = _TIME.findall(text)[1:-1]
+    times = [tuple(map(_value, _NUMBER.findall(stamp))) for stamp in stamps]
+    if len(times) < _SAMPLED or times != sorted(times):
+        return False
+    if ":" not in stamps[0] and not any(map(operator.eq, times, times[1:])):
         return False  # Plain decimals are measurements, unless a cue begins where the last one ends.
     still = _TIME.sub(lambda stamp: _NUMBER.sub("0", stamp[0]), text)
     return _counters(still.partition("\n")[2] or still, slots) is not None

@@ -13,6 +13,8 @@ from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
 _STOPS = '\n,;:|"(){}<>=。，、'
 """Each ends a line, a clause or an item of a list. A full stop does so only before a space."""
 _MOST_STOPS = 2
+_GLANCE = 96
+_ALPHABET = 8
 _SAMPLE = 2048
 _WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]{2,15}(?![^\W\d_A-Z])")
 _WORDED = 0.7
@@ -41,8 +43,7 @@ class RunOn(TapeDetector):
 
     def look(self, tape: Tape) -> TapeFinding | None:
         fresh, self._seen, self._period = tape.since(self._seen), tape.end, 0
-        stops = fresh.count(". ") + fresh.count("\\n")
-        if stops > _MOST_STOPS or stops + sum(map(fresh.count, _STOPS)) > _MOST_STOPS:
+        if _has_stops(fresh) or not _may_be_words(fresh[-_GLANCE:]):
             self._start = tape.end
             return None
         text = tape.plain(max(self._start, tape.end - _SAMPLE))
@@ -68,3 +69,13 @@ class RunOn(TapeDetector):
             self._start,
             {"length": length},
         )
+
+
+def _has_stops(text: str) -> bool:
+    stops = text.count(". ") + text.count("\\n")
+    return stops > _MOST_STOPS or stops + sum(map(text.count, _STOPS)) > _MOST_STOPS
+
+
+def _may_be_words(text: str) -> bool:
+    """A glance, which spares the full look at encoded data and drawings."""
+    return len(set(text)) >= _ALPHABET and sum(map(len, _WORD.findall(text))) >= len(text) / 3
