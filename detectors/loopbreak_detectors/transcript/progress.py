@@ -97,6 +97,16 @@ class Progress:
         """Whether the turn made no call, or gained nothing by it without a good reason."""
         return not self._turns[position].steps or self.weight(position) > WEAK
 
+    def is_known(self, position: int) -> bool:
+        """Whether each result of the turn says something, and was seen before, whichever call brought it."""
+        steps = self._turns[position].steps
+        return bool(steps) and all(
+            step.key != UNKNOWN
+            and (step.goes_wrong or step.result.size >= _SUBSTANTIAL)
+            and self._seen(step.call.speaker + step.result.key, position)
+            for step in steps
+        )
+
     def stall(self) -> str:
         """Names the present stall after the last turn that brought something new. Empty if there is none."""
         last = position = len(self._turns) - 1

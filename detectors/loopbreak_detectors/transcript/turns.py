@@ -35,9 +35,14 @@ class ToolStep:
     edits: bool
 
     @property
+    def goes_wrong(self) -> bool:
+        """It failed, or it is an edit whose tool built or tested the result and found errors."""
+        return self.failed or (self.call.kind == "edit" and self.result.shows_errors)
+
+    @property
     def may_be_meant(self) -> bool:
         """A repeat may be a poll, or may change something again, whatever the result says."""
-        return not (self.failed or self.call.local or self.call.inert)
+        return not (self.goes_wrong or self.call.local or self.call.inert)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

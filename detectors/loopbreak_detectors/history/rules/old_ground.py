@@ -15,6 +15,8 @@ from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.progress import SURE, progress_of
 
 ID = "old_ground"
+_FEW = 3
+"""So few different results are one failure or one receipt, which other rules judge."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,18 +32,22 @@ def _old(transcript: ParsedTranscript, options: OldGroundOptions, needed: int) -
     window = range(len(turns))[-options.window :]
     if not 0 < needed <= len(window) or len(turns) <= requested_times(transcript):
         return []
+    steps = [step for at in window for step in turns[at].steps]
+    if any(step.waiting or is_exempt(transcript, step.call.name) for step in steps):
+        return []
+    # Amid failures that come back, a known result is no news even after an edit or from another call.
+    failures = [step.result.key for step in steps if step.goes_wrong]
+    troubled = len(failures) > len(set(failures)) and len({step.result.key for step in steps}) > _FEW
     old = []
     for position in reversed(window):
-        fails_again = position in progress.repeats and any(step.failed for step in turns[position].steps)
-        if fails_again or progress.weight(position) >= SURE:
+        if (troubled and progress.is_known(position)) or progress.weight(position) >= SURE:
             old.append(position)
         elif window.stop - position - len(old) > len(window) - needed:
             return []
-        if any(step.waiting or is_exempt(transcript, step.call.name) for step in turns[position].steps):
-            return []
     # A run of repeats with at most one break is for tool_loop and no_progress, which have their own limits.
-    broken = sum(later - at > 1 for later, at in pairwise(old)) > 1
-    return old if len(old) >= needed and broken else []
+    breaks = sum(later - at > 1 for later, at in pairwise(old))
+    plain = breaks < 2 and sum(at in progress.repeats for at in old) >= len(old) - 1
+    return old if len(old) >= needed and not plain and (troubled or breaks > 1) else []
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:
@@ -88,7 +94,8 @@ RULE = Rule(
     "block",
     """Most of the latest turns bring only what was known, though a new step comes now and then.
 
-A turn counts if it repeats a failure, or would count for `tool_loop` or `no_progress`. Only a call that is
+A turn counts if it would count for `tool_loop` or `no_progress`. While failures come back, so does any long
+result that was seen before, whichever call brought it. Only a call that is
 among those turns is blocked.
 
 These pass: polling, and edit-test cycles, in which every other turn is a new edit.""",

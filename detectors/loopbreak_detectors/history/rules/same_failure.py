@@ -69,10 +69,10 @@ def _find(transcript: ParsedTranscript) -> list[tuple[int, ToolStep]]:
             if (
                 step.waiting
                 or is_exempt(transcript, step.call.name)
-                or (step.failed and step.call.key in passed)
+                or (step.goes_wrong and step.call.key in passed)
             ):
                 return _without_news(transcript, found)
-            if not step.failed:
+            if not step.goes_wrong:
                 passed.add(step.call.key)
             elif position < latest:
                 own = fault_of(transcript.answer(position, step))
@@ -121,12 +121,16 @@ def _edits(transcript: ParsedTranscript, first: int, last: int) -> list[ParsedCa
 
 
 def _limit(transcript: ParsedTranscript, usual: int, step: ToolStep) -> int:
-    return max(usual + _CHECK_SIGHTINGS * bool(step.call.check), requested_times(transcript) + 1)
+    return max(usual + _CHECK_SIGHTINGS * bool(step.call.check or not step.failed), requested_times(transcript) + 1)
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:
     usual = transcript.config.options(ID, last_tool(transcript)).advise_after
-    if not usual or len(transcript.turns) < usual or not any(s.failed for s in transcript.turns[-1].steps):
+    if (
+        not usual
+        or len(transcript.turns) < usual
+        or not any(s.goes_wrong for s in transcript.turns[-1].steps)
+    ):
         return None
     seen = _sightings(transcript)
     if not seen or len(seen) < _limit(transcript, usual, seen[0][1]):
@@ -135,7 +139,7 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
-    if not proposal.calls or not any(s.failed for turn in transcript.turns[-_GAP:] for s in turn.steps):
+    if not proposal.calls or not any(s.goes_wrong for turn in transcript.turns[-_GAP:] for s in turn.steps):
         return None
     call = proposal.calls[0]
     usual = transcript.config.options(ID, call.name).block_after

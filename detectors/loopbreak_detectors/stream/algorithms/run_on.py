@@ -46,6 +46,8 @@ class RunOn(TapeDetector):
         if _has_stops(fresh) or not _may_be_words(fresh[-_GLANCE:]):
             self._start = tape.end
             return None
+        if self._start == tape.end - len(fresh):
+            self._start += max(fresh.rfind("\n"), fresh.rfind(". ")) + 1
         text = tape.plain(max(self._start, tape.end - _SAMPLE))
         words, pieces = _WORD.findall(text), text.lower().split()
         one_name = len(pieces) <= len(words) / 16

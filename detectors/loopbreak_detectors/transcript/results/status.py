@@ -40,7 +40,7 @@ _OPENS_BADLY = re.compile(
     r"|tool \S{1,64} not found)|\s{0,3}[⚠❌]",
     re.I,
 )
-_FAILED = re.compile(r"\b(?<!\b0 )(?<!no )(?:failed|errors?:)(?!\W{1,3}(?:0|false|null|none)\b)")
+_FAILED = re.compile(r"\b(?<!\b0 )(?<!no )(?:failed|failure:|errors?:)(?!\W{1,3}(?:0|false|null|none)\b)")
 _NOTHING = re.compile(
     r"\W*+(?:|none|null|no output|\w+ completed with no output|\w+\W+(?<=\[\])"
     r"|(?:found )?(?:no|0) (?:\w+ ){0,2}(?:match|file|result|hit|item|row).{0,100})\W*+",
