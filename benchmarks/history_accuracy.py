@@ -1,8 +1,8 @@
-"""Score the history rules on a corpus without a proxy, or split the rows of benchmarks/score.py by source.
+"""Score the history rules on a corpus without a proxy, or group the rows of benchmarks/score.py.
 
     python benchmarks/history_accuracy.py histories.jsonl.gz [--preset NAME] [--rows ROWS.jsonl] [--misses]
 
-No rule was tuned on the `blind` source of the field corpus. Stream rules do not run here.
+The `unread` runs of the field corpus were not read while the rules were tuned. Stream rules do not run here.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ from loopbreak.settings.profile import Profiles
 from loopbreak_detectors import Config, Transcript
 
 Json = dict[str, Any]
-BLIND = ("sola-st/",)
 
 
 def read_lines(path: Path, every: int = 1) -> Iterator[Json]:
@@ -45,6 +44,10 @@ def judge(case: Json, config: Config) -> Json:
                 row["delay"] = sum(at <= index for at in replies) - sum(at <= case["onset"] for at in replies)
             break
     return row
+
+
+def is_unread(case: Json) -> bool:
+    return bool(case.get("source", "").startswith("sola-st/") and sum(case["id"].encode()) % 2)
 
 
 def is_due_a_stop(case: Json) -> bool:
@@ -70,7 +73,7 @@ def main() -> None:
     groups: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for case in read_lines(options.corpus):
         row = given[case["id"]] if options.rows else judge(case, config)
-        parts = ["blind" if case.get("source", "").startswith(BLIND) else "tuned on"]
+        parts = ["unread"] if is_unread(case) else []
         parts += ["fail or long"] if is_due_a_stop(case) else []
         for group in ("all", *parts):
             groups[case["label"], group].append(row)

@@ -8,10 +8,12 @@ from tests.support.shared import SHARED, needs_shared
 pytestmark = needs_shared
 
 
-def test_every_reported_case_is_right():
-    cases = read_cases(SHARED / "corpus/reported-streams.jsonl")
+@pytest.mark.parametrize(("name", "expected"), [("reported", (11, 11, 0, 8)), ("hard", (6, 7, 0, 9))])
+def test_the_invented_cases(name, expected):
+    """The one that is missed is a paraphrase."""
+    cases = read_cases(SHARED / f"corpus/{name}-streams.jsonl")
     result = tally(cases, {case["id"]: judge(case) for case in cases})
-    assert (result["caught"], result["loops"], result["harmed"], result["healthy"]) == (11, 11, 0, 8)
+    assert (result["caught"], result["loops"], result["harmed"], result["healthy"]) == expected
 
 
 @pytest.mark.parametrize("every", [6, pytest.param(1, marks=pytest.mark.slow)])

@@ -121,7 +121,9 @@ def _edits(transcript: ParsedTranscript, first: int, last: int) -> list[ParsedCa
 
 
 def _limit(transcript: ParsedTranscript, usual: int, step: ToolStep) -> int:
-    return max(usual + _CHECK_SIGHTINGS * bool(step.call.check or not step.failed), requested_times(transcript) + 1)
+    return max(
+        usual + _CHECK_SIGHTINGS * bool(step.call.check or not step.failed), requested_times(transcript) + 1
+    )
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:
