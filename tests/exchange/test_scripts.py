@@ -387,7 +387,10 @@ def a_rejected_retry_goes_without_its_extras_and_then_halts():
 @script
 def a_retry_that_fails_is_an_error_event():
     for happened, code in ((Opened(429), "retry_failed"), (BROKE, "upstream_broken")):
-        play = retrying().then(Advised(), SENDING, Send).then(happened, DONE, Hangup("failed"), Finish)
+        play = retrying().then(Advised(), SENDING, Send)
+        if happened is BROKE:
+            play.then(BROKE, SENDING, Send)
+        play.then(happened, DONE, Hangup("failed"), Finish)
         assert code.encode() in play.last.data and ("upstream_errors", code) in play.counts
         assert play.then(Closed(), DONE).outcomes == [("resume", "unknown")]
 

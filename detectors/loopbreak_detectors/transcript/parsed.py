@@ -83,8 +83,8 @@ class ParsedTranscript:
         if not self.reader.native:
             if prompt.output or self.reader.is_certain(reply):
                 return False
-            if not prompt.asks and self.reader.calls(reply) and self._first(prompt.gist) < index:
-                return False  # A person does not answer code in the very same words twice.
+            if not prompt.asks and self._answered_alike(index, prompt, reply):
+                return False
             if self._has_protocol() and not prompt.asks:
                 if self.reader.calls(reply):
                     return False
@@ -95,6 +95,15 @@ class ParsedTranscript:
         # The same words again: a nudge, unless the work that they asked for last time was done.
         idle = self.reader.native and index > 1 and self.messages[index - 2].role == "user"
         return not (prompt.urges or (idle and not prompt.remark))
+
+    def _answered_alike(self, index: int, prompt: Prompt, reply: Message) -> bool:
+        """Whether the same code got the same words before, as from a program and not from a person."""
+        calls, first = self.reader.calls(reply), self._first(prompt.gist)
+        if not calls or not 0 < first < index or self.messages[first - 1].role != "assistant":
+            return False
+        return [call.key for call in self.reader.calls(self.messages[first - 1])] == [
+            call.key for call in calls
+        ]
 
     def acts_in_text(self) -> bool:
         """Whether the replies are an agent's actions, written as text."""

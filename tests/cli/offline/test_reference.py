@@ -28,7 +28,7 @@ def test_the_page_has_not_drifted(name):
 def test_every_setting_is_explained():
     text = GENERATE["regenerated"]("settings.md")
     for key, kind in walk(Settings):
-        if not keys_of(kind) and key[0] not in ("rules", "messages"):
+        if not keys_of(kind) and key[0] not in ("rules", "messages", "vocabulary"):
             assert f"`{'.'.join(key)}`" in text
     assert not re.search(r"(?m)\|  \|$", text)
 

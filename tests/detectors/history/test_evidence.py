@@ -161,7 +161,7 @@ def test_one_failure_after_each_new_attempt():
             f'Traceback (most recent call last):\n  File "t.py", line {n}\nOSError: no GPU',
         )
     assert run.log[-1] == (14, "same_failure", "block") and rules(run, "advise")
-    assert run.step(read("train.py"), SOURCE)
+    assert run.step(bash("python train.py --cpu"), "Training.")
 
 
 def test_a_failure_that_moves_on_from_file_to_file_is_progress():
@@ -245,3 +245,19 @@ def test_a_person_who_stalls_or_sends_lines_to_be_mended_is_left_alone():
     sent = [f"the {NAMES[n]} go to {NAMES[-n]}s" for n in range(11)]
     mended = [line for n in range(10) for line in (sent[n].replace("go", "goes"), sent[n + 1])]
     assert chat(mended).log == []
+
+
+@pytest.mark.parametrize("answer", ["continue", "another one"])
+@pytest.mark.parametrize("language", ["python", "bash"])
+def test_a_person_who_asks_for_more_code_in_the_same_words_is_left_alone(answer, language):
+    run = Run(system="Be helpful.", task="Show me ways to find the largest size.")
+    for n in range(15):
+        run.say(f"```{language}\n{CODE[n % 4]}\n{NAMES[n]}(df)\n```", answer)
+    assert run.log == []
+
+
+def test_results_with_no_label_are_known_by_the_same_code_and_the_same_answer():
+    run = Run(system="Be helpful.", task="Make the report build.")
+    for n in range(8):
+        run.say("```bash\nhead report.py\n```", f"import csv\n\n[turn {n}]")
+    assert run.turns("block")

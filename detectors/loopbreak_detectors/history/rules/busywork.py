@@ -92,6 +92,9 @@ def _run(transcript: ParsedTranscript, least: int) -> tuple[str, list[ToolStep]]
         if len(turn.steps) != 1 or not _is_like(turn.steps[0].call, last, known):
             break
         steps.append(turn.steps[0])
+    answer = transcript.answer(-1, turns[-1].steps[0])
+    if kind == "script" and answer.role == "user" and not transcript.prompt(answer).output:
+        return "", []  # "Continue" is no output of the code before it.
     before = turns[-len(steps) - 1].steps if len(steps) < len(turns) else ()
     if is_exempt(transcript, last.name) or len(steps) < max(least, requested_times(transcript) + 1):
         return "", []

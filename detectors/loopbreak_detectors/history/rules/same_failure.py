@@ -159,6 +159,8 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
 def _is_another_try(call: ParsedCall, steps: list[ToolStep]) -> bool:
     """A real change of approach must get through."""
     alike = [step.call for step in steps if (step.call.name, step.call.kind) == (call.name, call.kind)]
+    if len({each.key for each in alike}) == 1:
+        return alike[0].key == call.key  # No variation of it has been tried.
     own = words(call.text)
     return any(each.key == call.key or overlap(own, words(each.text)) >= 0.5 for each in alike)
 
