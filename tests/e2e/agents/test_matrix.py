@@ -55,7 +55,7 @@ def only_grows(upstream):
         kept = before[:-2] if "[loopbreak]" in json.dumps([before[-1], after[len(before) - 1 :]]) else before
         assert after[: len(kept)] == kept, number
     last = json.dumps(history(upstream.turns[-1]))
-    assert last.count(SENTENCE) <= 4
+    assert last.count(SENTENCE) <= 8  # A streaming client has had a few copies of each of two loops.
     assert last.count(THOUGHTS[:30]) <= 4
 
 
