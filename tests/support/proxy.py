@@ -41,7 +41,8 @@ class _Running:
         """The JSONL events, once there are at least `count`."""
 
         def lines():
-            return self.log.read_text().splitlines() if self.log.exists() else []
+            # The last line may be half written.
+            return self.log.read_bytes().split(b"\n")[:-1] if self.log.exists() else []
 
         eventually(lambda: len(lines()) >= count)
         return [json.loads(line) for line in lines()]
