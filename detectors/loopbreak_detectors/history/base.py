@@ -9,7 +9,7 @@ from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
-from loopbreak_detectors.transcript.text import clip
+from loopbreak_detectors.transcript.text import clip, overlap, words
 
 RANK = "rank"
 """In a detection's state: a further note on one incident needs a higher rank than those before it."""
@@ -59,7 +59,13 @@ def requested_times(transcript: ParsedTranscript) -> int:
     """How often the instruction or the system prompt asks for something, as in "run it ten times"."""
     prompt, opening = transcript.instruction(), transcript.messages[:1]
     standing = [transcript.prompt(each).times for each in opening if each.role == "system"]
-    return max(prompt.times if prompt else 0, *standing, 0)
+    return max([prompt.times if prompt else 0, *standing])
+
+
+def is_variation(call: ParsedCall, others: Iterable[ParsedCall]) -> bool:
+    """Whether the call is one of the others in mostly the same words."""
+    own = words(call.text)
+    return any(overlap(own, words(other.text)) >= 0.5 for other in others)
 
 
 def is_named(tool: str, tools: Sequence[str]) -> bool:

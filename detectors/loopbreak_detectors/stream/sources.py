@@ -10,7 +10,7 @@ from loopbreak_detectors.message import Message
 
 _MATERIAL = 1_000_000
 """Characters that are searched, newest first."""
-_QUOTE = 48
+QUOTE = 48
 _LINE = 12
 _VALUES = 8
 _LEAST_VALUES = 3
@@ -29,7 +29,7 @@ class Sources:
     def copies(self, sample: str) -> int:
         """How often one message holds the sample's end, or its longest line. The model's own do not count."""
         line = max(map(str.strip, sample.split("\n")[1:-1]), key=len, default="")
-        quotes = [sample[-_QUOTE:], line] if len(line) >= _LINE else [sample[-_QUOTE:]]
+        quotes = [sample[-QUOTE:], line] if len(line) >= _LINE else [sample[-QUOTE:]]
         texts = [text for role, text in self._texts() if role != "assistant"]
         return max((text.count(quote) for text in texts for quote in quotes), default=0)
 
@@ -54,7 +54,7 @@ class Sources:
         frame = [token for token, count in counts.items() if count >= common]
         if len(values) < _LEAST_VALUES:
             return False
-        for passage in self._passages(sorted(values, key=len)[-1], sorted(values, key=len)[-2]):
+        for passage in self._passages(*sorted(values, key=len)[:-3:-1]):
             there = Counter(_TOKEN.findall(passage))
             # A listing's line numbers match any counter, so some of what the rows share must be there too.
             shared = sum(there[token] >= _LEAST_VALUES for token in frame)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.stream import requested_repetition
-from loopbreak_detectors.stream.sources import Sources
+from loopbreak_detectors.stream.sources import QUOTE, Sources
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.vocabulary import Vocabulary
 
@@ -166,7 +166,7 @@ def _demand(
         factor *= _MENTIONED
     wanted = max(count * unit, asked.cells * 4 if shape != "prose" else 0)
     # Repetition that the conversation itself holds may be copied out, or translated.
-    wanted = max(wanted, context.sources.copies(sample) * max(period, 48), asked.echo * 3 // 2)
+    wanted = max(wanted, context.sources.copies(sample) * max(period, QUOTE), asked.echo * 3 // 2)
     allowed = min(max(int(wanted * _MARGIN), copied), _MOST_ASKED)
     if rows := in_call and _are_rows(tape, sample, shape, period, made_of):
         allowed = max(allowed, _CALL_ROWS)

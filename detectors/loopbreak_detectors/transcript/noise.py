@@ -80,29 +80,28 @@ def _counters(messages: Sequence[Message], reader: TurnReader) -> frozenset[str]
     # With one call alone, only its words can tell the harness's count from the work's.
     named = any(reader.known["countdowns"].has_any(form.lower().split()) for form in shared)
     named = named and "\n" in messages[latest[-1]].text.strip()
-    found = set()
-    for form in shared:
-        having = [at for at in sample if _numbered(messages[at]).get(form)]
-        if len(having) < max(_LATEST, len(sample) - 1):
-            continue
-        calls = [reader.calls(messages[at - 1]) for at in having]
-        kinds = (
-            len(
-                {
-                    tuple(call.key for call in each) or messages[at - 1].text
-                    for at, each in zip(having, calls, strict=True)
-                }
-            )
-            + named
-        )
-        columns = zip(*(_numbered(messages[at])[form] for at in having), strict=True)
-        if any(_counts(column, kinds) and not _echoes(column, calls) for column in columns):
-            found.add(form)
+    found = {form for form in shared if _is_counter(form, messages, sample, reader, named=named)}
     holders = (at for at in sample if not found.isdisjoint(_numbered(messages[at])))
     # A result that has nothing else is the work's own count.
     rest = (_PHRASE.findall(DIGITS.sub("0", messages[at].text[:_EDGE])) for at in holders)
     wraps = found and any(each.strip() and each.strip() not in found for phrases in rest for each in phrases)
     return frozenset(found if wraps else ())
+
+
+def _is_counter(
+    form: str, messages: Sequence[Message], sample: Sequence[int], reader: TurnReader, *, named: bool
+) -> bool:
+    """`sample` has the indexes of results. `named` counts as one more call."""
+    having = [at for at in sample if _numbered(messages[at]).get(form)]
+    if len(having) < max(_LATEST, len(sample) - 1):
+        return False
+    replies = [messages[at - 1] for at in having]
+    calls = [reader.calls(reply) for reply in replies]
+    kinds = {
+        tuple(call.key for call in made) or reply.text for reply, made in zip(replies, calls, strict=True)
+    }
+    columns = zip(*(_numbered(messages[at])[form] for at in having), strict=True)
+    return any(_counts(column, len(kinds) + named) and not _echoes(column, calls) for column in columns)
 
 
 def _echoes(values: Sequence[int], calls: Sequence[Sequence[ParsedCall]]) -> bool:

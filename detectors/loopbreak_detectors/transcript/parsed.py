@@ -41,7 +41,6 @@ class ParsedTranscript:
             ("reader", native), TurnReader(self.config.tool_classes, native, config.vocabulary)
         )
         reset = max((mark.index for mark in marks if mark.action == "reset"), default=-1)
-        self._is_reset = reset >= len(messages) - 1
         self.lasting_marks = _after_reset(marks, reset)
         """Every mark that a reset has not cleared."""
         self.start = self._last_instruction(reset)
@@ -54,7 +53,7 @@ class ParsedTranscript:
         """The messages as the turns were read from them, with no noise and with a scratchpad unfolded."""
         self.places = self.indexes
         """Where each turn's reply is among those."""
-        self._read_turns()
+        self._read_turns(reset)
 
     def prompt(self, message: Message) -> Prompt:
         return prompt_of(message, self.config.vocabulary)
@@ -143,8 +142,8 @@ class ParsedTranscript:
                 return index
         return reset
 
-    def _read_turns(self) -> None:
-        inner = () if self.reader.native or self._is_reset else unfolded(self.messages)
+    def _read_turns(self, reset: int) -> None:
+        inner = () if self.reader.native or reset >= len(self.messages) - 1 else unfolded(self.messages)
         first, key = 0 if inner else self.start + 1, self.reader.memo_key
         messages = self.read = without_noise(inner or self.messages, first, self.reader)
         recent = messages[first:]

@@ -42,7 +42,7 @@ class ToolStep:
     @property
     def may_be_meant(self) -> bool:
         """A repeat may be a poll, or may change something again, whatever the result says."""
-        return not (self.goes_wrong or self.call.local or self.call.inert)
+        return not (self.goes_wrong or self.call.only_looks)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

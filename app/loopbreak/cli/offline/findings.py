@@ -38,6 +38,7 @@ class _ReplayedReply:
 
     def __init__(self, conversation: SavedConversation, index: int, config: Config) -> None:
         self._conversation, self._index, self._config = conversation, index, config
+        self._before = conversation.messages[:index]
 
     def findings(self) -> Iterator[FoundLoop]:
         message = self._conversation.messages[self._index]
@@ -55,8 +56,7 @@ class _ReplayedReply:
                 return
 
     def _watcher(self) -> StreamWatcher:
-        before = self._conversation.messages[: self._index]
-        return StreamWatcher(self._config, conversation=before, json_mode=self._conversation.json_mode)
+        return StreamWatcher(self._config, conversation=self._before, json_mode=self._conversation.json_mode)
 
     def _text(self, channel: Channel, text: str) -> list[FoundLoop]:
         """The proxy would stop at the first cut. Here the rules start again where that loop ends."""

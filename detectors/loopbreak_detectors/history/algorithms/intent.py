@@ -34,7 +34,7 @@ def is_exempt(transcript: ParsedTranscript, tool: str) -> bool:
     return is_named(tool, transcript.config.options(_OWNER, tool).exempt)
 
 
-def allowance(transcript: ParsedTranscript, proposal: Proposal | None, tool: str, usual: int) -> int:
+def allowance(transcript: ParsedTranscript, proposal: Proposal, tool: str, usual: int) -> int:
     """The usual number of repeats, or more once the model has said that it means them."""
     options = transcript.config.options(_OWNER, tool)
     return max(usual, options.patience * options.block_after) if is_declared(transcript, proposal) else usual
@@ -48,18 +48,17 @@ def least_repeats(transcript: ParsedTranscript, proposal: Proposal, tool: str) -
 def may_block(transcript: ParsedTranscript, proposal: Proposal, call: ParsedCall) -> bool:
     """Whether a call that was made before has had all the repeats that it may be meant to have."""
     same = [step for _, step in transcript.steps() if step.call.key == call.key]
-    if not same or call.local or call.inert:
+    if not same or call.only_looks:
         return True
-    if same[-1].may_be_meant:
-        # In a cycle each round costs several turns, so the first round counts too.
-        cycles = transcript.steps()[-1][1].call.key != call.key
-        return sum(step.key == same[-1].key for step in same) + cycles >= least_repeats(
-            transcript, proposal, call.name
-        )
-    return len(same) >= allowance(transcript, proposal, call.name, 0)
+    if not same[-1].may_be_meant:
+        return len(same) >= allowance(transcript, proposal, call.name, 0)
+    # In a cycle each round costs several turns, so the first round counts too.
+    cycles = transcript.steps()[-1][1].call.key != call.key
+    repeats = sum(step.key == same[-1].key for step in same) + cycles
+    return repeats >= least_repeats(transcript, proposal, call.name)
 
 
 def with_way_out(transcript: ParsedTranscript, found: Detection, call: ParsedCall) -> Detection:
     """The detection, with the phrase for its note if that would help."""
-    helps = not (call.local or call.inert or is_declared(transcript))
+    helps = not (call.only_looks or is_declared(transcript))
     return replace(found, values={**found.values, WAY_OUT: PHRASE}) if helps else found

@@ -43,7 +43,7 @@ def _kind(call: ParsedCall, known: Vocabulary) -> str:
 
 def _reworded(steps: Sequence[ToolStep]) -> bool:
     """A batch fills one form with ever new items. Rewording changes the form and runs out of words."""
-    texts = [words(step.call.text) for step in steps[-_COMPARED:]]
+    texts = [words(step.call.text) for step in steps]
     spent = formed = 0
     for at, own in enumerate(texts[1:], 1):
         new = own.difference(*texts[:at])
@@ -88,7 +88,9 @@ def _run(transcript: ParsedTranscript, least: int) -> tuple[str, list[ToolStep]]
         return "", []
     last = turns[-1].steps[0].call
     kind, steps = _kind(last, known), []
-    for turn in turns[: -_LONGEST - 1 : -1] if kind else ():
+    if not kind:
+        return "", []
+    for turn in turns[: -_LONGEST - 1 : -1]:
         if len(turn.steps) != 1 or not _is_like(turn.steps[0].call, last, known):
             break
         steps.append(turn.steps[0])

@@ -29,10 +29,8 @@ class NoActionOptions:
 def _says_nothing(transcript: ParsedTranscript, reply: Message, position: int) -> bool:
     """A story that a person asks to be continued takes no action either, but it advances."""
     latest = transcript.messages[-1]
-    if (
-        latest.role == "user" and transcript.prompt(latest).rejects
-    ):  # This harness accepts nothing but actions.
-        return True
+    if latest.role == "user" and transcript.prompt(latest).rejects:
+        return True  # This harness accepts nothing but actions.
     text = reply.text.strip()
     is_agent = transcript.reader.native or any(turn.steps for turn in transcript.turns[:3])
     if is_agent and len(text) <= _BRIEF and not text.endswith("?"):

@@ -10,6 +10,7 @@ from loopbreak_detectors.history.base import (
     HistoryDetector,
     Proposal,
     indexes,
+    is_variation,
     last_tool,
     name,
     requested_times,
@@ -19,7 +20,6 @@ from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.progress import NEWS, SURE, progress_of
-from loopbreak_detectors.transcript.text import overlap, words
 from loopbreak_detectors.transcript.turns import ToolStep
 
 ID = "no_progress"
@@ -89,8 +89,8 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
     recent = [step for at in stall.positions[:_COMPARED_TURNS] for step in transcript.turns[at].steps[:8]]
     if not all(_is_more_of(call, recent) for call in proposal.calls):
         return None
-    if not all(call.local or call.inert for call in proposal.calls):
-        meant = all(step.may_be_meant for step in recent if not (step.call.local or step.call.inert))
+    if not all(call.only_looks for call in proposal.calls):
+        meant = all(step.may_be_meant for step in recent if not step.call.only_looks)
         least = (
             intent.least_repeats(transcript, proposal, tool)
             if meant
@@ -108,8 +108,7 @@ def _is_more_of(call: ParsedCall, steps: list[ToolStep]) -> bool:
     alike = [step for step in steps if (step.call.name, step.call.kind) == (call.name, call.kind)]
     if call.kind == "edit":
         alike = [step for step in alike if step.failed and step.call.paths == call.paths]
-    own = words(call.text)
-    return any(overlap(own, words(step.call.text)) >= 0.5 for step in alike)
+    return is_variation(call, (step.call for step in alike))
 
 
 def _detection(transcript: ParsedTranscript, stall: _StalledTurns, level: Level, tool: str) -> Detection:

@@ -11,6 +11,7 @@ from loopbreak_detectors.history.base import (
     HistoryDetector,
     Proposal,
     indexes,
+    is_variation,
     last_tool,
     name,
     requested_times,
@@ -21,7 +22,6 @@ from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.results.error_fingerprint import Fault, fault_of
 from loopbreak_detectors.transcript.sameness import UNKNOWN
-from loopbreak_detectors.transcript.text import overlap, words
 from loopbreak_detectors.transcript.turns import ToolStep
 
 ID = "same_failure"
@@ -46,7 +46,7 @@ class SameFailureOptions:
 def _sightings(transcript: ParsedTranscript) -> list[tuple[int, ToolStep]]:
     """The latest failure, each time that it came with nothing new, newest first."""
     if ID not in transcript.memo:
-        seen = _find(transcript)
+        seen = _without_news(transcript, _find(transcript))
         # An unbroken run of one step is tool_loop's, which has its own limits for it.
         plain = len({step.key for _, step in seen}) == 1 and seen[0][0] - seen[-1][0] < len(seen)
         transcript.memo[ID] = [] if plain else seen
@@ -71,7 +71,7 @@ def _find(transcript: ParsedTranscript) -> list[tuple[int, ToolStep]]:
                 or is_exempt(transcript, step.call.name)
                 or (step.goes_wrong and step.call.key in passed)
             ):
-                return _without_news(transcript, found)
+                return found
             if not step.goes_wrong:
                 passed.add(step.call.key)
             elif position < latest:
@@ -85,8 +85,8 @@ def _find(transcript: ParsedTranscript) -> list[tuple[int, ToolStep]]:
                 if same and not (other and misses.occur_in(own.last.lower())):
                     found.append((latest := position, step))
                 elif step.call.kind != "edit" and (detours := detours + 1) > _DETOURS:
-                    return _without_news(transcript, found)
-    return _without_news(transcript, found)
+                    return found
+    return found
 
 
 def _without_news(
@@ -161,8 +161,7 @@ def _is_another_try(call: ParsedCall, steps: list[ToolStep]) -> bool:
     alike = [step.call for step in steps if (step.call.name, step.call.kind) == (call.name, call.kind)]
     if len({each.key for each in alike}) == 1:
         return alike[0].key == call.key  # No variation of it has been tried.
-    own = words(call.text)
-    return any(each.key == call.key or overlap(own, words(each.text)) >= 0.5 for each in alike)
+    return any(each.key == call.key for each in alike) or is_variation(call, alike)
 
 
 def _detection(

@@ -81,9 +81,7 @@ def _run(transcript: ParsedTranscript, end: int) -> _RepeatedTurns:
 def _limits(transcript: ParsedTranscript, run: _RepeatedTurns, options: ToolLoopOptions) -> tuple[int, int]:
     """The two thresholds, raised for polling and for repeats that the user asked for."""
     steps = [step for position in run.positions[:4] for step in transcript.turns[position].steps]
-    declared = not all(step.call.local or step.call.inert for step in steps) and intent.is_declared(
-        transcript
-    )
+    declared = not all(step.call.only_looks for step in steps) and intent.is_declared(transcript)
     factor = options.patience if declared or any(step.waiting for step in steps) else 1
     times = requested_times(transcript)
     advise, block = options.advise_after, options.block_after

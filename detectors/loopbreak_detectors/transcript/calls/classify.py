@@ -76,6 +76,11 @@ class ParsedCall:
     point: tuple[str, int, int] | None
     """For a click or a tap: a key for all its other arguments, and where it lands."""
 
+    @property
+    def only_looks(self) -> bool:
+        """It reads local files or does nothing, so no repeat of it can be meant."""
+        return self.local or self.inert
+
 
 def understand(
     call: Call, classes: Mapping[str, str], speaker: str = "", known: Vocabulary = DEFAULT

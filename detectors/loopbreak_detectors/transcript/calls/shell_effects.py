@@ -12,8 +12,21 @@ from loopbreak_detectors.transcript.calls import shell_parser
 from loopbreak_detectors.transcript.text import ends
 from loopbreak_detectors.vocabulary import Vocabulary
 
-_VALUE_FLAGS = ("-A", "-B", "-C", "-m", "-g", "-t", "-T")
-_VALUE_OPTIONS = ("--glob", "--type", "--include", "--exclude", "--exclude-dir", "--max-count")
+_VALUE_FLAGS = (
+    "-A",
+    "-B",
+    "-C",
+    "-m",
+    "-g",
+    "-t",
+    "-T",
+    "--glob",
+    "--type",
+    "--include",
+    "--exclude",
+    "--exclude-dir",
+    "--max-count",
+)
 _SENDS = re.compile(r"-[a-zA-Z]*[XdFT]|--(request|data|form|upload|json|post)")
 _SCRIPT_WRITES = re.compile(r"open\([^\n]{1,200}?['\"][wa]b?\+?['\"]|\.write_(?:text|bytes)\(|writeFile")
 _PATCHED = re.compile(r"(?:\*\*\* (?:Update|Add|Delete) File: |\+\+\+ b/)([^\n\\\"]{1,300})")
@@ -162,7 +175,7 @@ def _grep(arguments: list[str]) -> CallEffect:
     operands = [
         word
         for before, word in zip(["", *arguments], arguments, strict=False)
-        if before == "-e" or not (word.startswith("-") or before in _VALUE_FLAGS or before in _VALUE_OPTIONS)
+        if before == "-e" or not (word.startswith("-") or before in _VALUE_FLAGS)
     ]
     return CallEffect("search", operands[1:], operands[0] if operands else "")
 
