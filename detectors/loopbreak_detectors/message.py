@@ -15,6 +15,8 @@ class Call:
     name: str
     arguments: str
     id: str = ""
+    by_program: bool = False
+    """Code that the model wrote made it, and reads its result. The rules do not judge it."""
 
 
 @dataclass(frozen=True, slots=True)

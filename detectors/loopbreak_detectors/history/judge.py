@@ -11,6 +11,7 @@ from loopbreak_detectors.history.registry import RULES
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.transcript.parsed import ParsedTranscript
+from loopbreak_detectors.transcript.programs import own_part
 from loopbreak_detectors.transcript.progress import progress_of
 from loopbreak_detectors.transcript.text import digest
 
@@ -50,9 +51,10 @@ def review(transcript: ParsedTranscript) -> list[Detection]:
 
 def check(transcript: ParsedTranscript, reply: Message) -> list[Detection]:
     """The loops that this reply would continue."""
-    if not transcript.turns and not reply.calls:
+    own = own_part(reply)
+    if own is None or not (transcript.turns or own.calls):
         return []
-    proposal = Proposal(reply, transcript.proposed(reply))
+    proposal = Proposal(own, transcript.proposed(own))
     detectors = [each for each in _detectors(transcript.config) if transcript.turns or each.from_start]
     found = [each.check(transcript, proposal) for each in detectors if each.check]
     return _with_incidents(transcript, filter(None, found), proposed=True)

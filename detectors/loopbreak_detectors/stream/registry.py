@@ -14,6 +14,7 @@ from loopbreak_detectors.stream.rules import (
     repeated_calls,
     run_on_loop,
     semantic_loop,
+    server_stop,
     thinking_loop,
     thinking_phrase_loop,
     unfinished_reasoning,
@@ -37,4 +38,5 @@ RULES: tuple[Rule, ...] = (
     repeated_calls.RULE,
     reasoning_budget.RULE,
     unfinished_reasoning.RULE,
+    server_stop.RULE,
 )

@@ -10,7 +10,12 @@ from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector
 from loopbreak_detectors.stream.registry import RULES
-from loopbreak_detectors.stream.rules import reasoning_budget, repeated_calls, unfinished_reasoning
+from loopbreak_detectors.stream.rules import (
+    reasoning_budget,
+    repeated_calls,
+    server_stop,
+    unfinished_reasoning,
+)
 from loopbreak_detectors.stream.suspicion import Suspicion
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import PromptContext
@@ -147,6 +152,13 @@ class StreamWatcher:
         return self._once(
             unfinished_reasoning.judge(self._config.options(rule), reply, token_limit), "reasoning"
         )
+
+    def abandoned(self, reply: Message, *, stated: bool = False) -> Sequence[Detection]:
+        """Takes the whole reply, if the server gave it no ending, or `stated` that it repeats."""
+        rule = server_stop.RULE.id
+        if self._config.action(rule) == "off":
+            return ()
+        return self._once(server_stop.judge(self._config.options(rule), reply, stated=stated), "content")
 
     def _once(self, detection: Detection | None, channel: Channel) -> Sequence[Detection]:
         if detection is None or (detection.rule, channel) in self._fired:

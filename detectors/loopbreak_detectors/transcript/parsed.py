@@ -13,6 +13,7 @@ from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.transcript import sameness
 from loopbreak_detectors.transcript.calls.classify import ParsedCall
 from loopbreak_detectors.transcript.noise import without_noise
+from loopbreak_detectors.transcript.programs import without_programs
 from loopbreak_detectors.transcript.scratchpad import unfolded
 from loopbreak_detectors.transcript.turns import AgentTurn, ToolStep, TurnReader
 from loopbreak_detectors.transcript.user_messages import Prompt, prompt_of
@@ -32,11 +33,11 @@ class ParsedTranscript:
         marks: Sequence[Mark] = (),
         now: float = 0.0,
     ) -> None:
-        self.messages = messages
+        native = any(message.calls for message in messages)
+        self.messages = messages = without_programs(messages)
         self.config = config
         self.now = now
         self.memo: dict[str, Any] = {}
-        native = any(message.calls for message in messages)
         self.reader: TurnReader = self.config.memo.get(("reader", native)) or self.config.memo.setdefault(
             ("reader", native), TurnReader(self.config.tool_classes, native, config.vocabulary)
         )
