@@ -8,7 +8,7 @@ and are stored in the journal, so their shape is part of the stored format.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,21 +16,26 @@ from msgspec import Raw, Struct
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.cache import MessageCache
+from loopbreak.dialects.framer import Framer, SseFramer
 from loopbreak.dialects.wire import Json as Json
 from loopbreak.dialects.wire import Unreadable as Unreadable
-from loopbreak_detectors import Message
+from loopbreak_detectors import Call, Message
 from loopbreak_detectors.detection import Channel
 
 Ending = Literal["stop", "length"]
+ServerStop = Literal["", "silent", "repetition"]
+"""How a server may end a reply that repeats: with no finish reason, or with one that says so."""
 Piece = tuple[int, Channel, str, int]
 """New model text: choice, channel, text, and for arguments the call's position in the reply, else 0."""
+_USUAL_TEMPERATURE = 1.0
+"""The highest that any server is known to use for a request that gives none."""
 
 
 class StreamEvent(Struct, gc=False):
-    """One SSE frame, read."""
+    """One frame of a stream, read."""
 
     raw: bytes
-    """The frame as it came, with its blank line."""
+    """The frame as it came, with whatever parts it from the others."""
     pieces: Sequence[Piece] = ()
     """Each text once, even if the frame carries it in two fields or an earlier delta carried it."""
     call: bool = False
@@ -64,6 +69,7 @@ class Reply:
     """What the dialect needs to send it back upstream: signatures, item ids, field names."""
     truncated: bool = False
     """The upstream stopped it at the token limit."""
+    server_stop: ServerStop = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +99,8 @@ class Changes:
     prefill_message_fields: Mapping[str, Any] = field(default_factory=dict)
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Chat Completions names. A dialect leaves out those that its API lacks or forbids here."""
+    server_takes: Collection[str] = ()
+    """Sampling fields that this server takes, whatever the API's owner does."""
     fields: Mapping[str, Any] = field(default_factory=dict)
     """Top-level fields, set as they are: `model`, or what a prefill or a stream needs."""
     link: Json | None = None
@@ -152,20 +160,36 @@ class Request(ABC):
     def stop_sequences(self) -> list[str]:
         """The reply ends before any of these, and lacks it."""
         given = wire.field(self._fields, "stop", object) or wire.field(self._fields, "stop_sequences", list)
-        return [each for each in (given if isinstance(given, list) else [given]) if isinstance(each, str)]
+        return wire.strings(given if isinstance(given, list) else [given])
 
-    @property
-    def seed(self) -> int | None:
-        seed: int | None = wire.field(self._fields, "seed", int)
-        return seed
+    def field(self, name: str) -> Any:
+        """A top-level field of the client's, or None."""
+        return wire.field(self._fields, name, object)
+
+    def own_sampling(self, name: str) -> Any:
+        """The client's value for a sampling field, by its name in Chat Completions."""
+        return self.field(name)
 
     def no_calls(self) -> Json:
         """Top-level fields that forbid calls. The tools stay, since caches and signed thinking cover them."""
         return {"tool_choice" if "tools" in self._fields else "function_call": "none"}
 
-    @abstractmethod
     def sampling(self, changes: Changes) -> Json:
-        """Those of `changes.sampling` that `render` sets."""
+        """Those of `changes.sampling` that `render` sets. None lowers the value in effect."""
+        changed = self.other_sampling(changes)
+        if self.own_sampling("temperature") is None and _is_below(changed.get("temperature")):
+            del changed["temperature"]
+        return changed
+
+    def other_sampling(self, changes: Changes) -> Json:
+        """Those of `changes.sampling` that can be set here, and that the client's own values do not reach."""
+        possible = self._possible_sampling(changes) if changes.sampling else {}
+        return {
+            name: value for name, value in possible.items() if not _reaches(self.own_sampling(name), value)
+        }
+
+    def _possible_sampling(self, changes: Changes) -> Mapping[str, Any]:
+        return changes.sampling
 
     @abstractmethod
     def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
@@ -176,7 +200,7 @@ class Request(ABC):
 
     @abstractmethod
     def stream_fields(self) -> Json | None:
-        """Top-level fields that make it a streamed request, or None if `rebuild` could not undo that."""
+        """Any top-level fields that make it a streamed request, or None if `rebuild` could not undo that."""
 
     @abstractmethod
     def rebuild(self, frames: Sequence[bytes]) -> Json:
@@ -208,6 +232,14 @@ class Request(ABC):
 
         `joined` is the writer's: the client cannot be relied on to send the attempt's own parts back.
         """
+
+    def framer(self, content_type: bytes, *, asked: bool) -> Framer | None:
+        """For a reply of this type, or None if it is no stream. `asked` means that one was asked for.
+
+        The type comes first, as some servers ignore `stream`. Others label their events as text.
+        """
+        streamed = b"event-stream" in content_type or (asked and b"json" not in content_type)
+        return SseFramer() if streamed else None
 
     @abstractmethod
     def reader(self) -> Reader:
@@ -251,8 +283,8 @@ class Reader(ABC):
         """All that was read so far."""
 
     @abstractmethod
-    def call(self, choice: int, position: int) -> tuple[str, str]:
-        """One call's name and its arguments so far."""
+    def call(self, choice: int, position: int) -> Call:
+        """One call, with its arguments so far."""
 
     def drop(self, choice: int) -> bool:
         """Stop waiting for one of several choices. True if no other is still open."""
@@ -270,6 +302,8 @@ class Writer(ABC):
     """The response id that the client was given."""
     joined: bool = False
     """The last attempt's text went into an earlier part or was fitted, or its reasoning was left out."""
+    frame_end = b"\n\n"
+    """Ends a frame that stopped halfway."""
 
     @abstractmethod
     def relay(self, event: StreamEvent) -> bytes:
@@ -343,12 +377,24 @@ class Dialect(ABC):
     name: str
     path: str
     """The end of the path that it serves, such as `/chat/completions`."""
+    stream_path = ""
+    """Another such end, where streams have their own."""
+    prefix = "/v1"
+    """What usually comes before those."""
+    key_header = b"authorization"
     counting_paths: tuple[str, ...] = ()
     """Routes that take the same history but make no reply. They get the edits, and are not judged."""
 
     @abstractmethod
-    def request(self, body: bytes, cache: MessageCache) -> Request:
-        """Raises Unreadable."""
+    def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
+        """`address` is the request's path with its query. Raises Unreadable."""
+
+    def address(self, own: str, model: str, like: str = "", *, streams: bool = False) -> str:
+        """The path and query `own`, changed where an API has the model or the choice to stream in its URL.
+
+        An empty model changes none. It asks for a stream if it `streams`, or as the address `like` does.
+        """
+        return own
 
     @abstractmethod
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
@@ -357,3 +403,11 @@ class Dialect(ABC):
     @abstractmethod
     def question(self, model: str, text: str) -> bytes:
         """A body that asks a model one question, not streamed."""
+
+
+def _reaches(own: Any, value: Any) -> bool:
+    return isinstance(own, int | float) and isinstance(value, int | float) and own >= value
+
+
+def _is_below(temperature: Any) -> bool:
+    return isinstance(temperature, int | float) and temperature < _USUAL_TEMPERATURE

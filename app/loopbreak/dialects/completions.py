@@ -42,5 +42,5 @@ class Completions(Chat):
     name = "completions"
     path = "/completions"
 
-    def request(self, body: bytes, cache: MessageCache) -> Request:
+    def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
         return CompletionsRequest(body)

@@ -1,36 +1,33 @@
-"""Splits an SSE body into frames without changing a byte."""
+"""Splits a body into frames without changing a byte."""
 
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 
 # Only CR and LF end a line. U+2028 and its kin are legal inside JSON strings.
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _CR = ord("\r")
+_BRACE_OR_QUOTE = re.compile(rb'[{}"]')
+_ESCAPE_OR_QUOTE = re.compile(rb'\\.?|"', re.DOTALL)
 
 
-class Framer:
+class Framer(ABC):
     """Any split of the input gives the same frames, and the frames and `rest` join up to the input."""
 
-    __slots__ = ("_buffer", "_has_cr", "pending")
+    __slots__ = ("_buffer", "pending")
 
     def __init__(self) -> None:
         self._buffer = bytearray()
-        self._has_cr = False
         self.pending = 0
         """Bytes of the frame that is not yet complete."""
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The frames that `data` completes, each with its blank line."""
+        """The frames that `data` completes."""
         buffer = self._buffer
-        if _CR in data:
-            self._has_cr = True
-        elif not buffer and data.find(b"\n\n") == len(data) - 2 >= 0:
-            return [data]
-        searched = max(0, len(buffer) - 3)
         buffer += data
         frames, start = [], 0
-        while (end := self._next_end(max(start, searched))) > 0:
+        while (end := self._next_end(start, len(buffer) - len(data))) > 0:
             frames.append(bytes(buffer[start:end]))
             start = end
         del buffer[:start]
@@ -38,13 +35,35 @@ class Framer:
         return frames
 
     def rest(self) -> bytes:
-        """At the end of the body, whatever lacks its blank line."""
+        """At the end of the body, whatever is in no frame."""
         rest = bytes(self._buffer)
         self._buffer.clear()
         self.pending = 0
         return rest
 
-    def _next_end(self, start: int) -> int:
+    @abstractmethod
+    def _next_end(self, start: int, seen: int) -> int:
+        """Where the frame that begins at `start` ends, or 0. The bytes before `seen` were searched before."""
+
+
+class SseFramer(Framer):
+    """A frame is an event with its blank line."""
+
+    __slots__ = ("_has_cr",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_cr = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if _CR in data:
+            self._has_cr = True
+        elif not self._buffer and data.find(b"\n\n") == len(data) - 2 >= 0:
+            return [data]
+        return super().feed(data)
+
+    def _next_end(self, start: int, seen: int) -> int:
+        start = max(start, seen - 3)
         if not self._has_cr:
             found = self._buffer.find(b"\n\n", start)
             return found + 2 if found >= 0 else 0
@@ -52,3 +71,45 @@ class Framer:
         if match is None or (match.end() == len(self._buffer) and self._buffer.endswith(b"\r")):
             return 0  # A last CR may be the first half of a CRLF.
         return match.end()
+
+
+class LineFramer(Framer):
+    """A frame is a line."""
+
+    __slots__ = ()
+
+    def _next_end(self, start: int, seen: int) -> int:
+        return self._buffer.find(b"\n", max(start, seen)) + 1
+
+
+class ArrayFramer(Framer):
+    """A frame is one object of a JSON array, with the bracket or comma before it."""
+
+    __slots__ = ("_depth", "_escaped", "_quoted")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._depth = 0
+        self._quoted = self._escaped = False
+
+    def _next_end(self, start: int, seen: int) -> int:
+        at = max(start, seen)
+        if self._escaped and at < len(self._buffer):
+            at, self._escaped = at + 1, False
+        while match := (_ESCAPE_OR_QUOTE if self._quoted else _BRACE_OR_QUOTE).search(self._buffer, at):
+            mark, at = match[0], match.end()
+            self._escaped = mark == b"\\"
+            self._quoted ^= mark == b'"'
+            self._depth = max(0, self._depth + (mark == b"{") - (mark == b"}"))
+            if mark == b"}" and not self._depth:
+                return at
+        return 0
+
+
+class WholeFramer(Framer):
+    """The body is one frame, which is complete only at its end."""
+
+    __slots__ = ()
+
+    def _next_end(self, start: int, seen: int) -> int:
+        return 0

@@ -5,23 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopbreak.dialects.base import Piece, Reader, Reply, Request, StreamEvent, Whole
-
-
-class WholeFramer:
-    """The body is one frame, which is complete only at its end."""
-
-    def __init__(self) -> None:
-        self._chunks: list[bytes] = []
-        self.pending = 0
-
-    def feed(self, data: bytes) -> list[bytes]:
-        self._chunks.append(data)
-        self.pending += len(data)
-        return []
-
-    def rest(self) -> bytes:
-        chunks, self._chunks, self.pending = self._chunks, [], 0
-        return b"".join(chunks)
+from loopbreak_detectors import Call
 
 
 class WholeReader(Reader):
@@ -39,14 +23,12 @@ class WholeReader(Reader):
         for choice, reply in enumerate(self._replies):
             message = reply.message
             pieces += [(choice, "reasoning", message.reasoning, 0), (choice, "content", message.text, 0)]
-            pieces += [
-                (choice, "tool_arguments", call.arguments, at) for at, call in enumerate(message.calls)
-            ]
+            calls = (each for each in enumerate(message.calls) if not each[1].by_program)
+            pieces += [(choice, "tool_arguments", call.arguments, at) for at, call in calls]
         return StreamEvent(frame, pieces, ending=True)
 
     def reply(self, choice: int = 0) -> Reply:
         return self._replies[choice]
 
-    def call(self, choice: int, position: int) -> tuple[str, str]:
-        call = self._replies[choice].message.calls[position]
-        return call.name, call.arguments
+    def call(self, choice: int, position: int) -> Call:
+        return self._replies[choice].message.calls[position]

@@ -76,6 +76,11 @@ def raw_fields(body: bytes) -> dict[str, msgspec.Raw]:
         return {key: msgspec.Raw(dumps(value)) for key, value in load_object(body).items()}
 
 
+def first_byte(value: msgspec.Raw) -> bytes:
+    """Shows a JSON value's type, with no copy of it."""
+    return bytes(memoryview(value)[:1])
+
+
 def raw_items(array: msgspec.Raw) -> list[msgspec.Raw]:
     """A JSON array's items, unparsed. Raises Unreadable."""
     try:
@@ -97,6 +102,40 @@ def string(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def strings(value: Any) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def error_status(value: Any) -> int:
+    """The HTTP error status that a field of an error names, or 0."""
+    digits = str(value)
+    return int(digits) if len(digits) == 3 and digits.isdecimal() and 400 <= int(digits) <= 599 else 0
+
+
+def error_in(body: bytes) -> Any:
+    """The `error` field of a body, if it has one."""
+    try:
+        return field(raw_fields(body), "error", object)
+    except Unreadable:
+        return None
+
+
+def error_message(body: bytes) -> str:
+    """An error's own words, in whichever API's shape it comes."""
+    try:
+        found = loads(body)
+    except Unreadable:
+        found = None
+    found = found[0] if isinstance(found, list) and found else found
+    for name in ("error", "message", "detail"):
+        found = as_object(found).get(name) or found
+    return string(found) or body.decode(errors="replace")
+
+
+def as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
 def objects(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
@@ -106,14 +145,13 @@ def arguments_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else dumps(value).decode()
 
 
-def resample(fields: Mapping[str, msgspec.Raw], sampling: Mapping[str, Any]) -> Json:
-    """The sampling fields to set: a retry never lowers a number that the request chose."""
-    changed = {}
-    for name, value in sampling.items():
-        own = loads(fields[name]) if name in fields else None
-        if not (isinstance(own, int | float) and isinstance(value, int | float) and own >= value):
-            changed[name] = value
-    return changed
+def with_note(text: str, note: str) -> str:
+    return f"{text}\n\n{note}" if text else note
+
+
+def by_program(call: Json) -> bool:
+    """Whether code that the model wrote made this call, as Messages and Responses both mark it."""
+    return string(as_object(call.get("caller")).get("type")) not in ("", "direct")
 
 
 def merged(fields: Mapping[str, msgspec.Raw], changed: Mapping[str, Any]) -> Json:

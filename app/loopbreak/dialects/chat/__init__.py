@@ -12,7 +12,7 @@ class Chat(Dialect):
     name = "chat"
     path = "/chat/completions"
 
-    def request(self, body: bytes, cache: MessageCache) -> Request:
+    def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
         return ChatRequest(body, cache)
 
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:

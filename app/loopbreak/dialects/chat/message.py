@@ -5,13 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from loopbreak.dialects.base import Json, Usage
+from loopbreak.dialects.base import Json, ServerStop, Usage
 from loopbreak.dialects.think import NO_REASONING, join_think, split_think
-from loopbreak.dialects.wire import arguments_text, digest, load_object, objects, string, with_picture
+from loopbreak.dialects.wire import (
+    arguments_text,
+    digest,
+    load_object,
+    objects,
+    string,
+    with_note,
+    with_picture,
+)
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.message import Role
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+SIGNED_FIELDS = ("reasoning_details", "reasoning_opaque", "thinking_blocks")
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
 
 
@@ -58,6 +67,10 @@ def calls_of(message: Json) -> list[Json]:
     return objects(message.get("tool_calls")) or ([{"function": legacy}] if isinstance(legacy, dict) else [])
 
 
+def server_stop(finish: Any) -> ServerStop:
+    return "repetition" if finish == "repetition" else "" if finish else "silent"
+
+
 def usage_of(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
@@ -93,12 +106,13 @@ def read(message: Json) -> Message:
 
 
 def add_note(message: Json, note: str) -> None:
-    content = message.get("content")
-    if isinstance(content, list):
-        content.append({"type": "text", "text": note})
-    else:
-        text = arguments_text(content)
-        message["content"] = f"{text}\n\n{note}" if text else note
+    """It goes inside the last text part, since Ollama makes a message of each part."""
+    holder, name = message, "content"
+    if isinstance(parts := message.get("content"), list):
+        if not (objects(parts[-1:]) and parts[-1].get("type") == "text"):
+            parts.append({"type": "text", "text": ""})
+        holder, name = parts[-1], "text"
+    holder[name] = with_note(arguments_text(holder.get(name)), note)
 
 
 def set_text(message: Json, text: str, reasoning: str) -> None:
@@ -118,9 +132,8 @@ def set_text(message: Json, text: str, reasoning: str) -> None:
 
 def trim_reasoning(message: Json, reasoning: str) -> None:
     details = objects(message.get("reasoning_details"))
-    if message.get("reasoning_opaque") or any(
-        entry.get("signature") or entry.get("data") for entry in details
-    ):
+    signable = (*details, *objects(message.get("thinking_blocks")))
+    if message.get("reasoning_opaque") or any(each.get("signature") or each.get("data") for each in signable):
         return
     set_text(message, read(message).text, reasoning)
     if details:

@@ -12,6 +12,7 @@ import msgspec
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.chat import message as chat
+from loopbreak.dialects.chat.pieces import thinking_blocks
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak_detectors import Call, Message
 
@@ -24,6 +25,7 @@ class ChatDelta(msgspec.Struct, gc=False):
     reasoning_text: Any = None
     reasoning_details: Any = None
     reasoning_opaque: Any = None
+    thinking_blocks: Any = None
     tool_calls: Any = None
     function_call: Any = None
 
@@ -72,13 +74,14 @@ class _CallDraft:
 class _ChoiceDraft:
     """One choice, assembled."""
 
-    __slots__ = ("calls", "details", "finish", "native", "places", "splitter", "text")
+    __slots__ = ("blocks", "calls", "details", "finish", "native", "places", "splitter", "text")
 
     def __init__(self) -> None:
         self.text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
         self.splitter = ThinkSplitter()
         self.native = chat.ChatNative()
         self.details: list[tuple[Json, StringIO]] = []
+        self.blocks: list[Json] = []
         self.calls: list[_CallDraft] = []
         self.places: dict[int | str, int] = {}
         self.finish: Any = None
@@ -156,6 +159,8 @@ class ChatReader(Reader):
         if delta.reasoning_details:
             reply.add_details(delta.reasoning_details)
             reasoning = reasoning or chat.details_text(delta.reasoning_details)
+        if delta.thinking_blocks:
+            reply.blocks += wire.objects(delta.thinking_blocks)
         if delta.reasoning_opaque:
             reply.native.signed["reasoning_opaque"] = delta.reasoning_opaque
         if reasoning:
@@ -196,9 +201,8 @@ class ChatReader(Reader):
     def flush(self) -> Sequence[Piece]:
         return [piece for index in self._replies for piece in self._split(index, "", True)]
 
-    def call(self, choice: int, position: int) -> tuple[str, str]:
-        call = self._replies[choice].calls[position]
-        return call.name, call.arguments.getvalue()
+    def call(self, choice: int, position: int) -> Call:
+        return chat.call_of(self._replies[choice].calls[position].native())
 
     def reply(self, choice: int = 0) -> Reply:
         reply = self._replies.get(choice) or _ChoiceDraft()
@@ -210,8 +214,10 @@ class ChatReader(Reader):
                 entry | {key: text.getvalue() for key in ("text", "summary") if entry.get(key)}
                 for entry, text in reply.details
             ]
+        if blocks := thinking_blocks(reply.blocks, finished=bool(reply.finish)):
+            native.signed["thinking_blocks"] = blocks
         calls: tuple[Call, ...] = tuple(map(chat.call_of, native.calls))
         message = Message(
             "assistant", reply.text["content"].getvalue(), reply.text["reasoning"].getvalue(), calls
         )
-        return Reply(message, native, reply.finish == "length")
+        return Reply(message, native, reply.finish == "length", chat.server_stop(reply.finish))

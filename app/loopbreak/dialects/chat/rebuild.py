@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ import msgspec
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Reply, Unreadable
 from loopbreak.dialects.chat import message as chat
+from loopbreak.dialects.chat.pieces import by_field, join_objects, join_parts, join_values, thinking_blocks
 from loopbreak.dialects.chat.reader import ChatReader, FirstChunk
 from loopbreak.dialects.wire import objects, string
 
@@ -28,7 +28,6 @@ _WHOLE_ONLY = (
 """Request fields that ask for something that chunks do not carry."""
 _PADDING = ("obfuscation", "p")
 """Random text that hides a chunk's length, from OpenAI and from Mistral."""
-_TEXTS = ("refusal", "text", "thinking", *chat.REASONING_FIELDS)
 _LABELS = ("role", "channel", "name", "id", "type", "phase", "reasoning_opaque")
 """The strings of a delta that come whole, and may come again. All others come in pieces."""
 _MOST_CHOICES = 128
@@ -95,7 +94,7 @@ def _rebuild(frames: Sequence[bytes]) -> Json:
     legacy = all("text" in choice and not choice.get("delta") for choice in opening["choices"])
     # A choice is known by its position, so one that has not begun still takes its place.
     indexes = sorted({*choices, *range(min(max(choices), _MOST_CHOICES))})
-    body = {key: value for key, value in _merged(heads, lists=False).items() if key not in _PADDING}
+    body = {key: value for key, value in join_objects(heads, lists=False).items() if key not in _PADDING}
     body |= {key: opening[key] for key in ("id", "created", "model") if opening.get(key)}
     return body | {
         "object": "text_completion" if legacy else "chat.completion",
@@ -116,8 +115,8 @@ def error_of(frame: bytes) -> tuple[int, Json]:
 
 def _status(error: Json, chunk: Json) -> int:
     for value in (each.get(key) for each in (error, chunk) for key in ("status_code", "status", "code")):
-        if len(digits := str(value)) == 3 and digits.isdecimal() and 400 <= int(digits) <= 599:
-            return int(digits)
+        if status := wire.error_status(value):
+            return status
     names = (string(error.get(key)).lower() for key in ("code", "type"))
     return next((status for name in names for word, status in _STATUSES.items() if word in name), 500)
 
@@ -141,7 +140,7 @@ class _ChoiceSoFar:
         self._fields.append(_without(choice, "delta", "text", "message", "usage"))
 
     def json(self, index: int, reply: Reply, legacy: bool, done: bool) -> Json:
-        fields = _merged(self._fields) | {"index": index}
+        fields = join_objects(self._fields) | {"index": index}
         # Some servers send no finish reason, and every whole reply has one.
         usual = ("tool_calls" if self._calls else "stop") if done else None
         fields["finish_reason"] = fields.get("finish_reason") or usual
@@ -150,15 +149,15 @@ class _ChoiceSoFar:
 
     def _message(self, reply: Reply, finished: bool) -> Json:
         message: Json = {"role": None, "content": None}
-        for key, values in _columns(self._deltas).items():
+        for key, values in by_field(self._deltas).items():
             if key == "content" and any(isinstance(value, list) for value in values):
-                message[key] = _parts([part for value in values for part in _as_parts(value)])
+                message[key] = join_parts([part for value in values for part in _as_parts(value)])
             else:
-                message[key] = _joined(values, text=key not in _LABELS)
+                message[key] = join_values(values, text=key not in _LABELS)
+        blocks = objects(message.get("thinking_blocks"))
         message |= reply.native.signed | {"role": "assistant"}
-        if blocks := objects(message.get("thinking_blocks")):
-            # Thinking that was cut before its signature would be refused in the next request.
-            message["thinking_blocks"] = [each for each in _parts(blocks) if finished or not _open(each)]
+        if blocks:
+            message["thinking_blocks"] = thinking_blocks(blocks, finished=finished)
         calls = [_call(self._calls[place], call) for place, call in enumerate(reply.native.calls)]
         if objects(message.get("tool_calls")):
             message["tool_calls"] = calls
@@ -169,7 +168,7 @@ class _ChoiceSoFar:
 
 def _call(pieces: list[Json], read: Json) -> Json:
     kind = "custom" if "custom" in read else "function"
-    call = _without(_merged(pieces), "index")
+    call = _without(join_objects(pieces), "index")
     inner = call[kind] if isinstance(call.get(kind), dict) else {}
     return call | {"type": call.get("type") or kind, kind: inner | read[kind]}
 
@@ -178,55 +177,5 @@ def _as_parts(content: Any) -> list[Json]:
     return [{"type": "text", "text": content}] if string(content) else objects(content)
 
 
-def _open(part: Json) -> bool:
-    """Whether the next part of this type continues this one. A signature ends its block."""
-    return part.get("type") in ("text", "thinking") and not part.get("signature")
-
-
-def _parts(pieces: list[Json]) -> list[Json]:
-    """Joins the pieces of Mistral's content parts, or of LiteLLM's thinking blocks."""
-    parts = []
-    for _, same in groupby(pieces, lambda piece: piece.get("type")):
-        runs: list[list[Json]] = []
-        for piece in same:
-            if not (runs and _open(runs[-1][-1])):
-                runs.append([])
-            runs[-1].append(piece)
-        parts += [_merged(run) for run in runs]
-    for part in parts:
-        if isinstance(part.get("thinking"), list):
-            part["thinking"] = _parts(objects(part["thinking"]))
-    return parts
-
-
 def _without(value: Json, *keys: str) -> Json:
     return {key: each for key, each in value.items() if key not in keys}
-
-
-def _columns(pieces: list[Json]) -> dict[str, list[Any]]:
-    columns = defaultdict(list)
-    for piece in pieces:
-        for key, value in piece.items():
-            columns[key].append(value)
-    return columns
-
-
-def _merged(pieces: list[Json], *, lists: bool = True) -> Json:
-    """One object from its pieces. Without `lists`, nothing comes in pieces, and a list replaces the last."""
-    columns = _columns(pieces).items()
-    return {key: _joined(values, text=lists and key in _TEXTS, lists=lists) for key, values in columns}
-
-
-def _joined(values: list[Any], *, text: bool, lists: bool = True) -> Any:
-    """One field from its pieces. Where they do not join, it is the last that says something."""
-    given = [value for value in values if value is not None]
-    last = ([value for value in given if value not in ("", [], {})] or given or [None])[-1]
-    same = [value for value in given if type(value) is type(last)]
-    if len(same) > 1:
-        if isinstance(last, dict):
-            return _merged(same, lists=lists)
-        if isinstance(last, list) and lists:
-            return [item for value in same for item in value]
-        if isinstance(last, str) and text:
-            return "".join(same)
-    return last

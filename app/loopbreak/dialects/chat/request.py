@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
@@ -16,6 +15,7 @@ from loopbreak.dialects.chat.reader import ChatReader, FirstChunk
 from loopbreak.dialects.chat.whole import ChatWhole
 from loopbreak.dialects.chat.writer import ChatWriter
 from loopbreak.dialects.think import NO_REASONING, join_think
+from loopbreak.dialects.turns import edited_turns
 from loopbreak_detectors import Message
 
 _CONTEXT = ("tools", "functions", "documents", "user", "safety_identifier")
@@ -52,9 +52,6 @@ class ChoicesRequest(Request):
 
     def whole(self, body: bytes) -> Whole:
         return ChatWhole(body)
-
-    def sampling(self, changes: Changes) -> Json:
-        return wire.resample(self._fields, changes.sampling)
 
     def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
         names = [name for name in ("max_completion_tokens", "max_tokens") if name in self._fields]
@@ -95,18 +92,9 @@ class ChatRequest(ChoicesRequest):
     def render(self, changes: Changes) -> bytes:
         if not (changes.edits or changes.tail or changes.prefill is not None):
             return self._with(changes, {})
-        messages: list[Any] = []
-        for index, raw in enumerate(wire.raw_items(self._fields["messages"])):
-            edit = changes.edits.get(index)
-            messages += [*edit.before, _edited(raw, edit)] if edit else [raw]
-        # A client's own prefill is the start of the reply, so it stays last.
-        own = [messages.pop()] if self.messages and self.messages[-1].role == "assistant" else []
-        messages += changes.tail
-        if changes.prefill is not None:
-            start = wire.load_object(wire.dumps(own[0])) if own else {"role": "assistant"}
-            text = chat.content_of(start.get("content"))[0] + changes.prefill
-            own = [start | {"content": text, **changes.prefill_message_fields}]
-        return self._with(changes, {"messages": messages + own})
+        raws = wire.raw_items(self._fields["messages"])
+        messages = edited_turns(raws, self.messages, changes, _edited, lambda each: chat.content_of(each)[0])
+        return self._with(changes, {"messages": messages})
 
     def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         native: chat.ChatNative = reply.native
@@ -128,7 +116,7 @@ class ChatRequest(ChoicesRequest):
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         signed = reply.native.signed if said.reasoning == reply.message.reasoning else {}
-        return {"text": said.text, "reasoning": said.reasoning, "signed": signed}
+        return {"text": said.text, "reasoning": said.reasoning, "signed": {"thinking_blocks": []} | signed}
 
     def _reasoning_field(self) -> str:
         """The field in which the client sends reasoning back, if it does."""
@@ -143,9 +131,11 @@ def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
     message = wire.load_object(raw)
     if edit.rewrite is not None:
         chat.set_text(message, edit.rewrite["text"], edit.rewrite["reasoning"])
-        for name in ("reasoning_details", "reasoning_opaque"):
-            if name in message and name in edit.rewrite["signed"]:
-                message[name] = edit.rewrite["signed"][name]
+        # A stored rewrite that does not name `thinking_blocks` leaves the client's.
+        signed = {"thinking_blocks": message.get("thinking_blocks")} | edit.rewrite["signed"]
+        for name in chat.SIGNED_FIELDS:
+            if name in message and signed.get(name):
+                message[name] = signed[name]
             else:
                 message.pop(name, None)
     if edit.reasoning is not None:

@@ -50,8 +50,7 @@ def _reply(choice: Json) -> Reply:
         reasoning_field=next((name for name in chat.REASONING_FIELDS if message.get(name)), ""),
         opener=split_think(chat.content_of(message.get("content"))[0])[2],
         calls=chat.calls_of(message),
-        signed={
-            name: message[name] for name in ("reasoning_details", "reasoning_opaque") if message.get(name)
-        },
+        signed={name: message[name] for name in chat.SIGNED_FIELDS if message.get(name)},
     )
-    return Reply(chat.read(message | {"role": "assistant"}), native, choice.get("finish_reason") == "length")
+    said, finish = chat.read(message | {"role": "assistant"}), choice.get("finish_reason")
+    return Reply(said, native, finish == "length", chat.server_stop(finish))

@@ -14,9 +14,10 @@ _ANSWER_TOKENS = 4096  # The API demands a limit, and every model allows this on
 class Messages(Dialect):
     name = "messages"
     path = "/messages"
+    key_header = b"x-api-key"
     counting_paths = ("/messages/count_tokens",)
 
-    def request(self, body: bytes, cache: MessageCache) -> Request:
+    def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
         return MessagesRequest(body, cache)
 
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:

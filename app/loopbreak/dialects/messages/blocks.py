@@ -7,7 +7,7 @@ from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.think import join_think, split_think
-from loopbreak.dialects.wire import arguments_text, objects, string
+from loopbreak.dialects.wire import arguments_text, by_program, objects, string
 from loopbreak_detectors import Call, Message
 
 CUT_MARK = "\n\n[loopbreak cut this thinking short]"
@@ -58,13 +58,20 @@ def words(block: Json) -> tuple[str, str, str]:
     return split_think(text)
 
 
+def call_of(block: Json, arguments: str) -> Call:
+    return Call(string(block.get("name")), arguments, string(block.get("id")), by_program(block))
+
+
+def refusing(call: Json, note: str) -> Json:
+    """The result of a call that was not run. That of a toolset's member must name the toolset."""
+    result = {"type": "tool_result", "tool_use_id": call.get("id"), "content": note, "is_error": True}
+    return result | ({"toolset_name": call["toolset_name"]} if call.get("toolset_name") else {})
+
+
 def read_turn(blocks: Sequence[Json]) -> Message:
     said = [words(block) for block in blocks]
-    calls = tuple(
-        Call(string(block.get("name")), arguments_text(block.get("input")), string(block.get("id")))
-        for block in blocks
-        if block.get("type") == "tool_use"
-    )
+    uses = (block for block in blocks if block.get("type") == "tool_use")
+    calls = tuple(call_of(block, arguments_text(block.get("input"))) for block in uses)
     return Message("assistant", "".join(each[1] for each in said), "".join(each[0] for each in said), calls)
 
 

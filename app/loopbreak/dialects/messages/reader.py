@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent, Usage
-from loopbreak.dialects.messages.blocks import usage_of
+from loopbreak.dialects.messages.blocks import call_of, usage_of
 from loopbreak.dialects.messages.draft import BlockDraft, MessagesPayload, MessageStart, decode
 from loopbreak.dialects.think import ThinkSplitter, split_think
-from loopbreak.dialects.wire import arguments_text, string
+from loopbreak.dialects.wire import arguments_text, by_program, string
 from loopbreak_detectors import Call, Message
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
@@ -28,7 +28,8 @@ class _Block(BlockDraft):
             return [(0, channel, part, 0) for channel, part in self.splitter.feed(text)]
         if self.kind == "thinking":
             return ((0, "reasoning", text, 0),)
-        return ((0, "tool_arguments", text, self.position),) if self.kind == "tool_use" else ()
+        written = self.kind == "tool_use" and not by_program(self.start)
+        return ((0, "tool_arguments", text, self.position),) if written else ()
 
     def rest(self) -> Sequence[Piece]:
         """What no delta has given: text that might have begun a tag, or an input that came whole."""
@@ -97,9 +98,9 @@ class MessagesReader(Reader):
     def flush(self) -> Sequence[Piece]:
         return [piece for block in self._open.values() if block.kind == "text" for piece in block.rest()]
 
-    def call(self, choice: int, position: int) -> tuple[str, str]:
+    def call(self, choice: int, position: int) -> Call:
         block = self._calls[position]
-        return string(block.start.get("name")), block.body.getvalue()
+        return call_of(block.start, block.body.getvalue())
 
     def reply(self, choice: int = 0) -> Reply:
         reasoning, text = [], []
@@ -110,8 +111,6 @@ class MessagesReader(Reader):
                 inline, answer, _ = split_think(block.body.getvalue())
                 reasoning.append(inline)
                 text.append(answer)
-        calls = tuple(
-            Call(*self.call(0, block.position), string(block.start.get("id"))) for block in self._calls
-        )
+        calls = tuple(self.call(0, block.position) for block in self._calls)
         message = Message("assistant", "".join(text), "".join(reasoning), calls)
         return Reply(message, [block.block() for block in self._blocks], self._truncated)

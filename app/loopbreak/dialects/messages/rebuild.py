@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 from pydantic_core import from_json
@@ -15,7 +14,7 @@ from loopbreak.dialects.chat import rebuild as chat
 from loopbreak.dialects.messages.draft import BlockDraft, decode
 from loopbreak.dialects.messages.errors import error_object
 from loopbreak.dialects.think import TAGS, split_think
-from loopbreak.dialects.wire import objects
+from loopbreak.dialects.wire import as_object, objects
 
 _OVERLOADED = 529
 
@@ -48,7 +47,7 @@ def rebuild(frames: Sequence[bytes]) -> Json:
             by_index.pop(event.index).closed = True
         elif event.type == "message_start" and isinstance(event.message, dict):
             # Its output count is only that of the first few tokens.
-            message = event.message | {"usage": _object(event.message.get("usage")) | {"output_tokens": 0}}
+            message = event.message | {"usage": as_object(event.message.get("usage")) | {"output_tokens": 0}}
         elif event.type == "message_delta":
             message = _updated(message, wire.load_object(wire.payload(frame)))
         ended = ended or event.type == "message_stop" or bool(event.delta and event.delta.stop_reason)
@@ -56,7 +55,7 @@ def rebuild(frames: Sequence[bytes]) -> Json:
         raise Unreadable("no message")
     content = objects(message.get("content")) + [_block(draft, ended) for draft in drafts]
     for block in content:
-        if block.get("type") == "fallback" and (model := _object(block.get("to")).get("model")):
+        if block.get("type") == "fallback" and (model := as_object(block.get("to")).get("model")):
             message["model"] = model
     usual = {"type": "message", "role": "assistant", "stop_reason": None, "stop_sequence": None}
     return usual | message | {"content": content}
@@ -65,7 +64,7 @@ def rebuild(frames: Sequence[bytes]) -> Json:
 def error_of(frame: bytes) -> tuple[int, Json]:
     """The HTTP status and body that stand for an error inside a stream."""
     event = wire.load_object(wire.payload(frame))
-    own = _object(event.get("error"))
+    own = as_object(event.get("error"))
     # Gateways pass on errors in OpenAI's shape, so their codes count here too.
     status, read = chat.error_of(wire.sse(event | {"error": event.get("error") or event.get("message")}))
     if own.get("type") == "overloaded_error":
@@ -74,15 +73,11 @@ def error_of(frame: bytes) -> tuple[int, Json]:
     return status, event | {"type": "error", "error": usual | own | {"message": read["error"]["message"]}}
 
 
-def _object(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
 def _updated(message: Json, event: Json) -> Json:
     """Takes a `message_delta`. Its counts are totals, and a null leaves what an earlier event said."""
     beside = {key: value for key, value in event.items() if key not in ("type", "delta")}
-    usage = _over(_object(message.get("usage")), _object(event.get("usage")))
-    return _over(message, beside | _object(event.get("delta"))) | {"usage": usage}
+    usage = _over(as_object(message.get("usage")), as_object(event.get("usage")))
+    return _over(message, beside | as_object(event.get("delta"))) | {"usage": usage}
 
 
 def _over(old: Json, new: Json) -> Json:

@@ -75,11 +75,7 @@ class MessagesRequest(Request):
     def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
         blocks = content.saying(reply.native, said)
         note = note if note.strip() else content.FILLER
-        results = [
-            {"type": "tool_result", "tool_use_id": block.get("id"), "content": note, "is_error": True}
-            for block in blocks
-            if block.get("type") == "tool_use"
-        ]
+        results = [content.refusing(block, note) for block in blocks if block.get("type") == "tool_use"]
         answer = results or [content.text_block(note)]
         return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answer}]
 
@@ -137,16 +133,17 @@ class MessagesRequest(Request):
             own = [start | dict(changes.prefill_message_fields)]
         return [*entries, *changes.tail, *own]
 
-    def sampling(self, changes: Changes) -> Json:
+    def _possible_sampling(self, changes: Changes) -> Json:
         hidden = (block for turn in changes.tail for block in content.blocks_of(turn.get("content")))
-        if not changes.sampling or self._thinks or any(map(content.is_signed, hidden)):
-            return {}
+        fixed = self._thinks or any(map(content.is_signed, hidden))
         allowed: Json = {}
         for name, value in changes.sampling.items():
-            if name in _RIVALS and _RIVALS[name] not in (*self._fields, *allowed):
+            if name in changes.server_takes or (name in self._fields and name not in _RIVALS):
+                allowed[name] = value
+            elif not fixed and name in _RIVALS and _RIVALS[name] not in (*self._fields, *allowed):
                 too_high = name == "temperature" and isinstance(value, int | float) and value > 1
                 allowed[name] = 1 if too_high else value
-        return wire.resample(self._fields, allowed)
+        return allowed
 
 
 def _session(user_id: str) -> str:

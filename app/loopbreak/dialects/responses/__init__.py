@@ -13,7 +13,7 @@ class Responses(Dialect):
     path = "/responses"
     counting_paths = ("/responses/input_tokens", "/responses/compact")
 
-    def request(self, body: bytes, cache: MessageCache) -> Request:
+    def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
         return ResponsesRequest(body, cache)
 
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:

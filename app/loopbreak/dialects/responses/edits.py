@@ -14,7 +14,7 @@ from loopbreak.dialects.responses import items
 from loopbreak.dialects.responses.items import is_call, is_plain_reasoning, text_of, type_of
 from loopbreak.dialects.responses.output import OWN_MESSAGE, ResponsesNative
 from loopbreak.dialects.think import NO_REASONING, join_think, split_think
-from loopbreak.dialects.wire import objects, string
+from loopbreak.dialects.wire import objects, string, with_note
 from loopbreak_detectors import Message
 
 _TEXT_RESULTS = ("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call")
@@ -85,13 +85,13 @@ def noted(item: Json, note: str) -> list[Json]:
     name = "content" if kind == "message" else "output"
     value = item.get(name)
     if kind == "shell_call_output" and (commands := objects(value)):
-        last = commands[-1] | {"stderr": _joined(string(commands[-1].get("stderr")), note)}
+        last = commands[-1] | {"stderr": with_note(string(commands[-1].get("stderr")), note)}
         return [item | {name: [*commands[:-1], last]}]
     if kind == "message" or kind.removesuffix("_output") in _TEXT_RESULTS:
         if isinstance(value, list):
             return [item | {name: [*value, {"type": "input_text", "text": note}]}]
         if value is None or isinstance(value, str):
-            return [item | {name: _joined(value or "", note)}]
+            return [item | {name: with_note(value or "", note)}]
     return [item, _user(note)]
 
 
@@ -184,7 +184,9 @@ def _words(native: ResponsesNative, reasoning: str, text: str) -> list[Json]:
         texts = (text_of(item.get("content")) for item in native.items if type_of(item) == "message")
         text = join_think(reasoning, text, split_think(next(texts, ""))[2])
     if text:
-        words.append(with_text({"type": "message", "role": "assistant"}, text))
+        # Without its phase, the model takes a remark on the way for its final answer.
+        phases = [{"phase": item["phase"]} for item in native.items if item.get("phase")] or [{}]
+        words.append(with_text({"type": "message", "role": "assistant", **phases[-1]}, text))
     return words
 
 
@@ -210,6 +212,8 @@ def _sendable(call: Json, position: int) -> Json:
 
 def _result(call: Json, note: str) -> Json:
     result = {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": note}
+    if call.get("caller"):
+        result["caller"] = call["caller"]
     if call["type"] == "shell_call":
         result["output"] = [{"stdout": "", "stderr": note, "outcome": {"type": "exit", "exit_code": 1}}]
     elif call["type"] == "apply_patch_call":
@@ -231,10 +235,6 @@ def _user(text: str) -> Json:
 
 def _thought(text: str) -> Json:
     return {"type": "reasoning_text", "text": text or NO_REASONING}
-
-
-def _joined(text: str, note: str) -> str:
-    return f"{text}\n\n{note}" if text else note
 
 
 def _squeezed(text: str) -> str:

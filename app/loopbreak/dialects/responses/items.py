@@ -7,7 +7,16 @@ from typing import Any
 
 from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.think import split_think
-from loopbreak.dialects.wire import arguments_text, digest, load_object, loads, objects, string, with_picture
+from loopbreak.dialects.wire import (
+    arguments_text,
+    by_program,
+    digest,
+    load_object,
+    loads,
+    objects,
+    string,
+    with_picture,
+)
 from loopbreak_detectors import Call, Message
 
 ARGUMENT_FIELDS = {
@@ -59,7 +68,7 @@ def call_of(item: Json) -> Call:
     if space not in ("", "functions", name):
         name = f"{space}.{name}"
     arguments = arguments_text(item.get(ARGUMENT_FIELDS.get(kind, "")) or item.get("actions"))
-    return Call(name, arguments, string(item.get("call_id")) or string(item.get("id")))
+    return Call(name, arguments, string(item.get("call_id")) or string(item.get("id")), by_program(item))
 
 
 def text_of(content: Any) -> str:

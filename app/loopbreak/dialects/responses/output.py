@@ -11,7 +11,7 @@ import msgspec
 
 from loopbreak.dialects.base import Closing, Ending, Json
 from loopbreak.dialects.responses import items
-from loopbreak.dialects.wire import objects, string
+from loopbreak.dialects.wire import as_object, objects, string
 
 OWN_MESSAGE = "msg_loopbreak"
 """How the id of a message of our own begins."""
@@ -29,7 +29,7 @@ class PartKind(NamedTuple):
     field: str
     """Where its `.done` event and its part have the text."""
     holder: str = ""
-    """The item's list of parts, if the text is in a part."""
+    """The item's field that has the text inside it: a list of parts, or an object."""
     part: str = ""
 
 
@@ -39,7 +39,9 @@ THOUGHT = PartKind("response.reasoning_text", "reasoning", "text", "content", "r
 REFUSAL = PartKind("response.refusal", "message", "refusal", "content", "refusal")
 ARGUMENTS = PartKind("response.function_call_arguments", "function_call", "arguments")
 _INPUT = PartKind("response.custom_tool_call_input", "custom_tool_call", "input")
-_KINDS = (TEXT, SUMMARY, THOUGHT, REFUSAL, ARGUMENTS, _INPUT)
+_COMMAND = PartKind("response.shell_call_command", "shell_call", "command", "action")
+_DIFF = PartKind("response.apply_patch_call_operation_diff", "apply_patch_call", "diff", "operation")
+_KINDS = (TEXT, SUMMARY, THOUGHT, REFUSAL, ARGUMENTS, _INPUT, _COMMAND, _DIFF)
 # The Open Responses specification has a shorter name for the events of raw reasoning.
 _BY_EVENT = {kind.event: kind for kind in _KINDS} | {"response.reasoning": THOUGHT}
 _DELTAS = {f"{event}.delta": kind for event, kind in _BY_EVENT.items()}
@@ -63,12 +65,15 @@ class ResponsesPayload(msgspec.Struct, gc=False):
     output_index: int | None = None
     content_index: int | None = None
     summary_index: int | None = None
+    command_index: int | None = None
     item_id: str | None = None
     delta: Any = None
     text: Any = None
     refusal: Any = None
     arguments: Any = None
     input: Any = None
+    command: Any = None
+    diff: Any = None
     annotation: Any = None
     part: dict[str, Any] | None = None
     item: dict[str, Any] | None = None
@@ -113,7 +118,7 @@ class OutputItem:
         """The kind of text that counts, since reasoning may come both raw and summarised."""
 
     def part(self, kind: PartKind, frame: ResponsesPayload) -> Part:
-        key = (kind.event, frame.content_index or frame.summary_index or 0)
+        key = (kind.event, frame.content_index or frame.summary_index or frame.command_index or 0)
         part = self.parts.get(key)
         if part is None:
             part = self.parts[key] = Part(kind, key[1])
@@ -136,7 +141,11 @@ class OutputItem:
         item = {key: value for key, value in self.first.items() if key != "encrypted_content"}
         for kind in {part.kind.holder: part.kind for part in self.parts.values()}.values():
             parts = [part.json() for part in self.parts.values() if part.kind.holder == kind.holder]
-            item |= {kind.holder: parts} if kind.holder else {kind.field: parts[0][kind.field]}
+            texts = [part.get(kind.field) for part in parts]
+            own: Json = {"commands": texts} if kind is _COMMAND else {kind.field: texts[0]}
+            if kind.holder:
+                own = {kind.holder: parts if kind.part else as_object(item.get(kind.holder)) | own}
+            item |= own
         return item
 
     def finish(self, final: Json) -> str:

@@ -23,7 +23,7 @@ from loopbreak.dialects.responses.output import (
 )
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak.dialects.wire import objects, string
-from loopbreak_detectors import Message
+from loopbreak_detectors import Call, Message
 from loopbreak_detectors.detection import Channel
 
 _FRAME = msgspec.json.Decoder(ResponsesPayload)
@@ -84,12 +84,13 @@ class ResponsesReader(Reader):
         if item.call:
             known = len(self._calls)
             position = self._calls.setdefault(item, known)
-            return [(0, "tool_arguments", text, position)] if text or position == known else ()
+            is_new = (text or position == known) and not wire.by_program(item.first)
+            return [(0, "tool_arguments", text, position)] if is_new else ()
         if item.type == "message":
             splitter = self._splitters.get(item) or self._splitters.setdefault(item, ThinkSplitter())
             if not splitter.plain:
                 return self._keep(splitter.feed(text) + (splitter.flush() if item.final else []))
-        if not text:
+        if not text or item.type not in ("message", "reasoning"):
             return ()
         channel: Channel = "content" if item.type == "message" else "reasoning"
         self._text[channel].write(text)
@@ -103,9 +104,8 @@ class ResponsesReader(Reader):
     def flush(self) -> Sequence[Piece]:
         return self._keep([piece for splitter in self._splitters.values() for piece in splitter.flush()])
 
-    def call(self, choice: int, position: int) -> tuple[str, str]:
-        call = items.call_of(list(self._calls)[position].json())
-        return call.name, call.arguments
+    def call(self, choice: int, position: int) -> Call:
+        return items.call_of(list(self._calls)[position].json())
 
     def reply(self, choice: int = 0) -> Reply:
         calls = tuple(items.call_of(item.json()) for item in self._calls)

@@ -126,15 +126,12 @@ class ResponsesRequest(Request):
         prefill = [edits.prefill(changes.prefill)] if changes.prefill else []
         return [*changed, *raws[done:], *changes.tail, *prefill]
 
-    def sampling(self, changes: Changes) -> Json:
+    def _possible_sampling(self, changes: Changes) -> Json:
         """The API has no penalties. A field that the client itself sent shows that this server takes it."""
-        if not changes.sampling:
-            return {}
         thinks = (wire.field(self._fields, "reasoning", dict) or {}).get("effort") != "none"
         refused = thinks and _REFUSES_SAMPLING.match(str(changes.fields.get("model", self.model)))
-        taken = {*self._fields, *(() if refused else ("temperature", "top_p"))}
-        allowed = {name: value for name, value in changes.sampling.items() if name in taken}
-        return wire.resample(self._fields, allowed)
+        taken = {*self._fields, *changes.server_takes, *(() if refused else ("temperature", "top_p"))}
+        return {name: value for name, value in changes.sampling.items() if name in taken}
 
 
 def _edited(raws: list[Any], edit: Edit) -> list[Any]:

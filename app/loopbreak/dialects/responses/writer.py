@@ -272,7 +272,8 @@ class ResponsesWriter(Writer):
 
 def _address(item: OutputItem, part: Part) -> Json:
     address = {"item_id": item.id, "output_index": item.index}
-    return address | {f"{part.kind.holder}_index": part.index} if part.kind.holder else address
+    counted = part.kind.holder if part.kind.part else "command" if item.type == "shell_call" else ""
+    return address | {f"{counted}_index": part.index} if counted else address
 
 
 def _response_of(event: Json) -> Json:

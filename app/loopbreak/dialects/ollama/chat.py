@@ -1,0 +1,87 @@
+"""A view of a request to `/api/chat`, and its patched forms."""
+
+from __future__ import annotations
+
+import msgspec
+
+from loopbreak.dialects import wire
+from loopbreak.dialects.base import Changes, Edit, Json, Reply
+from loopbreak.dialects.cache import MessageCache
+from loopbreak.dialects.chunks.shape import ChunksNative
+from loopbreak.dialects.ollama.request import OllamaRequest, with_images
+from loopbreak.dialects.ollama.shape import call_of
+from loopbreak.dialects.think import join_think, split_think
+from loopbreak.dialects.turns import edited_turns
+from loopbreak.dialects.wire import objects, string
+from loopbreak_detectors import Message
+from loopbreak_detectors.message import Role
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "tool": "tool"}
+
+
+class OllamaChatRequest(OllamaRequest):
+    can_prefill = True
+
+    def __init__(self, body: bytes, cache: MessageCache) -> None:
+        super().__init__(body, chat=True)
+        given = self._fields.get("messages", msgspec.Raw(b"null"))
+        self._raws = [] if wire.first_byte(given) == b"n" else wire.raw_items(given)
+        self.messages = cache.parse(self._raws, _parse)
+        self.context = {0: cache.digest([self._fields["tools"]] if "tools" in self._fields else [])}
+
+    def render(self, changes: Changes) -> bytes:
+        if not (changes.edits or changes.tail or changes.prefill is not None):
+            return self._with(changes, {})
+        return self._with(changes, {"messages": edited_turns(self._raws, self.messages, changes, _edited)})
+
+    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+        native: ChunksNative = reply.native
+        turn: Json = {"role": "assistant", "content": join_think(said.reasoning, said.text, native.opener)}
+        if not native.opener:
+            turn |= self.reasoning_fields(reply, said.reasoning)
+        if not said.calls:
+            return [turn, {"role": "user", "content": note}]
+        calls = [pieces[0] for pieces in native.calls]
+        results = [
+            {"role": "tool", "content": note, "tool_name": call_of(call).name}
+            | ({"tool_call_id": call["id"]} if call.get("id") else {})
+            for call in calls
+        ]
+        return [turn | {"tool_calls": calls}, *results]
+
+    def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
+        return {"thinking": reasoning} if reasoning and not reply.native.opener else {}
+
+    def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
+        return {"text": said.text, "reasoning": said.reasoning}
+
+
+def _parse(raw: bytes) -> Message:
+    return _read(wire.load_object(raw))
+
+
+def _read(message: Json) -> Message:
+    role, text = _ROLES.get(string(message.get("role")).lower(), "system"), string(message.get("content"))
+    if role != "assistant":
+        return with_images(role, text, message.get("images"), string(message.get("tool_name")))
+    inline, text, _ = split_think(text)
+    calls = tuple(map(call_of, objects(message.get("tool_calls"))))
+    return Message(role, text, string(message.get("thinking")) + inline, calls)
+
+
+def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
+    message = wire.load_object(raw)
+    if edit.rewrite is not None:
+        _set_words(message, edit.rewrite["text"], edit.rewrite["reasoning"])
+    if edit.reasoning is not None:
+        _set_words(message, _read(message).text, edit.reasoning)
+    if edit.note:
+        message["content"] = wire.with_note(string(message.get("content")), edit.note)
+    return message
+
+
+def _set_words(message: Json, text: str, reasoning: str) -> None:
+    """Reasoning that the client has dropped stays out."""
+    message["content"] = join_think(reasoning, text, split_think(string(message.get("content")))[2])
+    if message.get("thinking"):
+        message["thinking"] = reasoning

@@ -1,0 +1,86 @@
+"""What requests to `/api/chat` and `/api/generate` have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from loopbreak.dialects import wire
+from loopbreak.dialects.base import Changes, Json, Reader, Request, Unreadable, Whole, Writer
+from loopbreak.dialects.chunks.reader import ChunkReader
+from loopbreak.dialects.chunks.writer import ChunkWriter
+from loopbreak.dialects.framer import Framer, LineFramer
+from loopbreak.dialects.ollama.shape import OllamaShape
+from loopbreak.dialects.ollama.whole import OllamaWhole, rebuild
+from loopbreak.dialects.wire import as_object
+from loopbreak_detectors import Message
+from loopbreak_detectors.message import Role
+from loopbreak_detectors.transcript.pictures import lend_picture
+
+
+class OllamaRequest(Request):
+    def __init__(self, body: bytes, *, chat: bool) -> None:
+        self.body = body
+        self._fields = fields = wire.raw_fields(body)
+        if "model" not in fields:
+            raise Unreadable("no model")
+        self.model = wire.field(fields, "model", str) or ""
+        self.stream = self.field("stream") is not False
+        self._options = as_object(self.field("options"))
+        limit = self._options.get("num_predict")
+        self.token_limit = limit if isinstance(limit, int) and limit > 0 else None
+        self.json_mode = bool(self.field("format"))
+        self._shape = OllamaShape(self.model, chat=chat, context=None if chat else fields.get("context"))
+
+    @property
+    def stop_sequences(self) -> list[str]:
+        return wire.strings(self._options.get("stop"))
+
+    def own_sampling(self, name: str) -> Any:
+        return self._options.get(name)
+
+    def no_calls(self) -> Json:
+        return {"tools": []}  # The API has no `tool_choice`.
+
+    def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
+        # A model that takes a level, as gpt-oss does, ignores false.
+        less = {"think": "low" if isinstance(self.field("think"), str) else False}
+        return {"options": {"num_predict": tokens}} | ({} if no_thinking is None else less | no_thinking)
+
+    def stream_fields(self) -> Json | None:
+        """None for a request that only loads or unloads the model."""
+        return {"stream": True} if any(each.text or each.media for each in self.messages) else None
+
+    def rebuild(self, frames: Sequence[bytes]) -> Json:
+        return rebuild(frames, self._shape)
+
+    def error_of(self, frame: bytes) -> tuple[int, Json]:
+        error = wire.load_object(frame)
+        return wire.error_status(error.get("status")) or 500, error
+
+    def framer(self, content_type: bytes, *, asked: bool) -> Framer | None:
+        streamed = b"ndjson" in content_type or self.stream or (asked and b"json" not in content_type)
+        return LineFramer() if streamed else None
+
+    def reader(self) -> Reader:
+        return ChunkReader(self._shape)
+
+    def writer(self) -> Writer:
+        return ChunkWriter(self._shape)
+
+    def whole(self, body: bytes) -> Whole:
+        return OllamaWhole(body, self._shape)
+
+    def _with(self, changes: Changes, history: Json) -> bytes:
+        changed = history | dict(changes.fields)
+        if options := as_object(changed.get("options")) | self.sampling(changes):
+            changed["options"] = self._options | options
+        return wire.dumps({**self._fields, **changed}) if changed else self.body
+
+
+def with_images(role: Role, text: str, images: Any, call_id: str = "") -> Message:
+    found = wire.strings(images)
+    message = Message(role, text, call_id=call_id, media=tuple(map(wire.digest, found)))
+    if len(found) == 1:
+        lend_picture(message, found[0])
+    return message
