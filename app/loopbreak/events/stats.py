@@ -19,6 +19,7 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "outcomes": (("outcome",), "What came of the loops that were acted on."),
     "tokens_saved": ((), "An estimate of the output tokens that cuts saved."),
     "retries": ((), "Extra upstream calls."),
+    "refused_retries": ((), "Retries and requests to the fallback model that the upstream did not take."),
     "retractions": ((), "Edits that were taken back because the upstream refused them."),
     "passed": ((), "Requests to other routes, relayed as they came."),
     "uninspected": (("reason",), "Model requests that were relayed without inspection."),

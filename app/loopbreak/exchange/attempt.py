@@ -7,7 +7,6 @@ from collections import deque
 from loopbreak.dialects.base import Reader, Reply, StreamEvent
 from loopbreak.dialects.framer import Framer
 from loopbreak.dialects.servers import ModelServer, recognise
-from loopbreak.dialects.whole_reader import WholeFramer
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.watch import Watch
@@ -24,7 +23,7 @@ class Attempt:
     def __init__(
         self,
         setup: Setup,
-        framer: Framer | WholeFramer,
+        framer: Framer,
         reader: Reader,
         opened: Opened,
         *,

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from loopbreak.dialects.servers import ModelServer
-from loopbreak.events.record import Incident, RequestInfo
+from loopbreak.dialects.servers import UNKNOWN, ModelServer
+from loopbreak.events.record import Incident
 from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.journal.records import Chain, Entry, Halts, Looped, Route
 from loopbreak_detectors import Detection, Message
@@ -49,6 +49,8 @@ class Hangup(Command, frozen=True):
     """Close the upstream's response now, which is what stops a model."""
 
     how: str = "cut"
+    server: ModelServer = UNKNOWN
+    """Some need to be told as well."""
 
 
 class Retract(Command, frozen=True):
@@ -70,6 +72,8 @@ class Send(Question, frozen=True):
     route: Route | None = None
     list_headers: Mapping[str, str] = {}
     """Items to add to headers that are comma-separated lists."""
+    streams: bool = False
+    """It asks for a stream, and the client did not."""
 
 
 class Consult(Question, frozen=True):
@@ -126,13 +130,6 @@ class Escalated(Report, frozen=True):
 
     event: str
     would: str
-
-
-class Recognised(Report, frozen=True):
-    """This server gave the reply. Some show it only at the end, which a cut never reaches."""
-
-    info: RequestInfo
-    server: ModelServer
 
 
 class Faulted(Report, frozen=True):

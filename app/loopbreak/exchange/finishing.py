@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, StreamEvent
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Command, Consult, Hangup, Recognised, Save
+from loopbreak.exchange.commands import Command, Consult, Hangup, Save
+from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.keeping import Keeping
 from loopbreak.exchange.outlet import Outlet
@@ -13,6 +15,7 @@ from loopbreak.exchange.response import RebuiltResponse, Response
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import DONE, RELAYING, RETRYING, SAVING, SENDING, State
 from loopbreak.exchange.usage import Costs
+from loopbreak.policy import rejections
 from loopbreak.policy.endings import Stop
 from loopbreak.policy.fit import Flaw
 
@@ -68,7 +71,7 @@ class Finishing:
         self._interventions.delivered(next(iter(attempt.replies().values())))
         outlet.join()
         commands = outlet.response.close(attempt.queue, self._closing())
-        self._commands.append(Hangup("complete"))
+        self._commands.append(self._hangup("complete") if self._interventions.stops else Hangup("complete"))
         return self._save_then(commands, DONE)
 
     def saved(self) -> State:
@@ -81,13 +84,13 @@ class Finishing:
         loop = attempt.loops.popitem()[1]
         self._looped = attempt, response
         self._charge()
-        self.recognise()
+        hangup = self._hangup()
         stop = self._interventions.act(
             loop, attempt.reader.reply(), 0, response.sent(), finished=attempt.finished
         )
         if stop and stop.said.calls:
             outlet.write(outlet.release_all())
-        self._commands.append(Hangup())
+        self._commands.append(hangup)
         self._cut()
         if stop:
             return self._halt(stop)
@@ -110,8 +113,8 @@ class Finishing:
     def misfit(self, flaw: Flaw) -> State:
         """A retry did not loop, and did not mend the answer either."""
         self._charge()
+        self._commands.append(self._hangup())
         stop = self._interventions.misfit(flaw, self._outlet.response.sent())
-        self._commands.append(Hangup())
         self._cut()
         if stop:
             return self._halt(stop)
@@ -130,12 +133,31 @@ class Finishing:
     def upstream_error(self, event: StreamEvent) -> State:
         """An error inside the upstream's stream."""
         response = self._outlet.response
+        if self._retries.count or response.rebuilt:
+            status, error = self._setup.request.error_of(event.raw)
+            if state := self.refused(Opened(status, error=wire.dumps(error))):
+                return state
         if self._interventions.can_do_without_retry:
             return self.give_up()
         if not isinstance(response, RebuiltResponse):
             return self.let_go()
         self._commands += [Hangup("failed"), *response.error(event)]
         return DONE
+
+    def refused(self, refusal: Opened) -> State | None:
+        """An error inside a 200, to a request that we changed. None if the client is to have it."""
+        if self._outlet.attempt.watch.length:
+            return None  # The request was taken, and the upstream failed later.
+        if self._retries.amend(refusal):
+            self._commands.append(Hangup("refused"))
+            self._cut()
+            self._commands.append(self._retries.send())
+            return SENDING
+        return (
+            self.give_up()
+            if self._retries.count and rejections.is_about_the_request(refusal.status)
+            else None
+        )
 
     def fail(self, cause: Refusal) -> State:
         """End with an error. Calls in the queue are incomplete, and are dropped."""
@@ -149,7 +171,7 @@ class Finishing:
         """The operator's stop of a streamed response."""
         outlet, response = self._outlet, self._outlet.response
         self._charge()
-        self._commands.append(Hangup())
+        self._commands.append(self._hangup())
         choices = [each for each in outlet.attempt.watch.choices if each not in self._interventions.stops]
         stops = self._interventions.stopped_by_operator(
             {each: response.sent(each) for each in choices or [0]}
@@ -163,10 +185,12 @@ class Finishing:
 
     def recognise(self) -> None:
         """Notes which server this is, if the attempt shows it."""
-        server = None if self._retries.route else self._outlet.attempt.server()
-        if server and server is not self._setup.server:
-            self._setup.server = server
-            self._commands.append(Recognised(self._setup.info, server))
+        known = self._setup.known(self._retries.route)
+        known.server = self._outlet.attempt.server() or known.server
+
+    def _hangup(self, how: str = "cut") -> Hangup:
+        self.recognise()
+        return Hangup(how, self._setup.server(self._retries.route))
 
     def _cut(self) -> None:
         """A client that has part of the answer gets the rest of its good text, which a retry is shown."""

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak.dialects.base import Reply
-from loopbreak.dialects.servers import UNKNOWN
 from loopbreak.events.record import OPERATOR
 from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.commands import Claim, Count
@@ -276,7 +275,8 @@ class Interventions:
             setup.info.upstream,
             setup.clock(),
             setup.can_edit,
-            server=UNKNOWN if retries.route else setup.server,
+            server=setup.server(retries.route),
+            refused=setup.refused(retries.route),
             retries=retries.count,
             switched=bool(retries.route),
             concluded=self._concluded,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from loopbreak.dialects.framer import Framer
-from loopbreak.dialects.whole_reader import WholeFramer, WholeReader
+from loopbreak.dialects.framer import WholeFramer
+from loopbreak.dialects.whole_reader import WholeReader
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import (
     Claim,
@@ -39,7 +39,7 @@ from loopbreak.exchange.inputs import (
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.reading import Reading
 from loopbreak.exchange.refusal import Refusal, final_refusal
-from loopbreak.exchange.response import RebuiltResponse, StreamedResponse, WholeResponse
+from loopbreak.exchange.response import RebuiltResponse, StreamedResponse, WholeResponse, whole_body
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
@@ -160,24 +160,24 @@ class Exchange:
     # The upstream's response
 
     def _opened(self, opened: Opened) -> State:
-        status = opened.status
-        if status >= 400 and self._retries.amend(status, opened.error):
+        status, retries = opened.status, self._retries
+        if status >= 400 and retries.amend(opened):
             return self._send()
-        if status < 400 and (retraction := self._retries.retraction()):
+        if status >= 400 and (own := retries.masked_error(opened)):
+            self._commands += [Hangup("refused"), *whole_body(own.status, own.headers, own.error)]
+            return DONE
+        if status < 400 and (retraction := retries.accepted()):
             warning = (
                 "the upstream refused an edited request and took it without the edit, which is now retracted"
             )
             self._commands += [Count("retractions", warning=warning), retraction]
-        readable = self._watched and status == 200 and not opened.header(b"content-encoding")
-        # By the reply's own type, as some servers ignore `stream` and others label their events as text.
-        kind, streaming = opened.header(b"content-type"), self._streaming()
-        asked = self._setup.request.stream or self._retries.streams
-        streamed = b"event-stream" in kind or (asked and b"json" not in kind)
-        if readable and (streamed or not streaming):
-            return self._read(opened, streamed=streamed)
-        if self._reading and self._retries.count:
-            part = bool(streaming) or self._retries.ask.method in ("continue", "prefill")
-            if rejections.gives_up(status, part=part) or self._interventions.can_do_without_retry:
+        if self._watched and status == 200 and not opened.header(b"content-encoding"):
+            return self._read(opened)
+        streaming = self._streaming()
+        if self._reading and retries.count:
+            # One that we cannot read cannot be passed on as part of a response.
+            part = status < 400 and (bool(streaming) or retries.ask.method in ("continue", "prefill"))
+            if part or rejections.is_about_the_request(status) or self._interventions.can_do_without_retry:
                 return self._reading.finishing.give_up()
         if streaming:
             message = f"loopbreak: a loop was cut, and the upstream answered the retry with status {status}."
@@ -188,19 +188,19 @@ class Exchange:
         self._commands += [Respond(status, opened.headers), Write(opened.error)]
         return RELAYING
 
-    def _read(self, opened: Opened, *, streamed: bool) -> State:
+    def _read(self, opened: Opened) -> State:
         setup, request, earlier = self._setup, self._setup.request, self._reading
         reading = earlier or Reading(setup, self._interventions, holds_answer=self._holds_answer)
         suspects = release.holds_suspects(setup.profile.behaviour, request)
+        framer = request.framer(opened.header(b"content-type"), asked=request.stream or self._retries.streams)
         if earlier and earlier.response.streamed:
-            reading.start(
-                Attempt(setup, Framer(), request.reader(), opened, suspects=suspects), earlier.response
-            )
-        elif streamed and self._retries.streams:
-            attempt = Attempt(setup, Framer(), request.reader(), opened)
+            attempt = Attempt(setup, framer or WholeFramer(), request.reader(), opened, suspects=suspects)
+            reading.start(attempt, earlier.response)
+        elif framer and self._retries.streams:
+            attempt = Attempt(setup, framer, request.reader(), opened)
             reading.start(attempt, RebuiltResponse(opened, attempt, request))
-        elif streamed and not earlier:
-            attempt = Attempt(setup, Framer(), request.reader(), opened, suspects=suspects)
+        elif framer and not earlier:
+            attempt = Attempt(setup, framer, request.reader(), opened, suspects=suspects)
             reading.start(attempt, StreamedResponse(request.writer()))
             self._commands.append(StreamedResponse.head(opened))
         else:
@@ -265,7 +265,9 @@ class Exchange:
         elif streaming.attempt.finished:
             self._commands += [Hangup("complete"), Finish()]
         else:
-            self._commands.append(Write(b"\n\n"))  # The bytes may have stopped inside a frame.
+            self._commands.append(
+                Write(streaming.response.frame_end)
+            )  # The bytes may have stopped inside one.
             return streaming.finishing.fail(cause)
         return DONE
 

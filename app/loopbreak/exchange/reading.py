@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import StreamEvent, Unreadable
+from loopbreak.dialects.framer import WholeFramer
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Count, Finish, Hangup
 from loopbreak.exchange.finishing import Finishing
+from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.outlet import Outlet
 from loopbreak.exchange.refusal import Refusal
@@ -74,8 +77,10 @@ class Reading:
     def ended(self) -> State:
         attempt, response = self.attempt, self.response
         attempt.body_ended = True
-        whole = not (response.streamed or response.rebuilt)
-        if (rest := attempt.framer.rest()) or whole:
+        whole, rest = isinstance(attempt.framer, WholeFramer), attempt.framer.rest()
+        if whole and self._interventions.retries.count and (state := self._unusable_retry(rest)):
+            return state
+        if rest or whole:
             attempt.frames.append(rest)
             try:
                 if (state := self._read_frame(attempt)) not in (READING, CLOSING):
@@ -87,6 +92,8 @@ class Reading:
                 return self.finishing.give_up() if response.spliced else self.finishing.pass_unread()
         if attempt.finished:
             return self.finishing.conclude()
+        if self._server_gave_up(stated=False):
+            return self.finishing.intervene()
         if response.streamed:
             return self.finishing.let_go()
         cause = Refusal(
@@ -134,6 +141,8 @@ class Reading:
         watch.feed(event.pieces)
         event.answer_end = watch.answer
         if event.failed:
+            if servers.reports_repetition(event.raw) and self._server_gave_up(stated=True):
+                return self.finishing.intervene()
             self._find_loops()
             return self.finishing.upstream_error(event)
         if event.ending:
@@ -202,13 +211,10 @@ class Reading:
 
     def _judge_ending(self) -> State:
         attempt, interventions = self.attempt, self._interventions
-        attempt.watch.finish()
-        if not self._setup.server.name:
+        attempt.watch.finish(whole=isinstance(attempt.framer, WholeFramer))
+        if not self._setup.known(interventions.retries.route).server.name:
             self.finishing.recognise()
-        if self._find_loops():
-            for choice, loop in list(attempt.loops.items()):
-                if interventions.is_too_late(loop, attempt.reader.reply(choice), self.response.sent(choice)):
-                    del attempt.loops[choice]
+        self._find_last_loops()
         attempt.finished, attempt.finished_at = True, self._setup.clock()
         if interventions.retries.count and not attempt.loops:
             reply = attempt.reader.reply()
@@ -220,6 +226,29 @@ class Reading:
         if attempt.loops or interventions.incidents.latest or self.response.rebuilt:
             return CLOSING
         return self.finishing.let_go()
+
+    def _find_last_loops(self) -> bool:
+        attempt, interventions = self.attempt, self._interventions
+        if self._find_loops():
+            for choice, loop in list(attempt.loops.items()):
+                if interventions.is_too_late(loop, attempt.reader.reply(choice), self.response.sent(choice)):
+                    del attempt.loops[choice]
+        return bool(attempt.loops)
+
+    def _server_gave_up(self, *, stated: bool) -> bool:
+        """Whether to act on a stream that stops short as on a loop."""
+        if self._setup.request.choices > 1:
+            return False
+        self.attempt.watch.abandoned(stated=stated)
+        return self._find_last_loops()
+
+    def _unusable_retry(self, body: bytes) -> State | None:
+        """For a retry's whole reply that is an error in spite of its status, or should have been a stream."""
+        if error := wire.error_in(body):
+            status = wire.error_status(wire.as_object(error).get("code")) or 500
+            if state := self.finishing.refused(Opened(status, error=body)):
+                return state
+        return self.finishing.give_up() if self.response.streamed else None
 
     def _judge_replies(self) -> None:
         attempt, held = self.attempt, self._hold in ("answer", "all") and not self._answer.draft.sent

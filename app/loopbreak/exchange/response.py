@@ -28,6 +28,7 @@ class Response(ABC):
     """It is whole, and the upstream's is a stream."""
     spliced = False
     """It is no longer the upstream's own, so the upstream's bytes cannot simply follow."""
+    frame_end = b""
 
     @property
     @abstractmethod
@@ -90,7 +91,7 @@ class StreamedResponse(Response):
     streamed = True
 
     def __init__(self, writer: Writer) -> None:
-        self.writer = writer
+        self.writer, self.frame_end = writer, writer.frame_end
 
     @staticmethod
     def head(opened: Opened) -> Respond:
@@ -209,10 +210,7 @@ class WholeResponse(Response):
     def _respond(
         self, status: int, body: bytes, headers: Sequence[tuple[bytes, bytes]] = ()
     ) -> list[Command]:
-        return [
-            Respond(status, [*self._headers, *headers, (b"content-length", b"%d" % len(body))]),
-            Finish(body),
-        ]
+        return whole_body(status, [*self._headers, *headers], body)
 
 
 class RebuiltResponse(WholeResponse):
@@ -246,6 +244,11 @@ class RebuiltResponse(WholeResponse):
     def error(self, event: StreamEvent) -> list[Command]:
         status, body = self._request.error_of(event.raw)
         return self._respond(status, wire.dumps(body))
+
+
+def whole_body(status: int, headers: Headers, body: bytes) -> list[Command]:
+    length = (b"content-length", b"%d" % len(body))
+    return [Respond(status, [*_without(headers, length[0]), length]), Finish(body)]
 
 
 def _action(info: Json) -> Headers:

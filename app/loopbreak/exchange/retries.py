@@ -4,40 +4,58 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import Changes, Json
-from loopbreak.exchange.commands import Retract, Send
+from loopbreak.exchange.commands import Count, Retract, Send
+from loopbreak.exchange.extras import Extras
+from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Entry, Route
-from loopbreak.policy import rejections, release
+from loopbreak.policy import recovery, rejections, release
 from loopbreak.policy.asks import Ask
+from loopbreak.policy.rejections import STREAM
+from loopbreak.policy.situation import SERVER_STOP
+from loopbreak.store.redact import brief
 
 _NOTHING = Ask()
+_REASON_LENGTH = 300
 
 
 class Retries:
     def __init__(self, setup: Setup, *, may_stream: bool) -> None:
         self._setup, self._history, self._request = setup, setup.history, setup.request
         self.count = 0
-        self.ask = _NOTHING
-        """What the latest retry adds."""
         self.route: Route | None = None
         self.body = self._request.body
         """The last one that was sent."""
         self.streams = False
         """That one asks for a stream, and the client did not."""
-        self._may_stream = may_stream
-        self._plain = _NOTHING
-        """For an upstream that rejects `ask`."""
+        self._may_stream, self._must_stream = may_stream, False
+        self._extras: Extras | None = None
+        """Those of the latest retry, until it is over."""
         self._told = _NOTHING
         """The notes of earlier retries, which stay."""
         self._resample = False
+        self._first_size = 0
+        self._token_limit = 0
+        """A lower one, since a retry did not fit the context."""
+        self._sent = 0
+        self._lessons: set[str] = set()
+        """What the model refuses, if it takes the latest request."""
+        self._own_error: Opened | None = None
+        """The answer to the client's request, before we sent it again with other edits."""
         self._lost_edit_error = b""
         """The rejection that the dialect knows a way past. Every later request needs that way too."""
         self._reconnected = 0
         """The latest retry that was sent again because its connection closed."""
         self._left_out = -1
         """The message whose edit the upstream seems to reject."""
+
+    @property
+    def ask(self) -> Ask:
+        """What the latest retry adds."""
+        return self._extras.ask if self._extras else _NOTHING
 
     @property
     def hidden(self) -> list[Json]:
@@ -52,25 +70,22 @@ class Retries:
         changes = self._history.changes(self.prior_note if self.count else "")
         if not (self.count or self.route):
             return changes
-        ask, seed = self.ask, self._request.seed
-        fields = ask.fields | ({"model": self.route.model} if self.route else {})
-        if self._resample and seed is not None and seed >= 0:
-            fields["seed"] = seed + self.count  # The same seed would draw the same loop.
+        ask, sampling = self.ask, self._sampling()
+        fields = self._request.short_reply(self._token_limit, None) if self._token_limit else {}
+        fields |= servers.fresh_request_ids(self._request.field, self._sent) if self.count else {}
         return replace(
             changes,
             tail=self.hidden,
             prefill=ask.prefill,
             prefill_message_fields=ask.message_fields,
-            sampling=self._setup.profile.behaviour.retry.sampling if self._resample else {},
-            fields=fields,
+            sampling=sampling.sampling,
+            server_takes=sampling.server_takes,
+            fields=fields | ask.fields | ({"model": self.route.model} if self.route else {}),
         )
 
     def changed(self) -> Json:
         """What the client should know of the last attempt, as it was not made the way that it asked."""
-        changes = self.changes()
-        sampling = self._request.sampling(changes) | {
-            name: value for name, value in changes.fields.items() if name == "seed"
-        }
+        sampling = self._request.sampling(self.changes())
         return ({"sampling": sampling} if sampling else {}) | (
             {"model": self.route.model} if self.route else {}
         )
@@ -82,42 +97,63 @@ class Retries:
         body = self._render() if self.count else self._setup.guarded("edits", self._render, request.body)
         if self._lost_edit_error:
             body, headers = request.rescue(body, self._lost_edit_error) or (body, headers)
-        self.body = body
-        return Send(None if body is request.body else body, self.route, headers)
+        self.body, self._sent = body, self._sent + 1
+        self._first_size = self._first_size or len(body)
+        return Send(None if body is request.body else body, self.route, headers, self.streams)
 
     def add(self, ask: Ask, plain: Ask, *, resample: bool) -> None:
         """Set up a retry."""
         self.count += 1
-        self.ask, self._plain, self._resample = ask, plain, resample
+        self._resample, self._token_limit, self._lessons = resample, 0, set()
+        self._extras = Extras(ask, plain, self._setup.refused(self.route))
 
     def finish(self, *, keep: bool) -> None:
         """The latest retry is over. Unless it is kept, its note is in no later request."""
         if keep:
             self._told = Ask(turn=self.hidden, prior_note=self.prior_note)
-        self.ask = self._plain = _NOTHING
+        self._extras = None
 
     def stop_streaming(self) -> None:
         self._may_stream = False
 
-    def amend(self, status: int, error: bytes) -> bool:
+    # Rejections
+
+    def amend(self, refusal: Opened) -> bool:
         """Do without whatever of ours the upstream may have rejected. False if nothing is left to try."""
+        status, error = refusal.status, refusal.error
+        if self._lessons:  # A refusal inside a 200 comes after `accepted`.
+            self._setup.known(self.route).forget(self._history.dialect, self._lessons)
+            self._lessons = set()
+        if self.count or self.route:
+            self._log(status, wire.error_message(error))
         if self.streams and rejections.blames_streaming(status, error, retry=bool(self.count)):
-            self.stop_streaming()
+            self._may_stream, self._lessons = False, {STREAM}
             return True
-        if rejections.blames_extras(status, switched=bool(self.route)) and self._drop_extras():
+        if self._shows_the_loop(error):
             return True
-        if self.count or self._lost_edit_error or self._left_out >= 0:
+        if self.count or self.route:
+            return self._rescue(refusal) or self._amend_retry(status, error) or self._leave_fallback()
+        if self._own_error:
             return False
-        setup, history = self._setup, self._history
-        if rejections.blames_lost_edit(status, setup.info.mode) and setup.guarded(
-            "rescue", lambda: self._request.rescue(self.body, error), None
-        ):
-            self._lost_edit_error = error
-            return True
-        self._left_out = rejections.blamed_edit(status, history)
-        if self._left_out >= 0:
-            history.entries[self._left_out] = Entry(history.entries[self._left_out].records)
-        return self._left_out >= 0
+        amended = self._rescue(refusal) or self._leave_out_edit(status)
+        self._own_error = refusal if amended else None
+        return amended
+
+    def accepted(self) -> Retract | None:
+        """The upstream takes the latest request. A first attempt may have needed to lose one of our edits."""
+        setup, index, history = self._setup, self._left_out, self._history
+        if self._lessons:
+            setup.known(self.route).remember(history.dialect, self._lessons, setup.clock())
+        if index < 0 or self.count:
+            return None
+        return Retract(history.anchors.for_message(index), history.entries[index])
+
+    def masked_error(self, latest: Opened) -> Opened | None:
+        """The error that the client must see in place of this one, which our other edits may have caused."""
+        status = latest.status
+        if self.count or rejections.overflows(status, latest.error):
+            return None
+        return self._own_error if rejections.is_about_the_request(status) else None
 
     def resends_after(self, failure: Refusal) -> bool:
         """Whether a request that got no reply is sent again, as it is or without another model."""
@@ -125,28 +161,85 @@ class Retries:
         if failure.code == "upstream_broken" and self._reconnected < self.count:
             self._reconnected = self.count
             return True
-        return bool(self.route) and self.amend(failure.status, b"")
+        if self.route:
+            self._log(failure.status, failure.reason)
+        return self._leave_fallback()
 
-    def retraction(self) -> Retract | None:
-        """For a first attempt that the upstream took only without one of our edits."""
-        index, history = self._left_out, self._history
-        if index < 0 or self.count:
-            return None
-        return Retract(history.anchors.for_message(index), history.entries[index])
+    def _sampling(self) -> Changes:
+        setup, left_out = self._setup, self._extras.left_out if self._extras else set()
+        changes = Changes()
+        if self._resample:
+            changes = recovery.sampling(setup.profile, setup.server(self.route), setup.info.dialect, left_out)
+        seed = self._request.own_sampling("seed")
+        if self.count and type(seed) is int and seed >= 0 and "seed" not in left_out:
+            # The same seed would draw the same loop.
+            changes = replace(changes, sampling={**changes.sampling, "seed": seed + self.count})
+        return changes
 
     def _render(self) -> bytes:
-        setup, changes = self._setup, self.changes()
-        wanted = self._may_stream and release.streams_upstream(
-            setup.profile.behaviour, self._history, setup.clock(), retry=bool(self.count)
-        )
-        if streaming := self._request.stream_fields() if wanted else None:
+        changes, streaming = self.changes(), self._stream_fields(again=self._must_stream or bool(self.count))
+        if streaming:
             changes = replace(changes, fields={**changes.fields, **streaming})
         body = self._request.render(changes)
-        self.streams = bool(streaming)
+        self.streams = streaming is not None
         return body
 
-    def _drop_extras(self) -> bool:
-        sampled = self._resample and bool(self._setup.profile.behaviour.retry.sampling)
-        had = self.ask != self._plain or bool(self.route) or sampled
-        self.ask, self._resample, self.route = self._plain, False, None
-        return had
+    def _stream_fields(self, *, again: bool) -> Json | None:
+        setup = self._setup
+        wanted = self._may_stream and release.streams_upstream(
+            setup.profile.behaviour, self._history, setup.clock(), retry=again
+        )
+        return self._request.stream_fields() if wanted and STREAM not in setup.refused(self.route) else None
+
+    def _shows_the_loop(self, error: bytes) -> bool:
+        """An error for a loop has none of the model's text. In a stream we get that, and can recover."""
+        if self.streams or self._must_stream or not servers.reports_repetition(error):
+            return False
+        acts = self._setup.profile.config.action(SERVER_STOP) == "block"
+        self._must_stream = acts and self._stream_fields(again=True) is not None
+        return self._must_stream
+
+    def _amend_retry(self, status: int, error: bytes) -> bool:
+        if rejections.overflows(status, error):
+            limit = self._request.token_limit or 0
+            if self._token_limit or limit <= 1 or not self.count:
+                return False
+            self._token_limit = rejections.shorter_limit(limit, max(1, len(self.body) - self._first_size))
+            return True
+        extras = self._extras
+        if not (extras and rejections.blames_extras(status)) or servers.reports_repetition(error):
+            return False
+        amended = extras.drop(self._request.sampling(self.changes()), error)
+        # A 500 is most often a passing fault.
+        self._lessons = extras.learned(with_guess=status != 500) if amended else set()
+        return amended
+
+    def _leave_fallback(self) -> bool:
+        """What the fallback model refused says nothing of the client's own."""
+        route, extras = self.route, self._extras
+        self.route, self._token_limit, self._lessons = None, 0, set()
+        if route and extras:
+            self._extras = Extras(extras.wanted, extras.plain, self._setup.refused(None))
+        return bool(route)
+
+    def _rescue(self, refusal: Opened) -> bool:
+        setup = self._setup
+        if self._lost_edit_error or not rejections.blames_lost_edit(refusal.status, setup.info.mode):
+            return False
+        if setup.guarded("rescue", lambda: self._request.rescue(self.body, refusal.error), None):
+            self._lost_edit_error = refusal.error
+        return bool(self._lost_edit_error)
+
+    def _leave_out_edit(self, status: int) -> bool:
+        history = self._history
+        self._left_out = rejections.blamed_edit(status, history)
+        if self._left_out >= 0:
+            history.entries[self._left_out] = Entry(history.entries[self._left_out].records)
+        return self._left_out >= 0
+
+    def _log(self, status: int, reason: str) -> None:
+        what = "a request to the fallback model" if self.route else "a retry"
+        shown = brief(reason, _REASON_LENGTH, self._setup.info.secrets)
+        self._setup.commands.append(
+            Count("refused_retries", warning=f"{what} failed with {status}: {shown!r}")
+        )

@@ -33,6 +33,7 @@ class Review:
             last < 1
             or last in history.entries
             or history.messages[last].role == "assistant"
+            or history.is_for_program(last)
             or not self._setup.can_edit
         ):
             return []

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from loopbreak.dialects.base import Request
-from loopbreak.dialects.servers import UNKNOWN, ModelServer
+from loopbreak.dialects.servers import SERVERS, ModelServer
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Command, Faulted
+from loopbreak.exchange.known_models import KnownModel, KnownModels
 from loopbreak.journal.history import History
+from loopbreak.journal.records import Route
 from loopbreak.settings.model import Limits
 from loopbreak.settings.profile import Profile
 
@@ -30,8 +32,7 @@ class Setup:
     """False once the store has failed."""
     makes_reply: bool = True
     """False for a route that only counts tokens, which gets the edits and is not judged."""
-    server: ModelServer = UNKNOWN
-    """What serves the request's model, as far as its replies have shown."""
+    models: KnownModels = field(default_factory=KnownModels)
     commands: list[Command] = field(default_factory=list)
     """Those that the input in hand has caused so far."""
 
@@ -42,6 +43,21 @@ class Setup:
     @property
     def enforcing(self) -> bool:
         return self.profile.behaviour.mode == "enforce"
+
+    def known(self, route: Route | None) -> KnownModel:
+        """Of the request's model, or of the one that it was switched to."""
+        info, route = self.info, route or Route(self.info.model, 0)
+        return self.models.get(info.tenant, route.upstream or info.upstream, route.model)
+
+    def server(self, route: Route | None) -> ModelServer:
+        """The setting is about the upstream that the caller addressed."""
+        here = route is None or route.upstream in ("", self.info.upstream)
+        return (SERVERS.get(self.profile.behaviour.retry.server) if here else None) or self.known(
+            route
+        ).server
+
+    def refused(self, route: Route | None) -> set[str]:
+        return self.known(route).refused(self.info.dialect, self.clock())
 
     def guarded(self, place: str, work: Callable[[], T], otherwise: T) -> T:
         """For work that the request can do without."""

@@ -67,7 +67,8 @@ class Watch:
             except Exception as error:
                 self._give_up(choice, error)
 
-    def finish(self) -> None:
+    def finish(self, *, whole: bool) -> None:
+        """Some servers end a stream properly and give no finish reason, which only a `whole` reply needs."""
         self.feed(self._reader.flush())
         for choice, watcher in self._open():
             try:
@@ -76,8 +77,19 @@ class Watch:
                 self._keep(choice, watcher.finish())
                 if reply.truncated and choice not in self.found:
                     self._keep(choice, watcher.truncated(reply.message, self._setup.request.token_limit))
+                if reply.server_stop == "repetition" or (whole and reply.server_stop):
+                    stated = reply.server_stop == "repetition"
+                    self._keep(choice, watcher.abandoned(reply.message, stated=stated))
             except Exception as error:
                 self._give_up(choice, error)
+
+    def abandoned(self, *, stated: bool) -> None:
+        """A stream of one choice ends with no ending, or with an error that has `stated` a repetition."""
+        try:
+            if watcher := self._start(0):
+                self._keep(0, watcher.abandoned(self._reader.reply().message, stated=stated))
+        except Exception as error:
+            self._give_up(0, error)
 
     def drop(self, choice: int) -> None:
         self._watchers[choice], self.suspect = None, None
@@ -98,7 +110,8 @@ class Watch:
 
     def _complete_calls(self, watcher: StreamWatcher, choice: int, count: int) -> None:
         for position in range(self._calls.get(choice, 0), count):
-            self._keep(choice, watcher.call(*self._reader.call(choice, position)))
+            if not (call := self._reader.call(choice, position)).by_program:
+                self._keep(choice, watcher.call(call.name, call.arguments))
         self._calls[choice] = count
 
     def _keep(self, choice: int, found: Sequence[Detection]) -> None:

@@ -18,7 +18,7 @@ _ARGUMENTS = 16_000
 
 
 def restore(kept: Kept) -> Message:
-    calls = tuple(Call(*call) for call in kept.calls)
+    calls = tuple(Call(*call, by_program=call[2] in kept.program_calls) for call in kept.calls)
     role = cast(Role, kept.role)
     message = Message(role, kept.text, kept.reasoning, calls, kept.call_id, kept.is_error, tuple(kept.media))
     return with_identity(message, kept.identity)
@@ -32,9 +32,17 @@ def shortened(message: Message, secrets: Sequence[str]) -> Message:
 def keep(message: Message, secrets: Sequence[str]) -> Kept:
     calls = [(call.name, _clip(call.arguments, _ARGUMENTS, secrets), call.id) for call in message.calls]
     text, reasoning = _clip(message.text, _TEXT, secrets), _clip(message.reasoning, _TEXT, secrets)
-    media = list(message.media)
+    media, made = list(message.media), [call.id for call in message.calls if call.by_program]
     return Kept(
-        message.role, text, reasoning, calls, message.call_id, message.is_error, media, identity(message)
+        message.role,
+        text,
+        reasoning,
+        calls,
+        message.call_id,
+        message.is_error,
+        media,
+        identity(message),
+        made,
     )
 
 

@@ -118,9 +118,7 @@ class History:
             if entry.prior_note:
                 add_note(self.prompt_before(index), entry.prior_note)
             if entry.next_note:
-                add_note(
-                    self._nearest(range(index + 1, len(self.messages)), ("user", "tool")), entry.next_note
-                )
+                add_note(self._noteable(range(index + 1, len(self.messages))), entry.next_note)
             if entry.trim is not None:
                 reply = self.reply_before(index)
                 edits[reply] = replace(edits[reply], reasoning=entry.trim)
@@ -137,8 +135,14 @@ class History:
         return self._nearest(range(index - 1, -1, -1), ("assistant",))
 
     def prompt_before(self, index: int) -> int:
-        """The prompt or tool result that a reply here answers, or -1 if the request does not have it."""
-        return self._nearest(range(index - 1, self._offset - 1, -1), ("user", "tool"))
+        """The prompt or tool result that a reply here answers, or -1 if there is none to take a note."""
+        return self._noteable(range(index - 1, self._offset - 1, -1))
+
+    def is_for_program(self, index: int) -> bool:
+        """Whether this is a result that a program parses, which a note would break."""
+        result = self.messages[index]
+        calls = self.messages[self.reply_before(index)].calls if result.role == "tool" else ()
+        return any(call.by_program and call.id == result.call_id for call in calls)
 
     def as_the_model_sees(self) -> list[Message]:
         """The messages with looped text trimmed, which the rules must not count a second time."""
@@ -166,6 +170,10 @@ class History:
     def halted(self, index: int) -> bool:
         entry = self.entries.get(index)
         return entry is not None and any(each.action == "halt" or each.unmended for each in entry.records)
+
+    def _noteable(self, indexes: range) -> int:
+        index = self._nearest(indexes, ("user", "tool"))
+        return -1 if index < 0 or self.is_for_program(index) else index
 
     def _nearest(self, indexes: range, roles: tuple[str, ...]) -> int:
         return next((index for index in indexes if self.messages[index].role in roles), -1)

@@ -85,6 +85,8 @@ class Kept(msgspec.Struct, array_like=True):
     is_error: bool
     media: list[str]
     identity: tuple[str, bool]
+    program_calls: list[str] = []
+    """The ids of the calls that a program made."""
 
 
 class Chain(msgspec.Struct, omit_defaults=True):

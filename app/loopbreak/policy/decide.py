@@ -11,7 +11,7 @@ from typing import Literal
 from loopbreak.dialects.base import Reply
 from loopbreak.journal.records import Route
 from loopbreak.policy.endings import Stop, early_stop, stop_for
-from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import SERVER_STOP, UNFINISHED, Loop, Partway, Situation
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Detection
 
@@ -50,7 +50,7 @@ def is_too_late(loop: Loop, reply: Reply, at: Situation, *, sent: bool) -> bool:
         return at.request.choices > 1 or at.request.only_prefill or not _may_retry(loop, at)
     if at.request.json_mode and sent:
         return True
-    if reply.truncated:
+    if reply.truncated or loop.detection.rule == SERVER_STOP:
         return False
     if loop.channel not in ("content", "reasoning"):
         return "rows" in loop.detection.details and all(_is_json(call.arguments) for call in message.calls)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Set
 
 from loopbreak.dialects.base import Changes, Json, Request
+from loopbreak.dialects.servers import ModelServer
 from loopbreak.policy.fit import Method
+from loopbreak.policy.rejections import PREFILL
 from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
+from loopbreak.settings.profile import Profile
 
 
 def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> tuple[Method, Method]:
@@ -26,7 +29,9 @@ def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> t
     if has_text and settings.prefill is True and prefill_fields(reply, at) is not None:
         return "prefill", plain
     # With the same sampling, a model that is told nothing goes the same way again.
-    if settings.note != "auto" or not at.request.sampling(Changes(sampling=settings.sampling)):
+    if settings.note != "auto" or not at.request.other_sampling(
+        sampling(at.profile, at.server, at.dialect, at.refused)
+    ):
         return plain, plain
     # A prefill comes first: it gave the most usable answers for the fewest tokens (docs/recovery.md).
     ways: list[Method] = []
@@ -43,7 +48,7 @@ def prefill_fields(reply: Partway, at: Situation) -> Json | None:
     request, settings = at.request, at.profile.behaviour.retry
     if request.only_prefill:
         return dict(settings.prefill_fields)
-    if not settings.prefill or not request.can_prefill or request.json_mode:
+    if not settings.prefill or not request.can_prefill or request.json_mode or PREFILL in at.refused:
         return None
     if not reply.unfinished:
         possible = not reply.text.strip() and request.reasoning_fields(reply.source, reply.good.reasoning)
@@ -56,6 +61,11 @@ def prefill_fields(reply: Partway, at: Situation) -> Json | None:
 def opening(request: Request) -> str:
     """The client's own prefill."""
     return request.messages[-1].text if request.messages and request.messages[-1].role == "assistant" else ""
+
+
+def sampling(profile: Profile, server: ModelServer, dialect: str, refused: Set[str]) -> Changes:
+    wanted = {name: value for name, value in profile.behaviour.retry.sampling.items() if name not in refused}
+    return Changes(sampling=wanted, server_takes=server.sampling.get(dialect, ()))
 
 
 def changes_sampling(loop: Loop, at: Situation) -> bool:

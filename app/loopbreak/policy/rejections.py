@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection, Mapping, Sequence
+
 from loopbreak.journal.history import History
 
+PREFILL, STREAM = "prefill", "stream"
+"""Two of our extras. The others are named by their request fields."""
 _BAD_SHAPE = (400, 422, 500)
 """llama.cpp answers 500 when its chat template refuses a history."""
-_BAD_REQUEST = (400, 413, 422)
+_PASSING = (401, 402, 408, 429)
+"""Errors under 500 that have nothing to do with what a request says."""
+_OVERFLOW = re.compile(
+    rb"context[ _](?:length|size|window|limit)|(?:prompt|input) is too long|maximum number of tokens",
+    re.IGNORECASE,
+)
+_BASIC_SAMPLING = ("temperature", "seed")
 
 
 def blames_streaming(status: int, error: bytes, *, retry: bool) -> bool:
@@ -14,9 +25,44 @@ def blames_streaming(status: int, error: bytes, *, retry: bool) -> bool:
     return (status in _BAD_SHAPE and b"stream" in error.lower()) or (status in (400, 422) and not retry)
 
 
-def blames_extras(status: int, *, switched: bool) -> bool:
-    """Whether to send it again without our sampling, prefill and other model."""
-    return status in _BAD_SHAPE or (switched and status >= 400)
+def blames_extras(status: int) -> bool:
+    """Whether to send it again without some of our sampling, prefill and other fields."""
+    return status in _BAD_SHAPE
+
+
+def named_extras(extras: Mapping[str, Sequence[str]], error: bytes) -> set[str]:
+    """Those that the error names, by one of their words or else by the end of one, as in "penalty"."""
+    text = error.decode(errors="replace")
+
+    def occurs(word: str) -> bool:
+        pattern = "[_ ]?".join(map(re.escape, word.split("_")))
+        return bool(re.search(rf"(?<![a-z]){pattern}(?![a-z])", text, re.IGNORECASE))
+
+    named = {name for name, words in extras.items() if any(map(occurs, words))}
+    if len(named) == len(extras) > 2:
+        return set()  # It quotes the request.
+    return named or {name for name in extras if name.endswith("_penalty") and occurs("penalty")}
+
+
+def guesses(asking: Collection[str], sampling: Collection[str]) -> list[set[str]]:
+    """What to leave out in turn, for an error that names nothing: each kind of extra alone, and then all."""
+    kinds = [
+        set(asking),
+        set(sampling).difference(_BASIC_SAMPLING),
+        set(sampling).intersection(_BASIC_SAMPLING),
+    ]
+    kinds = [kind for kind in kinds if kind]
+    return [*kinds, {*asking, *sampling}] if len(kinds) > 1 else kinds
+
+
+def overflows(status: int, error: bytes) -> bool:
+    """Whether the request does not fit the model's context."""
+    return is_about_the_request(status) and bool(_OVERFLOW.search(error))
+
+
+def shorter_limit(limit: int, added_bytes: int) -> int:
+    """A token limit that leaves room for what a retry adds. No token is shorter than a byte."""
+    return max(limit - added_bytes, limit // 4, 1)
 
 
 def blames_lost_edit(status: int, mode: str) -> bool:
@@ -33,10 +79,6 @@ def blamed_edit(status: int, history: History) -> int:
     return -1 if status == 500 and index < history.reply_before(len(history.messages)) else index
 
 
-def gives_up(status: int, *, part: bool) -> bool:
-    """Whether a retry with no usable reply ends in a halt. Otherwise the client is told of the failure.
-
-    The client knows best whether to try again after a rate limit or a fault. `part` means that the reply
-    would be only part of the response, so one that we cannot read cannot be passed on.
-    """
-    return status in _BAD_REQUEST or (part and status < 400)
+def is_about_the_request(status: int) -> bool:
+    """Otherwise it is a rate limit or an outage, after which the client knows best whether to try again."""
+    return 400 <= status <= 500 and status not in _PASSING

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from loopbreak.dialects.base import Reply, Request
@@ -10,7 +11,7 @@ from loopbreak.policy.fit import cut_point
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Detection, Message
 
-UNFINISHED = "unfinished_reasoning"
+UNFINISHED, SERVER_STOP = "unfinished_reasoning", "server_stop"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,8 @@ class Situation:
     can_edit: bool
     """False while the store is down: an edit that cannot be replayed would do harm."""
     server: ModelServer = UNKNOWN
+    refused: Set[str] = frozenset()
+    """Those of a retry's extras that the model does not take."""
     retries: int = 0
     switched: bool = False
     concluded: bool = False

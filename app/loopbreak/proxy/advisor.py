@@ -68,7 +68,8 @@ class Consultant:
         dialect = DIALECTS[advisor.dialect or (self._dialect.name if here else "chat")]
         target = helper_target(addressed, services.upstreams.named.get(advisor.upstream), dialect)
         if dialect is not self._dialect:
-            target = target.endpoint.target("/v1" + dialect.path, target.headers)
+            target = target.endpoint.target(dialect.prefix + dialect.path, target.headers)
+        target = target.at(dialect.address(target.address, model))
         headers = header_rules.without(target.headers, b"accept", b"content-type", b"idempotency-key")
         headers.append((b"content-type", b"application/json"))
         if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):

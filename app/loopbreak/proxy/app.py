@@ -23,9 +23,9 @@ log = logging.getLogger("loopbreak")
 _NAMED = "/loopbreak/to/"
 _OWN = ("/health", "/stats", "/metrics", "/loopbreak")
 _OTHER_MODEL_ROUTE = re.compile(
-    r"(/api/(chat|generate)|:(streamG|g)enerateContent|/converse(-stream)?|/invoke(-with-response-stream)?"
-    r"|/completion|/infill|/generate(_stream)?)$"
+    r"(/converse(-stream)?|/invoke(-with-response-stream)?|/completion|/infill|/generate(_stream)?)$"
 )
+_OLLAMA_ROUTE = re.compile(r"/api/[a-z]+$")
 
 
 class Proxy:
@@ -59,9 +59,7 @@ class Proxy:
             return
         client = Downstream(scope, receive, send)
         found = dialect_for(path)
-        dialect = (
-            found[0] if found else DIALECTS["messages" if client.header(b"anthropic-version") else "chat"]
-        )
+        dialect = found[0] if found else _usual_dialect(client, path)
         self._open += 1
         try:
             await self._guarded(client, path, dialect, found)
@@ -111,8 +109,8 @@ class Proxy:
         upstream = services.upstreams.named.get(name)
         if upstream is None:
             raise Refusal(404, "unknown_upstream", "loopbreak: no upstream has that name; see `upstreams`.")
-        headers = upstream.with_key(headers, anthropic=dialect.name == "messages")
-        return upstream.target(path, headers, client.query)
+        query = services.callers.query(client, keyless=upstream.has_key)
+        return upstream.target(path, upstream.with_key(headers, dialect), query)
 
     async def _pass(self, client: Downstream, path: str, target: Target) -> None:
         """Any other route. An upload is streamed through, so it has no limit here."""
@@ -128,3 +126,12 @@ class Proxy:
             await relay(self._services, client, target, client.chunks())
         else:
             await relay(self._services, client, target, b"".join([chunk async for chunk in client.chunks()]))
+
+
+def _usual_dialect(client: Downstream, path: str) -> Dialect:
+    """For a route that makes no reply, the API whose errors and key header the client expects."""
+    if client.header(b"anthropic-version"):
+        return DIALECTS["messages"]
+    if "/v1beta/" in path and "/openai/" not in path:
+        return DIALECTS["gemini"]
+    return DIALECTS["ollama" if _OLLAMA_ROUTE.search(path) else "chat"]

@@ -9,7 +9,7 @@ import logging
 import secrets
 import time
 from typing import Any
-from urllib.parse import parse_qs, unquote_plus
+from urllib.parse import parse_qs, unquote_plus, unquote_to_bytes
 
 from loopbreak.dialects.base import Request
 from loopbreak.exchange.refusal import Headers, Refusal
@@ -58,10 +58,19 @@ class Callers:
         ours = [
             pair for pair in client.headers if pair[0] in _SECRET_HEADERS and self._is_token(_bare(pair[1]))
         ]
-        if not ours:
+        if not ours and self.query(client) == client.query:
             message = "loopbreak: give a client token as the API key, or in the x-loopbreak-token header."
             raise Refusal(401, "invalid_client_token", message)
         return [pair for pair in headers if pair not in ours]
+
+    def query(self, client: Downstream, *, keyless: bool = False) -> bytes:
+        """The query that may go upstream. Gemini's clients may give a key there, and so a token of ours."""
+
+        def stays(parameter: bytes) -> bool:
+            name, _, value = parameter.partition(b"=")
+            return name != b"key" or not (keyless or self._is_token(unquote_to_bytes(value)))
+
+        return b"&".join(each for each in client.query.split(b"&") if stays(each))
 
     async def share_secret(self) -> None:
         """Agree with other replicas on the key of the tenant hash. Raises StoreError.

@@ -45,7 +45,6 @@ class Driver:
     ) -> None:
         """`size` is that of the request's body."""
         self._hub, self._timeouts = services.hub, services.settings.timeouts
-        self._servers = services.servers
         self._exchange, self._client, self._sender = exchange, client, sender
         self._keeper, self._consultant, self._size = keeper, consultant, size
         self._period = min(1.0, self._timeouts.keepalive / 2, self._timeouts.read / 2)
@@ -157,7 +156,7 @@ class Driver:
             case commands.Refuse():
                 raise command.refusal
             case commands.Hangup():
-                await self._sender.hang_up(command.how)
+                await self._sender.hang_up(command.how, command.server)
             case commands.Retract():
                 await self._keeper.retract(command)
             case commands.Send():
@@ -211,8 +210,6 @@ class Driver:
                 self._hub.resolved(report.incident)
             case commands.Escalated():
                 self._hub.escalated(report.event, report.would)
-            case commands.Recognised():
-                self._servers.put(report.info, report.server)
             case commands.Faulted():
                 report_failure(self._hub, report.place, report.error)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -40,6 +40,10 @@ class Endpoint:
             httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy and not bypass else None
         )
 
+    @property
+    def has_key(self) -> bool:
+        return self._settings.api_key is not None
+
     def target(self, path: str, headers: Headers, query: bytes = b"") -> Target:
         """`/v1/x` goes to `URL/x`, and another path goes under URL less a final `/v1`."""
         # A server behind us may decode the path more than once before it resolves dots.
@@ -59,14 +63,12 @@ class Endpoint:
         except (httpx.InvalidURL, UnicodeError):
             raise Refusal(400, "invalid_path", "loopbreak: the path and query are not a valid URL.") from None
 
-    def with_key(self, headers: Headers, *, anthropic: bool) -> Headers:
+    def with_key(self, headers: Headers, dialect: Dialect) -> Headers:
         """Put the operator's key, if there is one, in place of the caller's."""
         if self._settings.api_key is None:
             return headers
         key = self._settings.api_key.get_secret_value().encode()
-        name = self._settings.api_key_header.lower().encode() or (
-            b"x-api-key" if anthropic else b"authorization"
-        )
+        name = self._settings.api_key_header.lower().encode() or dialect.key_header
         value = b"Bearer " + key if name == b"authorization" else key
         return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), (name, value)]
 
@@ -80,12 +82,17 @@ class Target:
     """With the query."""
     headers: Headers
 
+    @property
+    def address(self) -> str:
+        return self.raw_path.decode("latin-1")
+
+    def at(self, address: str) -> Target:
+        return replace(self, raw_path=address.encode("latin-1"))
+
 
 def helper_target(addressed: Target, endpoint: Endpoint | None, dialect: Dialect) -> Target:
     """Where a fallback or advisor is asked. The caller's key goes only to the upstream that it addressed."""
     if endpoint is None or endpoint is addressed.endpoint:
         return addressed
-    headers = endpoint.with_key(
-        header_rules.portable(addressed.headers), anthropic=dialect.name == "messages"
-    )
-    return endpoint.target("/v1" + dialect.path, [*headers, (b"accept-encoding", b"identity")])
+    headers = endpoint.with_key(header_rules.portable(addressed.headers), dialect)
+    return endpoint.target(dialect.prefix + dialect.path, [*headers, (b"accept-encoding", b"identity")])

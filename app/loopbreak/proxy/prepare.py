@@ -27,7 +27,7 @@ async def prepare(
 ) -> tuple[Setup, Keeper]:
     """Raises Unreadable, or Refusal for a wrong override."""
     settings, guard = services.settings, StoreGuard(services.hub)
-    request = await compute(len(body), lambda: dialect.request(body, services.cache))
+    request = await compute(len(body), lambda: dialect.request(body, services.cache, target.address))
     await guard.run(services.callers.share_secret)
     tenant, secrets = services.callers.tenant(client), auth.credentials(client, target)
     journal = Journal(
@@ -59,9 +59,15 @@ async def prepare(
         secrets=secrets,
     )
     setup = Setup(
-        history, profile, info, settings.limits, settings.timeouts.keepalive, time.time, guard.works
+        history,
+        profile,
+        info,
+        settings.limits,
+        settings.timeouts.keepalive,
+        time.time,
+        guard.works,
+        models=services.models,
     )
-    setup.server = services.servers.get(info)
     return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
 
 

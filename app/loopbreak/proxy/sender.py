@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import replace
+from urllib.parse import quote
 
 from loopbreak.dialects.base import Dialect
+from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Send
 from loopbreak.exchange.inputs import Failed, Opened
@@ -15,6 +19,7 @@ from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import UpstreamResponse
 
+log = logging.getLogger("loopbreak")
 _ERROR_BYTES = 1 << 20
 _ABOUT_THE_BODY = (b"content-encoding", b"content-md5", b"content-digest")
 
@@ -26,7 +31,7 @@ class Sender:
         """`received` is the client's body before any decompression."""
         self._services, self._info, self._dialect, self._received = services, info, dialect, received
         plain = [*header_rules.without(target.headers, b"accept-encoding"), (b"accept-encoding", b"identity")]
-        self.addressed = replace(target, headers=plain)
+        self.addressed = self._target = replace(target, headers=plain)
         self.response: UpstreamResponse | None = None
         self._count = 0
         self._end_span: Callable[[str], None] | None = None
@@ -37,6 +42,10 @@ class Sender:
         target = helper_target(
             self.addressed, upstreams.named.get(route.upstream) if route else None, self._dialect
         )
+        if route or send.streams:
+            model, like = route.model if route else "", self.addressed.address
+            target = target.at(self._dialect.address(target.address, model, like, streams=send.streams))
+        self._target = target
         headers = header_rules.with_list_items(target.headers, send.list_headers)
         if send.body is not None:  # A repeated idempotency key would get the same reply.
             headers = header_rules.without(
@@ -52,13 +61,32 @@ class Sender:
             return Failed(refusal)
         return Opened(response.status, response.headers, error)
 
-    async def hang_up(self, how: str) -> None:
+    async def hang_up(self, how: str, server: ModelServer = UNKNOWN) -> None:
         response, end_span = self.response, self._end_span
         self.response = self._end_span = None
         if end_span:
             end_span(how)
         if response:
             await response.close()
+            if job := dict(self._target.headers).get(server.job_header):
+                await self._stop_job(quote(job, safe=""), server)
+
+    async def _stop_job(self, job: str, server: ModelServer) -> None:
+        """It is awaited, since the retry has the same id and must not be the one that is stopped."""
+        headers = header_rules.without(self._target.headers, *_ABOUT_THE_BODY, b"content-type")
+        try:
+            async with asyncio.timeout(self._services.settings.timeouts.connect):
+                for address in server.job_paths:
+                    path, _, query = address.format(job).partition("?")
+                    target = self._target.endpoint.target(path, headers, query.encode())
+                    response = await self._services.upstreams.open("DELETE", target, b"")
+                    await response.close()
+                    if response.status < 400:
+                        return
+        except (Refusal, TimeoutError) as error:
+            log.warning(
+                "%s may still be generating a reply that was cut: %s", server.name, str(error) or "timeout"
+            )
 
     def _traced(self, headers: Headers, model: str) -> Headers:
         if not self._services.settings.otel:

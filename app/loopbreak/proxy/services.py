@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
+from loopbreak.exchange.known_models import KnownModels
 from loopbreak.proxy.auth import Callers
-from loopbreak.proxy.known_servers import KnownServers
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
@@ -27,4 +27,4 @@ class Services:
     callers: Callers
     upstreams: Upstreams
     cache: MessageCache
-    servers: KnownServers = field(default_factory=KnownServers)
+    models: KnownModels = field(default_factory=KnownModels)

@@ -77,7 +77,7 @@ class Upstream(Section):
     api_key: HeaderSecret | None = None
     """Key that the proxy adds in place of the caller's. Needs `client_tokens`."""
     api_key_header: HeaderName = ""
-    """Header for that key. By default `x-api-key` for Messages, and a bearer token otherwise."""
+    """Header for that key. By default the one that the API uses."""
 
 
 class Helper(Section):
@@ -88,7 +88,7 @@ class Helper(Section):
 
 
 class Advisor(Helper):
-    dialect: Literal["", "chat", "responses", "messages"] = ""
+    dialect: Literal["", "chat", "responses", "messages", "ollama", "gemini"] = ""
     """API that the advisor speaks. By default the caller's, or `chat` at another upstream."""
     timeout: float = Field(default=120, gt=0)
     """Seconds to wait for advice."""
@@ -107,7 +107,9 @@ class Retry(Section):
     note: BoolOrAuto = "auto"
     """Tell the model why it was cut. Off, it is only asked again. `auto` first tries ways that need none."""
     sampling: RequestFields = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}
-    """Request fields for a retry. A higher number in the request is kept."""
+    """Request fields for a retry. A higher number in the request is kept, and no temperature counts as 1."""
+    server: Literal["auto", "llama.cpp", "ollama", "sglang", "vllm", "other"] = "auto"
+    """The [kind of server](servers.md) that retries are made to fit. `auto` tells it from its replies."""
     prefill: BoolOrAuto = "auto"
     """Let the model continue its cut answer, in place of the note. `auto`: on servers known to allow it."""
     prefill_fields: RequestFields = {}
@@ -137,7 +139,7 @@ class Limits(Section):
     decompressed_body: int = Field(default=128 * MB, gt=0)
     """Bytes in a model request after decompression."""
     event: int = Field(default=32 * MB, gt=0)
-    """Bytes in one SSE event."""
+    """Bytes in one event of a stream."""
     held: int = Field(default=64 * MB, gt=0)
     """Bytes of events that are held. A larger reply that is not streamed passes unread."""
     reply: int = Field(default=4 * MB, gt=0)

@@ -1,0 +1,48 @@
+"""What replies and refusals have shown of each model, for its later requests."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from loopbreak.dialects.servers import UNKNOWN, ModelServer
+
+_MOST = 1000
+_REFUSAL_SECONDS = 3600
+"""A server may be upgraded, and a refusal may have had another cause."""
+
+
+@dataclass(slots=True)
+class KnownModel:
+    server: ModelServer = UNKNOWN
+    """Some show it only at the end of a reply, which a cut never reaches."""
+    _refusals: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def refused(self, dialect: str, now: float) -> set[str]:
+        """Those of our additions to a request that it does not take."""
+        refusals = list(self._refusals.items())
+        return {name for (api, name), when in refusals if api == dialect and now - when < _REFUSAL_SECONDS}
+
+    def remember(self, dialect: str, names: Iterable[str], now: float) -> None:
+        self._refusals.update({(dialect, name): now for name in names})
+
+    def forget(self, dialect: str, names: Iterable[str]) -> None:
+        for name in names:
+            self._refusals.pop((dialect, name), None)
+
+
+class KnownModels:
+    """Each tenant has its own, as a reply may echo what its caller sent."""
+
+    def __init__(self) -> None:
+        self._models: dict[tuple[str, str, str], KnownModel] = {}
+        self._lock = threading.Lock()  # Large requests are handled in threads.
+
+    def get(self, tenant: str, upstream: str, model: str) -> KnownModel:
+        key = tenant, upstream, model[:100]
+        with self._lock:
+            known = self._models[key] = self._models.pop(key, KnownModel())
+            if len(self._models) > _MOST:
+                del self._models[next(iter(self._models))]
+        return known
