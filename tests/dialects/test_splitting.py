@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopbreak.dialects.framer import Framer
+from loopbreak.dialects.framer import SseFramer
 from loopbreak.dialects.think import ThinkSplitter, split_think
 from loopbreak.dialects.wire import payload
 
@@ -18,7 +18,7 @@ def pieces(whole, cuts):
 
 
 def framed(chunks):
-    framer = Framer()
+    framer = SseFramer()
     return [frame for chunk in chunks for frame in framer.feed(chunk)], framer.rest()
 
 

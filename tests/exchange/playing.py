@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from loopbreak.exchange.commands import Consult, Save, Send
 from loopbreak.exchange.inputs import Advised, Begin, Ended, Opened, Received, Saved
 from loopbreak.exchange.states import CLOSING, DONE, READING, RELAYING
-from tests.exchange.script import Script
-from tests.support.formats import chat, messages, responses
-from tests.support.upstream import Asked
+from tests.exchange.script import Script, address_of
+from tests.support.formats import chat, gemini, messages, ollama, responses
+from tests.support.upstream import Asked, stream_type, streams
 
-APIS = {"chat": chat, "messages": messages, "responses": responses}
+APIS = {"chat": chat, "messages": messages, "responses": responses, "ollama": ollama, "gemini": gemini}
 
 
 @dataclass
@@ -25,6 +25,10 @@ class Played:
 
 def shown_text(asked):
     """What the model is shown as its own last turn, and whether that is a prefill."""
+    if "contents" in asked.json:
+        turns = gemini.turns(asked)
+        own = [parts for role, parts in turns if role == "model"] or [[]]
+        return "".join(part.get("text", "") for part in own[-1]), turns[-1][0] == "model"
     turns = asked.json.get("messages") or asked.json["input"]
     own = [turn for turn in turns if turn.get("role") == "assistant"]
     content = messages.blocks(own[-1]["content"]) if own else []
@@ -33,24 +37,30 @@ def shown_text(asked):
 
 def play(dialect, model, *, stream, settings=None, server=b"", **fields):
     """`model` maps an Asked to a Say. `server` is the upstream's header of that name."""
-    api, memory, asked = APIS[dialect], {}, []
+    api, asked = APIS[dialect], []
+    memory = {"takes": ("presence_penalty", "frequency_penalty") if server == b"llama.cpp" else ()}
     turns = {"input" if dialect == "responses" else "messages": [{"role": "user", "content": "Write it."}]}
     limit = {"max_tokens": 4000} if dialect == "messages" else {}
     body = json.dumps({"model": "m", "stream": stream} | turns | limit | fields).encode()
-    script = Script(dialect=dialect, body=body, settings=settings)
+    if dialect == "gemini":
+        body = json.dumps(
+            {"contents": [{"role": "user", "parts": [{"text": "Write it."}]}]} | fields
+        ).encode()
+    script = Script(dialect=dialect, body=body, settings=settings, address=address_of(dialect, stream=stream))
     answers, reply = deque([Begin()]), deque()
     while script.exchange.state is not DONE:
         assert answers or script.exchange.state in (READING, CLOSING, RELAYING)
         for command in script.play((answers or reply).popleft()):
             if isinstance(command, Send):
-                asked.append(request := Asked("POST", "/", {}, command.body or body))
+                address = address_of(dialect, stream=stream or command.streams)
+                asked.append(request := Asked("POST", address, {}, command.body or body))
                 assert not api.problem(request, memory)
-                streams, say = request.json.get("stream"), model(request)
-                kind = b"text/event-stream" if streams else b"application/json"
+                streamed, say = streams(api, request), model(request)
+                kind = stream_type(api, request).encode() if streamed else b"application/json"
                 answers.append(Opened(200, [(b"content-type", kind), (b"server", server)]))
                 chunks = (
                     api.events(say, request, memory)
-                    if streams
+                    if streamed
                     else [json.dumps(api.whole(say, request, memory)).encode()]
                 )
                 reply = deque([*map(Received, chunks), Ended()])
@@ -63,7 +73,8 @@ def play(dialect, model, *, stream, settings=None, server=b"", **fields):
 def _objects(sent, stream):
     if not stream:
         return [json.loads(sent)]
-    return [json.loads(line[6:]) for line in sent.split(b"\n") if line.startswith(b"data: {")]
+    lines = (line.removeprefix(b"data: ") for line in sent.split(b"\n"))
+    return [json.loads(line) for line in lines if line.startswith(b"{")]
 
 
 def _chat(objects):
@@ -88,4 +99,22 @@ def _responses(objects):
     return text, {"completed": True, "incomplete": False}[final["status"]]
 
 
-_READERS = {"chat": _chat, "messages": _messages, "responses": _responses}
+def _ollama(objects):
+    [reason] = (each["done_reason"] for each in objects if each["done"])
+    return "".join(each["message"]["content"] for each in objects), {"stop": True, "length": False}[reason]
+
+
+def _gemini(objects):
+    candidates = [each["candidates"][0] for each in objects]
+    [reason] = filter(None, (each.get("finishReason") for each in candidates))
+    text = "".join(part["text"] for each in candidates for part in each["content"]["parts"])
+    return text, {"STOP": True, "MAX_TOKENS": False}[reason]
+
+
+_READERS = {
+    "chat": _chat,
+    "messages": _messages,
+    "responses": _responses,
+    "ollama": _ollama,
+    "gemini": _gemini,
+}

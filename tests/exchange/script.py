@@ -17,18 +17,31 @@ PROFILES = Profiles(Settings.model_validate({}))
 HELLO = [{"role": "user", "content": "Hello."}]
 
 
+def address_of(dialect, *, stream=True):
+    """The path and query of a request for the model `m`."""
+    api = DIALECTS[dialect]
+    return api.address(api.prefix + api.path, "m", streams=stream)
+
+
 class Script:
     moves: ClassVar = set()
     """Every (state, kind of input, next state) that any script has made."""
 
     def __init__(
-        self, messages=HELLO, *, settings=None, limits=None, session="", dialect="chat", body=None, **fields
+        self,
+        messages=HELLO,
+        *,
+        settings=None,
+        limits=None,
+        session="",
+        dialect="chat",
+        body=None,
+        address="",
+        **fields,
     ):
         body = body or json.dumps({"model": "m", "stream": True, "messages": messages} | fields).encode()
-        request, profile = (
-            DIALECTS[dialect].request(body, MessageCache(0)),
-            PROFILES.get("m", [settings or {}]),
-        )
+        request = DIALECTS[dialect].request(body, MessageCache(0), address or address_of(dialect))
+        profile = PROFILES.get("m", [settings or {}])
         self.history = History(request, dialect, session)
         info = RequestInfo("id", 0, dialect, "default", "m", profile.behaviour.mode, "tenant", "conversation")
         self.now = 1000.0

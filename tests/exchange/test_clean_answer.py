@@ -134,9 +134,10 @@ def test_our_note_is_no_answer(kind, goes_on, form):
 @pytest.mark.parametrize("dialect", APIS)
 def test_a_prefill_is_joined_with_nothing_between(dialect, kind, form):
     document, (stream, settings) = DOCUMENTS[kind].named("name"), FORMS[form]
-    played = play(
-        dialect, model(document, "continues", 16), stream=stream, settings=settings, server=b"llama.cpp"
-    )
+    # No server is known to take a prefill in Gemini's API, and Ollama is known by its replies.
+    settings = settings | ({"retry": {"prefill": True}} if dialect == "gemini" else {})
+    server = b"" if dialect == "ollama" else b"llama.cpp"
+    played = play(dialect, model(document, "continues", 16), stream=stream, settings=settings, server=server)
     assert shown_text(played.asked[-1])[1] and b"[loopbreak]" not in played.asked[-1].body
     assert played.stopped and played.text == document.text(played.text.count(document.unit))
 

@@ -372,14 +372,16 @@ def a_reply_that_gets_through_ends_a_row_of_halts():
 @script
 def a_rejected_edit_is_left_out_once_and_retracted_if_that_helps():
     noted().then(REJECTED, SENDING, Send(None)).then(STREAM, READING, Retract, Respond)
-    noted().then(REJECTED, SENDING, Send(None)).then(REJECTED, RELAYING, Respond, Write(b"{}"))
+    noted().then(REJECTED, SENDING, Send(None)).then(
+        REJECTED, DONE, Hangup("refused"), Respond, Finish(b"{}")
+    )
 
 
 @script
 def a_rejected_retry_goes_without_its_extras_and_then_halts():
     play = retrying().then(Advised(), SENDING, Send)
-    assert b"temperature" in play.last.body
-    assert b"temperature" not in play.then(REJECTED, SENDING, Send).last.body
+    assert b"penalty" in play.last.body
+    assert b"penalty" not in play.then(REJECTED, SENDING, Send).last.body
     assert not play.then(REJECTED, SAVING, Hangup("refused"), Save).last.entries[0][1].before
     assert play.then(Saved(), DONE, Finish).outcomes == [("halt", "halted")]
 

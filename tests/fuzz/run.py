@@ -60,8 +60,8 @@ def seeds(target):
         pattern = "*.request.json" if target == "request" else "*.sse"
         bodies = [path.read_bytes()[:8000] for path in (SHARED / "recordings" / name).glob(pattern)]
         if format := format_for(DIALECTS[name].path):
-            body = {"model": "m", "messages": [], "input": []}
-            asked = SimpleNamespace(json=body, body=json.dumps(body).encode(), headers={}, path="")
+            body = {"model": "m", "messages": [], "input": [], "contents": []}
+            asked = SimpleNamespace(json=body, body=json.dumps(body).encode(), headers={}, path="alt=sse")
             if target == "whole":
                 bodies = [json.dumps(format.whole(say, asked, {})).encode()]
             elif target != "request":

@@ -4,7 +4,7 @@ import json
 import tomllib
 
 from loopbreak.dialects.base import Changes, Edit, Unreadable
-from loopbreak.dialects.framer import Framer
+from loopbreak.dialects.framer import ArrayFramer, LineFramer, SseFramer
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.exchange.commands import Claim, Consult, Detected, Save, Send
 from loopbreak.exchange.inputs import Advised, Begin, Claimed, Ended, Opened, Received, Saved, Stopped, Tick
@@ -20,16 +20,18 @@ from tests.exchange.script import Script
 # Any reply of a few characters is cut, which takes the writers through their every state.
 HASTY = {"rules": {"reasoning_budget": {"action": "block", "max_chars": 8}}}
 REQUEST = (
-    b'{"model":"m","stream":true,"messages":[{"role":"user","content":"Hi"}],"input":"Hi","prompt":"Hi"}'
+    b'{"model":"m","stream":true,"messages":[{"role":"user","content":"Hi"}],"input":"Hi","prompt":"Hi",'
+    b'"contents":[{"parts":[{"text":"Hi"}]}]}'
 )
 
 
 def framer(data):
     """Any split gives the same frames, and no byte is lost."""
-    step, whole, split = len(data) % 7 + 1, Framer(), Framer()
-    frames = whole.feed(data)
-    assert frames == [frame for at in range(0, len(data), step) for frame in split.feed(data[at : at + step])]
-    assert b"".join(frames) + whole.rest() == data
+    for kind in (SseFramer, LineFramer, ArrayFramer):
+        step, whole, split = len(data) % 7 + 1, kind(), kind()
+        frames, pieces = whole.feed(data), (data[at : at + step] for at in range(0, len(data), step))
+        assert frames == [frame for piece in pieces for frame in split.feed(piece)]
+        assert b"".join(frames) + whole.rest() == data
 
 
 def _play(script, data, kind, until=DONE):

@@ -65,6 +65,6 @@ def test_each_recording_shows_only_the_server_that_made_it():
     for path in sorted((SHARED / "recordings").glob("[cmr]*/*.sse")):
         if names := {server.name for server in map(recognise, path.read_bytes().split(b"\n\n")) if server}:
             found[path.stem] = names
-    own = {"llamacpp": {"llama.cpp"}, "ollama": {"Ollama"}, "crusoe": {"vLLM"}}
+    own = {"llamacpp": {"llama.cpp"}, "ollama": {"ollama"}, "crusoe": {"vllm"}}
     assert {name: names for name, names in found.items() if names != own.get(name.partition("-")[0])} == {}
     assert {name.partition("-")[0] for name in found} == set(own)

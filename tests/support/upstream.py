@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from tests.support import formats
+from tests.support.server_kinds import ServerKind
 
 LOOP = "I should check the config again, then decide. " * 200
 
@@ -29,6 +30,11 @@ class Say:
     """Characters in each event."""
     pause: float = 0
     """Seconds between events."""
+    stop: str = ""
+    """The server gives up on a loop: `silent` with no ending, with an `error`, or for `repetition`."""
+    call_fields: dict = field(default_factory=dict)
+    """More for each call, such as its `caller`."""
+    phase: str = ""
 
     def tool_calls(self):
         """(id, name, argument text) of each call, with fresh ids where the script gives none."""
@@ -40,6 +46,10 @@ class Say:
             )
             for call in self.calls
         ]
+
+    def whole_calls(self):
+        """The same with the arguments as an object, for APIs that send only complete calls."""
+        return [(id, name, json.loads(arguments)) for id, name, arguments in self.tool_calls()]
 
     def split(self, text):
         return [text[start : start + self.delta] for start in range(0, len(text), self.delta)]
@@ -91,6 +101,14 @@ def format_for(path):
     return None
 
 
+def streams(format, asked):
+    return format.streams(asked) if hasattr(format, "streams") else bool(asked.json.get("stream"))
+
+
+def stream_type(format, asked):
+    return format.stream_type(asked) if hasattr(format, "stream_type") else "text/event-stream"
+
+
 def eventually(condition, seconds=20):
     """Wait for something that another thread or process does."""
     deadline = time.monotonic() + seconds
@@ -109,6 +127,7 @@ class Upstream:
     def __init__(self, *script, strict=True, ssl=None, port=0):
         self.asked = []
         self.strict = strict
+        self.kind = ServerKind()
         self.memory = {}
         """For the formats: what a real server would remember, such as signatures and stored responses."""
         self._script = list(script) or [Say("Hello.")]
@@ -157,25 +176,39 @@ class Upstream:
         return response
 
     def _answer(self, asked, format):
-        step = self._script[0]
+        step, kind = self._script[0], self.kind
+        if asked.method == "DELETE" and kind.header:
+            return Raw([], kind.stop_job(asked))
         if self.strict and format and not isinstance(step, Raw):
-            asked.problem = format.problem(asked, self.memory)
+            self.memory["takes"] = kind.takes
+            asked.problem = format.problem(asked, self.memory) or kind.problem(asked)
             if asked.problem:
-                return refusal(400, asked.problem)
+                return self._refusal(asked, format)
         if len(self._script) > 1:
             self._script.pop(0)
         step = step(asked) if callable(step) else step
         if isinstance(step, Raw):
             return step
-        if not asked.json.get("stream"):
-            body = json.dumps(format.whole(step, asked, self.memory)).encode()
-            return Raw([body], headers=[("content-type", "application/json")])
+        if not streams(format, asked):
+            body, status = format.whole(step, asked, self.memory), 500 if step.stop == "error" else 200
+            return Raw([json.dumps(body).encode()], status, [("content-type", "application/json")])
         events = format.events(step, asked, self.memory)
-        return Raw([each for event in events for each in (event, step.pause)] if step.pause else events)
+        chunks = [each for event in events for each in (event, step.pause)] if step.pause else events
+        return Raw(chunks, headers=[("content-type", stream_type(format, asked))])
+
+    def _refusal(self, asked, format):
+        if not self.kind.in_200:
+            return refusal(400, asked.problem)
+        error = json.dumps({"error": {"code": 400, "message": asked.problem}}).encode()
+        if self.kind.in_200 == "json" or not streams(format, asked):
+            return Raw([error], headers=[("content-type", "application/json")])
+        return Raw([b": PROCESSING\n\n", b"data: %b\n\n" % error])
 
     async def _send(self, request, raw):
         await asyncio.sleep(raw.wait)
         response = web.StreamResponse(status=raw.status, headers=raw.headers)
+        if self.kind.header:
+            response.headers["server"] = self.kind.header
         await response.prepare(request)
         for chunk in raw.chunks:
             await (response.write(chunk) if isinstance(chunk, bytes) else asyncio.sleep(chunk))

@@ -4,13 +4,19 @@ import functools
 from dataclasses import dataclass, field
 
 import anthropic
+import httpx
 import httpx2
+import ollama
 import openai
+from google import genai
 
 from tests.dialects.contract.recorded import REQUESTS, data_of, split
+from tests.support.formats import gemini
 from tests.support.formats.responses import CALLS, as_json
 
 NORMAL_ENDINGS = {"chat": "stop", "completions": "stop", "responses": "completed", "messages": "end_turn"}
+NORMAL_ENDINGS |= {"ollama": "stop", "ollama_generate": "stop", "gemini": "STOP"}
+API_ERRORS = (openai.APIError, anthropic.APIError, ollama.ResponseError, genai.errors.APIError)
 
 
 @dataclass
@@ -40,8 +46,21 @@ def _client(kind):
     return kind(api_key="key", base_url="http://127.0.0.1/v1", http_client=http, max_retries=0), server
 
 
-def accept(dialect, body):
+@functools.cache
+def _chunk_client(dialect):
+    server = httpx.MockTransport(lambda request: httpx.Response(200, content=server.body))
+    url = "http://127.0.0.1"
+    return gemini.client_for(url, transport=server) if dialect == "gemini" else ollama.Client(
+        url, transport=server
+    ), server
+
+
+def accept(dialect, body, *, stream=True):
     """The final object of the SDK's stream helper. Raises whatever the helper raises."""
+    if dialect in _CHUNK_HELPERS:
+        client, server = _chunk_client(dialect)
+        server.body = body
+        return _CHUNK_HELPERS[dialect](client, REQUESTS[dialect], stream)
     client, server = _client(anthropic.Anthropic if dialect == "messages" else openai.OpenAI)
     server.body = body
     return _HELPERS[dialect](client, {"model": "m"} | REQUESTS[dialect])
@@ -93,6 +112,34 @@ def _messages(client, fields):
     )
 
 
+def _ollama(client, fields, stream):
+    found = (client.chat if "messages" in fields else client.generate)("m", **fields, stream=stream)
+    *_, last = chunks = list(found) if stream else [found]
+    assert last.done
+    if "messages" not in fields:
+        return Final("".join(chunk.response for chunk in chunks), [], last.done_reason)
+    text = "".join(chunk.message.content for chunk in chunks)
+    calls = [call.model_dump() for chunk in chunks for call in chunk.message.tool_calls or ()]
+    history = {"messages": [*fields["messages"], {"role": "assistant", "content": text, "tool_calls": calls}]}
+    names, usage = [call["function"]["name"] for call in calls], (last.prompt_eval_count, last.eval_count)
+    return Final(text, names, last.done_reason, usage, history)
+
+
+def _gemini(client, fields, stream):
+    """Through the chat helper, which forgets a turn that it finds fault with."""
+    chat = client.chats.create(model="m")
+    *_, last = chat.send_message_stream("Hello.") if stream else [chat.send_message("Hello.")]
+    prompt, *turn = chat.get_history(curated=True)
+    parts = [part for content in turn for part in content.parts]
+    text = "".join(part.text or "" for part in parts if not part.thought)
+    names = [part.function_call.name for part in parts if part.function_call]
+    counts = last.usage_metadata
+    usage = counts.prompt_token_count, counts.candidates_token_count + (counts.thoughts_token_count or 0)
+    contents = [each.model_dump(mode="json", exclude_none=True) for each in (prompt, *turn)]
+    return Final(text, names, last.candidates[0].finish_reason, usage, {"contents": contents})
+
+
+_CHUNK_HELPERS = {"ollama": _ollama, "ollama_generate": _ollama, "gemini": _gemini}
 _HELPERS = {"chat": _chat, "completions": _completions, "responses": _responses, "messages": _messages}
 
 
@@ -106,6 +153,14 @@ def deltas(dialect, body):
     for event in events_of(body):
         if dialect in ("chat", "completions"):
             _add_chunk(found, event)
+        elif dialect == "gemini":
+            parts = [part for each in event.get("candidates", ()) for part in each["content"]["parts"]]
+            found.text += "".join(part.get("text", "") for part in parts if not part.get("thought"))
+            found.calls += [part["functionCall"]["name"] for part in parts if "functionCall" in part]
+        elif dialect in _CHUNK_HELPERS:
+            message = event.get("message", {})
+            found.text += message.get("content") or event.get("response", "")
+            found.calls += [call["function"]["name"] for call in message.get("tool_calls", ())]
         elif event["type"] == "response.output_text.delta":
             found.text += event["delta"]
         elif event["type"] == "content_block_delta":
@@ -130,9 +185,14 @@ def _add_chunk(found, chunk):
 def check_framing(dialect, body, original):
     """What clients other than the Python SDKs rely on in a response that we ended or continued."""
     events = events_of(body)
-    assert body.endswith((b"\n\n", b"\r\n\r\n"))
     assert "loopbreak" in events[-1]
-    {"responses": _check_items, "messages": _check_blocks}.get(dialect, _check_chunks)(events)
+    if dialect.startswith("ollama"):
+        assert body.endswith(b"}\n") and body.count(b"\n") == len(events)
+        assert [event["done"] for event in events] == [False] * (len(events) - 1) + [True]
+        return
+    assert body.endswith((b"\n\n", b"\r\n\r\n"))
+    checks = {"responses": _check_items, "messages": _check_blocks, "gemini": _check_candidates}
+    checks.get(dialect, _check_chunks)(events)
     if dialect in ("chat", "completions"):
         assert len(_ids(events)) <= len(_ids(events_of(original)))
         assert body.count(b"[DONE]") == 1
@@ -147,6 +207,12 @@ def _check_chunks(events):
     choices = [choice for event in events for choice in event.get("choices") or ()]
     finished = {choice.get("index", 0) for choice in choices if choice.get("finish_reason")}
     assert finished == {choice.get("index", 0) for choice in choices}
+
+
+def _check_candidates(events):
+    finishes = ["finishReason" in event["candidates"][0] for event in events]
+    assert finishes == [False] * (len(events) - 1) + [True]
+    assert len({event["responseId"] for event in events if "responseId" in event}) <= 1
 
 
 def _check_items(events):

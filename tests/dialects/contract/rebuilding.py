@@ -3,12 +3,14 @@
 import json
 
 import anthropic
+import ollama
 import openai
+from google import genai
 
 from loopbreak.dialects.chat import rebuild as chat
 from loopbreak.dialects.messages import rebuild as messages
 from loopbreak.dialects.responses import rebuild as responses
-from tests.dialects.contract.clients import _client
+from tests.dialects.contract.clients import _client, accept
 from tests.dialects.contract.recorded import REQUESTS
 
 MODULES = {"chat": chat, "completions": chat, "responses": responses, "messages": messages}
@@ -17,6 +19,9 @@ TYPES = {
     "completions": openai.types.Completion,
     "responses": openai.types.responses.Response,
     "messages": anthropic.types.beta.BetaMessage,
+    "ollama": ollama.ChatResponse,
+    "ollama_generate": ollama.GenerateResponse,
+    "gemini": genai.types.GenerateContentResponse,
 }
 SDK_ERRORS = (openai.APIError, RuntimeError, AssertionError, IndexError, TypeError)
 
@@ -46,6 +51,9 @@ def streamed_by_sdk(dialect, body):
 
 def parsed_by_sdk(dialect, body):
     """The text and the ending that a client finds in a reply that is not streamed."""
+    if dialect not in MODULES:
+        final = accept(dialect, body, stream=False)
+        return final.text, final.ending
     reply = _api(dialect, body).create(model="m", **REQUESTS[dialect])
     if dialect == "responses":
         return reply.output_text, reply.status

@@ -2,15 +2,16 @@
 
 import functools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from loopbreak.dialects.base import Closing, Usage
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.framer import Framer
+from loopbreak.dialects.framer import LineFramer, SseFramer
 from loopbreak.dialects.registry import DIALECTS
+from tests.exchange.script import address_of
 from tests.support.shared import SHARED, needs_shared
 from tests.support.upstream import Asked, Say, format_for
 
@@ -23,33 +24,58 @@ REQUESTS = {
     "completions": {"prompt": "Hello."},
     "responses": {"input": _PROMPT},
     "messages": {"messages": _PROMPT, "max_tokens": 100},
+    "ollama": {"messages": _PROMPT},
+    "ollama_generate": {"prompt": "Hello."},
+    "gemini": {"contents": [{"role": "user", "parts": [{"text": "Hello."}]}]},
 }
+SCRIPTS = {
+    "text": Say("Straße, 東京 and\u2028a line.\n" * 2, delta=9),
+    "calls": Say("Two files.", "Which first?", [("read", {"path": "a"}), ("list", {})], delta=7),
+    "inline-think": Say("<think>Let me see.</think>It is four.", delta=5),
+    "truncated": Say("The first half", "A plan.", truncated=True),
+}
+"""They stand for recordings in the dialects of which we have none."""
 
 
 def request_for(dialect, **fields):
     body = json.dumps({"model": "m", "stream": True} | REQUESTS[dialect] | fields).encode()
-    return DIALECTS[dialect].request(body, MessageCache(1 << 20))
+    return DIALECTS[dialect].request(body, MessageCache(1 << 20), address_of(dialect))
 
 
 @functools.cache
-def scripted(dialect):
+def scripted(dialect, name=""):
     """The frames of a healthy second attempt."""
     if dialect == "completions":
         head = {"id": "cmpl-2", "object": "text_completion", "created": 2, "model": "m"}
         choices = [{"index": 0, "text": ANSWER.text}, {"index": 0, "text": "", "finish_reason": "stop"}]
         return [b"data: %b\n\n" % json.dumps(head | {"choices": [each]}).encode() for each in choices]
-    asked = Asked("POST", "", {}, request_for(dialect).body)
-    return format_for("/chat/completions" if dialect == "chat" else f"/{dialect}").events(ANSWER, asked, {})
+    say = SCRIPTS.get(name, ANSWER)
+    say = replace(say, calls=[]) if dialect == "ollama_generate" else say
+    return format_for(DIALECTS[dialect].path).events(say, asked_in(dialect), {})
+
+
+def asked_in(dialect):
+    return Asked("POST", address_of(dialect), {}, request_for(dialect).body)
+
+
+def frame_of(dialect, value):
+    data = json.dumps(value).encode()
+    return data + b"\n" if dialect.startswith("ollama") else b"data: %b\n\n" % data
+
+
+def framer_for(body):
+    return LineFramer() if body.startswith(b"{") else SseFramer()
 
 
 def split(body):
-    framer = Framer()
+    framer = framer_for(body)
     return list(filter(None, [*framer.feed(body), framer.rest()]))
 
 
 def data_of(frame):
     """A frame's JSON, or None."""
     data = b"".join(line[5:] for line in frame.splitlines() if line.startswith(b"data:")).strip()
+    data = data or frame
     return json.loads(data) if data.startswith(b"{") else None
 
 
@@ -105,6 +131,15 @@ class Recording:
         return [point for point in self.cut_points if point in points]
 
 
+class Scripted(Recording):
+    @functools.cached_property
+    def body(self):
+        return b"".join(scripted(self.dialect, self.path.stem))
+
+    def request_body(self):
+        return self.request().body
+
+
 def _shape(value):
     if isinstance(value, dict):
         return tuple((key, _shape(inner)) for key, inner in value.items() if key != "obfuscation")
@@ -117,7 +152,10 @@ def all_recordings(*names):
     folders = (SHARED / "recordings" / folder for folder in names or ("chat", "responses", "messages"))
     paths = [path for folder in folders for path in sorted(folder.glob("*.sse"))]
     found = [pytest.param(Recording(path), id=f"{path.parent.name}/{path.stem}") for path in paths]
-    return found or [pytest.param(None, marks=needs_shared)]
+    dialects = () if names else ("ollama", "ollama_generate", "gemini")
+    paths = [Path(dialect, name) for dialect in dialects for name in SCRIPTS]
+    made = [pytest.param(Scripted(path), id=path.as_posix()) for path in paths]
+    return (found or [pytest.param(None, marks=needs_shared)]) + made
 
 
 class Splice:

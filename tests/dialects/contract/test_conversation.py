@@ -5,7 +5,7 @@ import itertools
 import httpx
 import pytest
 
-from tests.support.formats import chat, messages, responses
+from tests.support.formats import chat, gemini, messages, ollama, responses
 from tests.support.upstream import LOOP, Raw, Say
 
 TURNS = 30
@@ -32,6 +32,9 @@ CLIENTS = {
     "responses, reasoning required": (responses, {}, True),
     "responses, chained": (responses, {"chain": True}, False),
     "responses, chained, reasoning required": (responses, {"chain": True}, True),
+    "chat, thinking blocks": (chat, {}, True),
+    "ollama": (ollama, {}, False),
+    "gemini": (gemini, {}, False),
 }
 RARER = ("chat", "responses, stored", "responses, chained, reasoning required")
 
@@ -83,6 +86,7 @@ class Task:
 )
 def test_each_request_starts_with_the_one_before(client, stream, upstream, proxy):
     api, fields, upstream.memory["needs_reasoning"] = CLIENTS[client]
+    upstream.memory["thinking_blocks"] = "thinking blocks" in client
     task = Task(api.Agent(proxy.url, stream=stream, **fields), upstream)
     agent = task.agent
     in_reasoning, in_text = Say("", LOOP), Say(LOOP, "Let me explain.")

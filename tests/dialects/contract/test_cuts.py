@@ -2,11 +2,17 @@
 
 import functools
 
-import anthropic
 import openai
 import pytest
 
-from tests.dialects.contract.clients import NORMAL_ENDINGS, accept, check_framing, deltas, events_of
+from tests.dialects.contract.clients import (
+    API_ERRORS,
+    NORMAL_ENDINGS,
+    accept,
+    check_framing,
+    deltas,
+    events_of,
+)
 from tests.dialects.contract.recorded import (
     CLOSING,
     HALT,
@@ -31,7 +37,7 @@ def verdict(recording):
     """Whether the SDK accepts the original, loses some of its text, or refuses its ending or its shape."""
     try:
         final = accept(recording.dialect, recording.body)
-    except (openai.APIError, anthropic.APIError, openai.LengthFinishReasonError):
+    except (*API_ERRORS, openai.LengthFinishReasonError):
         return "ending"
     except (RuntimeError, AssertionError, IndexError, TypeError) as error:
         return "ending" if "response.completed" in str(error) else "shape"
@@ -107,7 +113,8 @@ def test_a_cut_value_gets_nothing_added(recording):
     fields = {
         "responses": {"text": {"format": {"type": "json_object"}}},
         "messages": {"output_config": {"format": {"type": "json_schema", "schema": {}}}},
-    }.get(recording.dialect, {"response_format": {"type": "json_object"}})
+        "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
+    }.get(recording.dialect, {"response_format": {"type": "json_object"}, "format": "json"})
     for at in recording.turning_points:
         splice = Splice(recording.request(**fields)).attempt(recording.frames[:at])
         before = deltas(recording.dialect, splice.sent).text
@@ -149,7 +156,7 @@ def test_an_error_ending_raises_in_the_sdk(recording):
     sent = splice.sent + splice.writer.fail("loop_detected", HALT, CLOSING.info)
     assert events_of(sent)[-1]["loopbreak"] == CLOSING.info
     if verdict(recording) != "shape":
-        with pytest.raises((openai.APIError, anthropic.APIError), match=HALT):
+        with pytest.raises(API_ERRORS, match=HALT):
             accept(recording.dialect, sent)
 
 
@@ -160,6 +167,4 @@ def test_the_reader_finds_what_the_deltas_carry(recording):
     assert reply.text == "".join(splice.relayed)
     assert squeezed(streamed.text.rpartition("</think>")[2]) == squeezed(reply.text)
     assert [call.name for call in reply.calls] == streamed.calls
-    assert [splice.reader.call(0, place) for place in range(len(reply.calls))] == [
-        (call.name, call.arguments) for call in reply.calls
-    ]
+    assert tuple(splice.reader.call(0, place) for place in range(len(reply.calls))) == reply.calls

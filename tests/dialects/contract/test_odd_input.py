@@ -9,12 +9,20 @@ import pytest
 from loopbreak.dialects.base import Changes, Edit, Unreadable
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
-from tests.dialects.contract.recorded import ANSWER, CLOSING, Splice, data_of, request_for, scripted
-from tests.support.formats import chat, messages, responses
-from tests.support.upstream import Asked
+from tests.dialects.contract.recorded import (
+    ANSWER,
+    CLOSING,
+    Splice,
+    asked_in,
+    data_of,
+    frame_of,
+    request_for,
+    scripted,
+)
+from tests.support.formats import chat, gemini, messages, ollama, responses
 
 ODD = [None, True, -1, 1.5, "", "x\ud83d\n", [], [None, [7]], {}, {"type": {}}, [{"type": []}]]
-FORMATS = {"chat": chat, "responses": responses, "messages": messages}
+FORMATS = {"chat": chat, "responses": responses, "messages": messages, "ollama": ollama, "gemini": gemini}
 NOISE = [
     b"\n\n",
     b"data:\n\n",
@@ -49,7 +57,7 @@ def go_back_upstream(request, reply):
 
 
 def whole_reply(dialect):
-    return FORMATS[dialect].whole(ANSWER, Asked("POST", "", {}, request_for(dialect).body), {})
+    return FORMATS[dialect].whole(ANSWER, asked_in(dialect), {})
 
 
 @pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.slow)], ids=["a sample", "all"])
@@ -57,7 +65,7 @@ def whole_reply(dialect):
 def test_an_odd_frame_is_passed_on_and_can_be_cut_or_resumed(dialect, step):
     frames = scripted(dialect)
     for at, frame in enumerate(frames):
-        changed = (b"data: %b\n\n" % json.dumps(each).encode() for each in mutations(data_of(frame)))
+        changed = (frame_of(dialect, each) for each in mutations(data_of(frame)))
         for odd in (*NOISE, *changed)[at % step :: step]:
             stream = [*frames[:at], odd, *frames[at + 1 :]]
             healthy = Splice(request_for(dialect)).attempt(stream).release()
@@ -85,7 +93,13 @@ def test_an_odd_whole_reply_is_read_or_unreadable(dialect):
 @pytest.mark.parametrize("dialect", FORMATS)
 def test_an_odd_request_is_edited_or_unreadable(dialect, upstream):
     upstream.play(ANSWER)
-    agent = FORMATS[dialect].Agent(upstream.url, stream=False, tool_choice={"type": "auto"})
+    fields = {
+        "ollama": {"options": {"seed": 1, "stop": ["x"]}},
+        "gemini": {"system_instruction": "Be brief.", "seed": 1},
+    }
+    agent = FORMATS[dialect].Agent(
+        upstream.url, stream=False, **fields.get(dialect, {"tool_choice": {"type": "auto"}})
+    )
     agent.turn().answer("A result.")
     agent.turn()
     plain = request_for(dialect)

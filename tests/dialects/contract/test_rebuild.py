@@ -10,7 +10,7 @@ from jiter import from_json
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Unreadable
 from loopbreak.dialects.messages.blocks import CUT_MARK, is_cut
-from tests.dialects.contract.clients import NORMAL_ENDINGS, events_of
+from tests.dialects.contract.clients import NORMAL_ENDINGS, accept, events_of
 from tests.dialects.contract.rebuilding import (
     MODULES,
     SDK_ERRORS,
@@ -93,7 +93,7 @@ BEYOND_THE_SDK = {
 
 
 def rebuilt(recording, frames):
-    return MODULES[recording.dialect].rebuild(frames)
+    return recording.request().rebuild(frames)
 
 
 def has_general_excuse(path, ours, theirs):
@@ -105,6 +105,11 @@ def has_general_excuse(path, ours, theirs):
 def test_it_equals_what_the_sdk_builds(recording):
     if recording.dialect == "completions":
         pytest.skip("this API has no stream helper")
+    if recording.dialect not in MODULES:  # These SDKs leave the joining to their users.
+        whole = accept(recording.dialect, wire.dumps(rebuilt(recording, recording.frames)), stream=False)
+        streamed = accept(recording.dialect, recording.body)
+        assert (whole, whole.ending, whole.usage) == (streamed, streamed.ending, streamed.usage)
+        return
     if recording.path.stem in BEYOND_THE_SDK:
         with pytest.raises(SDK_ERRORS):
             streamed_by_sdk(recording.dialect, recording.body)
@@ -174,7 +179,10 @@ def is_strict(recording):
 
 
 def test_a_chat_reply_has_the_shape_of_a_whole_one(recording):
-    if recording.dialect in ("responses", "messages") or recording.path.stem == "groq-error-event-mid-stream":
+    if (
+        recording.dialect not in ("chat", "completions")
+        or recording.path.stem == "groq-error-event-mid-stream"
+    ):
         pytest.skip("only a complete chat stream has to change its shape")
     body = rebuilt(recording, recording.frames)
     # What is left are the servers' own values, and Mistral's list of parts.
@@ -185,7 +193,11 @@ def test_a_chat_reply_has_the_shape_of_a_whole_one(recording):
 
 def has_begun(frames):
     events = events_of(b"".join(frames))
-    return any(event.get(key) for event in events for key in ("choices", "response", "message"))
+    return any(
+        event.get(key)
+        for event in events
+        for key in ("choices", "response", "message", "candidates", "created_at")
+    )
 
 
 @pytest.mark.parametrize("which", ["turning", pytest.param("other", marks=pytest.mark.slow)])
@@ -207,5 +219,5 @@ def test_a_cut_reply_can_be_halted(recording, which):
         halted = recording.request().whole(body).replies[0].message
         assert (halted.text, halted.calls) == (said, ()), at
         # `render` makes up the usage of a cut response, without this newer detail.
-        allowed = {("usage", "input_tokens_details", "cache_write_tokens")}
+        allowed = {("usage", "input_tokens_details", "cache_write_tokens"), ("loopbreak",)}
         assert not is_strict(recording) or faults(dialect, wire.loads(body)) <= allowed, at

@@ -6,9 +6,8 @@ import random
 import httpx
 import pytest
 
-from loopbreak.dialects.framer import Framer
-from loopbreak.dialects.registry import DIALECTS
-from tests.dialects.contract.recorded import all_recordings
+from tests.dialects.contract.recorded import all_recordings, framer_for
+from tests.exchange.script import address_of
 from tests.support.proxy import Proxy
 from tests.support.upstream import Raw, Upstream
 
@@ -36,7 +35,7 @@ def wiring(request, tmp_path_factory):
     with (
         Upstream() as upstream,
         Proxy(upstream.url, tmp_path_factory.mktemp("relay"), mode=request.param) as proxy,
-        httpx.Client(base_url=proxy.url, trust_env=False, timeout=30) as client,
+        httpx.Client(base_url=proxy.origin, trust_env=False, timeout=30) as client,
     ):
         yield upstream, client
         assert proxy.events() == []
@@ -47,18 +46,21 @@ def wiring(request, tmp_path_factory):
 
 def test_request_and_reply_cross_byte_for_byte(wiring, recording):
     upstream, client = wiring
-    body, path = recording.request_body(), DIALECTS[recording.dialect].path
+    body, path = recording.request_body(), address_of(recording.dialect)
     for name, chunks in SPLITS.items():
         upstream.asked.clear()
         upstream.play(Raw(chunks(recording)))
         response = client.post(path, content=body, headers={"content-type": "application/json"})
         assert (response.status_code, response.content) == (200, recording.body), name
-        assert [asked.body for asked in upstream.asked] == [body], name
+        assert [(asked.path, asked.body) for asked in upstream.asked] == [(path, body)], name
 
 
 def test_the_frames_are_the_same_however_the_body_is_split(recording):
-    for pieces in (scattered(recording.body, 300), [bytes([byte]) for byte in recording.body[:3000]]):
-        framer = Framer()
+    for pieces in (
+        scattered(recording.body, min(300, len(recording.body) // 2)),
+        [bytes([byte]) for byte in recording.body[:3000]],
+    ):
+        framer = framer_for(recording.body)
         frames = [frame for piece in pieces for frame in framer.feed(piece)]
         assert frames == recording.frames[: len(frames)]
         assert b"".join(frames) + framer.rest() == b"".join(pieces)

@@ -166,7 +166,8 @@ def test_a_hidden_turn_has_signed_thinking_whole_or_not_at_all():
         ({}, {"temperature": 1.4, "top_p": 0.9, "top_k": 40}, {"temperature": 1, "top_k": 40}),
         ({"top_p": 0.5}, WARMER, {"top_p": 0.5}),
         ({"thinking": {"type": "adaptive"}}, WARMER, {}),
-        ({"thinking": {"type": "disabled"}}, WARMER, {"temperature": 0.7}),
+        ({"thinking": {"type": "disabled"}, "temperature": 0}, WARMER, {"temperature": 0.7}),
+        ({}, WARMER, {}),
     ],
 )
 def test_sampling_is_only_what_the_api_allows(fields, sampling, expected):

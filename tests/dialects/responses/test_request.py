@@ -180,17 +180,27 @@ def test_a_forced_tool(choice, forced):
 @pytest.mark.parametrize(
     ("fields", "changed"),
     [
-        ({}, {"temperature": 0.7}),
+        ({}, {}),
+        ({"temperature": 0}, {"temperature": 0.7}),
         ({"temperature": 1}, {"temperature": 1}),
-        ({"presence_penalty": 0}, {"temperature": 0.7, "presence_penalty": 0.6}),
-        ({"model": "gpt-5.5"}, {}),
-        ({"model": "gpt-5.5", "reasoning": {"effort": "none"}}, {"temperature": 0.7}),
-        ({"model": "gpt-oss-20b"}, {"temperature": 0.7}),
+        ({"presence_penalty": 0}, {"presence_penalty": 0.6}),
     ],
 )
 def test_a_retry_changes_only_sampling_that_the_server_takes(fields, changed):
     body = rendered(view("Go.", **fields), sampling={"temperature": 0.7, "presence_penalty": 0.6})
     assert body == {"model": "m", "input": "Go."} | fields | changed
+
+
+@pytest.mark.parametrize(
+    ("fields", "taken"),
+    [
+        ({"model": "gpt-5.5"}, False),
+        ({"model": "gpt-5.5", "reasoning": {"effort": "none"}}, True),
+        ({"model": "gpt-oss-20b"}, True),
+    ],
+)
+def test_a_reasoning_model_of_openai_gets_no_temperature(fields, taken):
+    assert ("temperature" in rendered(view("Go.", **fields), sampling={"temperature": 1.2})) == taken
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Chat Completions: a strict server's side, and an agent on the official SDK."""
 
+import hashlib
 import json
 import uuid
 
@@ -16,19 +17,39 @@ def chunk(delta, finish=None, *, index=0, id="chatcmpl-1", **more):
 
 
 def finish_reason(say):
+    if say.stop:
+        return "repetition" if say.stop == "repetition" else None
     return "length" if say.truncated else "tool_calls" if say.calls else "stop"
+
+
+def signature(thinking, before):
+    """With memory["thinking_blocks"], reasoning is signed for its history, as Claude's is behind LiteLLM."""
+    turns = [[each["role"], each.get("content") or "", each.get("tool_call_id")] for each in before]
+    return hashlib.sha256(json.dumps([thinking, turns]).encode()).hexdigest()[:24]
+
+
+def _block(thinking, **more):
+    return {"thinking_blocks": [{"type": "thinking", "thinking": thinking, **more}]}
 
 
 def events(say, asked, memory):
     deltas = [{"role": "assistant", "content": ""}]
-    deltas += [{"reasoning_content": text} for text in say.split(say.reasoning)]
+    signs = bool(say.reasoning and memory.get("thinking_blocks"))
+    deltas += [
+        {"reasoning_content": text} | (_block(text) if signs else {}) for text in say.split(say.reasoning)
+    ]
+    if signs:
+        deltas.append(_block("", signature=signature(say.reasoning, asked.json["messages"])))
     deltas += [{"content": text} for text in say.split(say.text)]
     for index, (id, name, arguments) in enumerate(say.tool_calls()):
         opening = {"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}
         parts = [{"index": index, "function": {"arguments": text}} for text in say.split(arguments)]
         deltas += [{"tool_calls": [part]} for part in (opening, *parts)]
     id = f"chatcmpl-{uuid.uuid4().hex}"
-    frames = [*(chunk(delta, id=id) for delta in deltas), chunk({}, finish_reason(say), id=id)]
+    frames = [chunk(delta, id=id) for delta in deltas]
+    if not finish_reason(say):
+        return frames
+    frames.append(chunk({}, finish_reason(say), id=id))
     if asked.json.get("stream_options", {}).get("include_usage"):
         frames.append(chunk(None, id=id, usage=USAGE))
     return [*frames, b"data: [DONE]\n\n"]
@@ -38,6 +59,8 @@ def whole(say, asked, memory):
     message = {"role": "assistant", "content": say.text or None}
     if say.reasoning:
         message["reasoning_content"] = say.reasoning
+    if say.reasoning and memory.get("thinking_blocks"):
+        message |= _block(say.reasoning, signature=signature(say.reasoning, asked.json["messages"]))
     if say.calls:
         message["tool_calls"] = [
             {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -64,6 +87,9 @@ def problem(asked, memory):
         if role == "assistant":
             if found := _assistant_problem(message, before, memory):
                 return f"message {position}: {found}"
+            for block in message.get("thinking_blocks") or ():
+                if block.get("signature") != signature(block["thinking"], asked.json["messages"][:position]):
+                    return f"message {position}: Invalid `signature` in `thinking` block"
             waiting = [call["id"] for call in message.get("tool_calls") or []]
         before = role
     return f"call {waiting[0]} has no result" if waiting else None
@@ -76,6 +102,8 @@ def _assistant_problem(message, before, memory):
         return "an empty assistant message"
     if memory.get("needs_reasoning") and not message.get("reasoning_content"):
         return "reasoning_content must be sent back"
+    if memory.get("thinking_blocks") and message.get("tool_calls") and not message.get("thinking_blocks"):
+        return "Expected `thinking` or `redacted_thinking`, but found `tool_use`"
     for call in message.get("tool_calls") or []:
         try:
             json.loads(call["function"]["arguments"])
@@ -94,8 +122,11 @@ class Agent:
 
     def turn(self):
         if self.stream:
+            self.pieces = []
             options = {"stream_options": {"include_usage": True}} | self.fields
             with self.client.chat.completions.stream(messages=self.history, **options) as stream:
+                # The SDK's helper cannot join these pieces.
+                stream._raw_stream._iterator = map(self._take_blocks, stream._raw_stream._iterator)
                 self.chunks = [event.chunk for event in stream if event.type == "chunk"]
                 try:
                     self.final = stream.get_final_completion()
@@ -114,6 +145,8 @@ class Agent:
         kept = {"role": "assistant", "content": message.content or None}
         if self.reasoning:
             kept["reasoning_content"] = self.reasoning
+        if blocks := self._thinking_blocks(message):
+            kept["thinking_blocks"] = blocks
         if self.calls:
             kept["tool_calls"] = [
                 {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -121,6 +154,22 @@ class Agent:
             ]
         self.history.append(kept)
         return self
+
+    def _take_blocks(self, chunk):
+        for choice in chunk.choices:
+            self.pieces += choice.delta.model_extra.pop("thinking_blocks", ())
+        return chunk
+
+    def _thinking_blocks(self, message):
+        """As LiteLLM joins them: all text up to each signature."""
+        if not self.stream:
+            return getattr(message, "thinking_blocks", None)
+        blocks, text = [], ""
+        for piece in self.pieces:
+            text += piece["thinking"]
+            if piece.get("signature"):
+                blocks, text = [*blocks, piece | {"thinking": text}], ""
+        return blocks
 
     def answer(self, result):
         """Give each call of the last turn this result."""

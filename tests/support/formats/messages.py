@@ -60,7 +60,9 @@ def _content(say, asked):
             parsed = json.loads(arguments)
         except ValueError:
             parsed = {}
-        found.append(({"type": "tool_use", "id": id, "name": name, "input": parsed}, arguments))
+        found.append(
+            ({"type": "tool_use", "id": id, "name": name, "input": parsed} | say.call_fields, arguments)
+        )
     return found
 
 
@@ -108,7 +110,8 @@ def problem(asked, memory):
     drops = (thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block"
     if drops and BINDING_BETA not in ",".join(asked.headers.get("anthropic-beta", "").split()).split(","):
         return "thinking.block_binding: needs its beta header"
-    if found := _field_problem(body, thinking.get("type", "disabled") != "disabled"):
+    thinks = thinking.get("type", "disabled") != "disabled"
+    if found := _field_problem(body, thinks and "temperature" not in memory.get("takes", ())):
         return found
     waiting, roles = [], [message["role"] for message in body["messages"]]
     for position, message in enumerate(body["messages"]):
@@ -126,6 +129,10 @@ def problem(asked, memory):
             return f"messages.{position}: calls {waiting} need their results, and got {results}"
         if any(block["type"] != "tool_result" for block in content[: len(results)]):
             return f"messages.{position}: results must come first"
+        if found := _result_problem(
+            content[: len(results)], blocks(body["messages"][position - 1]["content"])
+        ):
+            return f"messages.{position}: {found}"
         for place in range(len(content)):
             if found := _block_problem(body, position, content, place, drops):
                 return f"messages.{position}.content.{place}: {found}"
@@ -136,6 +143,17 @@ def problem(asked, memory):
     kinds = [block["type"] for turn in turns[-1:] for block in turn]
     if memory.get("needs_reasoning") and "tool_use" in kinds and "thinking" not in kinds[0]:
         return "the latest assistant turn must start with its thinking"
+    return None
+
+
+def _result_problem(results, turn):
+    calls = {block.get("id"): block for block in turn}
+    for result in results:
+        call = calls[result["tool_use_id"]]
+        if result.get("toolset_name") != call.get("toolset_name"):
+            return "a result must have the toolset_name of its call"
+        if call.get("caller", {}).get("tool_id") and "[loopbreak]" in json.dumps(result):
+            return "the program cannot parse this result"
     return None
 
 
@@ -213,7 +231,12 @@ class Agent:
 
     def answer(self, result):
         """Give each call of the last turn this result."""
-        results = [{"type": "tool_result", "tool_use_id": id, "content": result} for id, _, _ in self.calls]
+        results = [
+            {"type": "tool_result", "tool_use_id": block["id"], "content": result}
+            | {name: block[name] for name in ("toolset_name",) if name in block}
+            for block in self.history[-1]["content"]
+            if block["type"] == "tool_use"
+        ]
         self.history += [{"role": "user", "content": results}] if results else []
 
     def tell(self, text):

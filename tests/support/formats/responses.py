@@ -77,9 +77,11 @@ def whole(say, asked, memory):
     if say.text:
         content = [_part("output_text", say.text) | {"annotations": []}]
         output.append(_item("msg", "message", role="assistant", status="completed", content=content))
+        output[-1] |= {"phase": say.phase} if say.phase else {}
+        memory["phases"] = bool(say.phase)
     custom = [tool.get("name") for tool in body.get("tools") or () if tool["type"] == "custom"]
     for call_id, name, arguments in say.tool_calls():
-        call = {"call_id": call_id, "name": name, "status": "completed"}
+        call = {"call_id": call_id, "name": name, "status": "completed"} | say.call_fields
         if name in custom:
             output.append(_item("ctc", "custom_tool_call", **call, input=arguments))
         else:
@@ -138,7 +140,7 @@ def history(asked):
 def problem(asked, memory):
     """What real servers refuse. A response that was not sent to its end was not stored."""
     body = asked.json
-    if unknown := [name for name in UNKNOWN_FIELDS if name in body]:
+    if unknown := [name for name in UNKNOWN_FIELDS if name in body and name not in memory.get("takes", ())]:
         return f"Unknown parameter: '{unknown[0]}'."
     if previous := body.get("previous_response_id"):
         earlier, asked.stored = memory.get("responses", {}).get(previous, (None, []))
@@ -173,6 +175,8 @@ def _item_problem(item, following, stores, memory):
             return f"Item '{name}' of type 'reasoning' was provided without its required following item."
     if item.get("role") == "assistant" and not _text(item["content"]):
         return "an empty assistant message"
+    if item.get("role") == "assistant" and memory.get("phases") and not item.get("phase"):
+        return "an assistant message without its phase"
     if item.get("role") in ("user", "assistant") and isinstance(item["content"], list):
         wrong = "input_text" if item["role"] == "assistant" else "output_text"
         if any(part["type"] in (wrong, "text") for part in item["content"]):
@@ -187,6 +191,7 @@ def _item_problem(item, following, stores, memory):
 
 def _order_problem(items, memory):
     waiting, begun, thought = [], False, False
+    callers = {item["call_id"]: item.get("caller") for item in items if item.get("type") in CALLS}
     for item in items:
         kind, role = item.get("type", "message"), item.get("role")
         if role == "system" and begun:
@@ -194,6 +199,8 @@ def _order_problem(items, memory):
         if kind.endswith("_call_output"):
             if item["call_id"] not in waiting:
                 return f"No tool call found for function call output with call_id {item['call_id']}."
+            if item.get("caller") != callers[item["call_id"]]:
+                return "an output must have the caller of its call"
             waiting.remove(item["call_id"])
         elif kind in CALLS:
             waiting.append(item["call_id"])
@@ -255,7 +262,9 @@ class Agent:
         """Give each call of the last turn this result."""
         calls = [item for item in self.output if item["type"] in CALLS]
         self.history += [
-            {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": result} for call in calls
+            {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": result}
+            | {name: call[name] for name in ("caller",) if name in call}
+            for call in calls
         ]
 
     def tell(self, text):
