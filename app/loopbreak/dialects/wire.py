@@ -49,6 +49,14 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":"), default=loads).encode()
 
 
+def dumps_line(value: Any) -> bytes:
+    """For a stream. Clients on httpx also split its lines at these three characters."""
+    data = dumps(value)
+    for each in () if data.isascii() else "\x85\u2028\u2029":
+        data = data.replace(each.encode(), b"\\u%04x" % ord(each))
+    return data
+
+
 def load_object(data: bytes | msgspec.Raw) -> Json:
     """Parse a JSON object. Raises Unreadable."""
     value = loads(data)
@@ -191,7 +199,7 @@ def payload(frame: bytes) -> bytes:
 def sse(data: Any, name: str = "") -> bytes:
     """One SSE frame."""
     head = b"event: %s\n" % name.encode() if name else b""
-    return b"%sdata: %s\n\n" % (head, dumps(data))
+    return b"%sdata: %s\n\n" % (head, dumps_line(data))
 
 
 def openai_error(status: int, code: str, message: str, info: Json | None = None) -> Json:

@@ -132,6 +132,6 @@ def _usual_dialect(client: Downstream, path: str) -> Dialect:
     """For a route that makes no reply, the API whose errors and key header the client expects."""
     if client.header(b"anthropic-version"):
         return DIALECTS["messages"]
-    if "/v1beta/" in path and "/openai/" not in path:
+    if ("/v1beta/" in path or client.header(b"x-goog-api-client")) and "/openai/" not in path:
         return DIALECTS["gemini"]
     return DIALECTS["ollama" if _OLLAMA_ROUTE.search(path) else "chat"]

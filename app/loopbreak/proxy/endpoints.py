@@ -15,6 +15,7 @@ from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.proxy import headers as header_rules
 from loopbreak.settings.model import Upstream
 
+_GOOGLE_METHOD = re.compile(r":[a-z]+[A-Z]\w+$")
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;\0]|$)")
 
 
@@ -49,8 +50,12 @@ class Endpoint:
         # A server behind us may decode the path more than once before it resolves dots.
         if not path.startswith("/") or _DOT_SEGMENT.search(unquote(unquote(unquote(path)))):
             raise Refusal(400, "invalid_path", "loopbreak: the path must not leave the upstream's base path.")
-        versioned = path == "/v1" or path.startswith("/v1/")
-        path = self._path + path[3:] if versioned else self._path.removesuffix("/v1") + path
+        version = "/" + path.split("/")[1]
+        # Gemini has the version in each request, so its URL is given with or without one.
+        if version == "/v1" and (self._path or not _GOOGLE_METHOD.search(path)):
+            path = self._path + path[3:]
+        else:
+            path = self._path.removesuffix(version if version == "/v1beta" else "").removesuffix("/v1") + path
         queries = "&".join(filter(None, (self._query, query.decode("latin-1"))))
         raw_path = (path or "/") + ("?" + queries if queries else "")
         return Target(self, raw_path.encode("latin-1"), headers)

@@ -88,9 +88,10 @@ class GeminiShape(ChunkShape):
         return chunk | {"usageMetadata": own | counts}
 
     def frame(self, chunk: Json, *, first: bool, last: bool = False) -> bytes:
+        data = wire.dumps_line(chunk)
         if self.array:
-            return (b"[" if first else b",\r\n") + wire.dumps(chunk) + (b"]" if last else b"")
-        return wire.dumps(chunk) + b"\n" if "error" in chunk else b"data: %b\r\n\r\n" % wire.dumps(chunk)
+            return (b"[" if first else b",\r\n") + data + (b"]" if last else b"")
+        return data + b"\n" if "error" in chunk else b"data: %b\r\n\r\n" % data
 
     def error(self, status: int, code: str, message: str, info: Json | None, *, first: bool) -> bytes:
         return self.frame(error_object(status, code, message, info), first=first, last=True)

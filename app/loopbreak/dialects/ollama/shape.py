@@ -49,6 +49,7 @@ class OllamaShape(ChunkShape):
     def __init__(self, model: str, *, chat: bool, context: msgspec.Raw | None = None) -> None:
         """`context` is what a client of `/api/generate` has of its conversation so far."""
         self._model, self._chat, self._context = model, chat, context
+        self._created = ""
 
     def read(self, frame: bytes) -> Chunk | None:
         line = wire.load_typed(frame, _LINE)
@@ -74,8 +75,8 @@ class OllamaShape(ChunkShape):
         return call_of(pieces[0])
 
     def chunk(self, choice: int, text: str, ending: Ending | None = None) -> Json:
-        now = datetime.now(UTC).isoformat().replace("+00:00", "Z")
-        chunk = self.with_words({"model": self._model, "created_at": now}, text) | {"done": False}
+        self._created = self._created or datetime.now(UTC).isoformat().replace("+00:00", "Z")
+        chunk = self.with_words({"model": self._model, "created_at": self._created}, text) | {"done": False}
         return self.ended(chunk, ending) if ending else chunk
 
     def ended(self, chunk: Json, ending: Ending) -> Json:
@@ -99,7 +100,7 @@ class OllamaShape(ChunkShape):
         return chunk | {"prompt_eval_count": usage.input, "eval_count": usage.output}
 
     def frame(self, chunk: Json, *, first: bool, last: bool = False) -> bytes:
-        return wire.dumps(chunk) + b"\n"
+        return wire.dumps_line(chunk) + b"\n"
 
     def error(self, status: int, code: str, message: str, info: Json | None, *, first: bool) -> bytes:
         return self.frame(error_object(code, message, info), first=first)
