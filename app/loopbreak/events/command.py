@@ -15,15 +15,32 @@ from loopbreak.events.outbox import Delivery, SinkError
 from loopbreak_detectors import ConfigError
 
 
+def is_batch_file(program: str) -> bool:
+    """Windows hands such a file's arguments to cmd.exe, which reads them as commands."""
+    return sys.platform == "win32" and program.lower().rstrip(". ").endswith((".bat", ".cmd"))
+
+
+def split_command(command: str) -> list[str]:
+    """Quotes group words. On Windows a backslash is part of a path. Raises ConfigError."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape, lexer.quotes = "", '"'
+    try:
+        words = list(lexer)
+    except ValueError as error:
+        raise ConfigError(f"hook_cmd: {str(error).lower()}") from None
+    if words and is_batch_file(words[0]):
+        raise ConfigError("hook_cmd: a batch file would run the model's text as commands; name a program")
+    return words
+
+
 class CommandSink:
     name = "command"
     workers = 4
 
     def __init__(self, command: str, timeout: float) -> None:
-        try:
-            self._words = shlex.split(command, posix=sys.platform != "win32")
-        except ValueError as error:
-            raise ConfigError(f"hook_cmd: {str(error).lower()}") from None
+        self._words = split_command(command)
         self._timeout = timeout
         # Starting a process on the event loop would hold up every stream.
         self._threads = ThreadPoolExecutor(self.workers, "loopbreak-hook")

@@ -108,3 +108,38 @@ def test_each_opencode_provider_keeps_its_upstream_unless_it_is_the_chosen_one(a
 def test_a_broken_file_is_named(aim, command, name):
     with pytest.raises(ConfigError, match=name):
         aim(command, {name: "{ = "})
+
+
+OTHERS = ("OLLAMA_HOST", "OLLAMA_API_BASE", "GOOGLE_GEMINI_BASE_URL")
+
+
+def test_ollama_and_gemini_clients_go_where_they_would_have(aim):
+    _, env, upstream = aim("agent")
+    local, google = "http://127.0.0.1:11434/v1", "https://generativelanguage.googleapis.com/v1"
+    assert [upstream(env[name] + "/v1") for name in OTHERS] == [local, local, google]
+
+
+def test_a_named_upstream_serves_them_unless_they_have_an_address_of_their_own(aim):
+    _, env, upstream = aim("agent", env={"OLLAMA_HOST": "127.0.0.1:3"}, upstream=A)
+    assert [upstream(env[name] + "/v1") for name in OTHERS] == [B, A, A]
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        ("[::]:81", "http://127.0.0.1:81"),
+        (":81", "http://127.0.0.1:81"),
+        ('"localhost"', "http://localhost:11434"),
+        ("[::1]", "http://[::1]:11434"),
+        ("localhost:81/ollama/", "http://localhost:81/ollama"),
+        ("https://localhost", "https://localhost"),
+    ],
+)
+def test_ollama_host_is_read_as_its_clients_read_it(aim, host, url):
+    _, env, upstream = aim("agent", env={"OLLAMA_HOST": host})
+    assert upstream(env["OLLAMA_HOST"] + "/v1") == url + "/v1"
+
+
+def test_an_ollama_host_that_we_cannot_use_stays(aim):
+    assert aim("agent", env={"OLLAMA_HOST": "me:pw@localhost"})[1]["OLLAMA_HOST"] == "me:pw@localhost"

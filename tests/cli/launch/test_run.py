@@ -86,6 +86,24 @@ def test_a_given_upstream_serves_both_apis_and_the_summary_counts_this_run_alone
         assert (len(given.asked), upstream.asked) == (3, [])
 
 
+def test_the_ollama_and_gemini_clients_need_no_change(launch, upstream):
+    upstream.play(Say(LOOP), Say("One."), Say(LOOP), Say("Two."))
+    code = """
+import ollama
+from google import genai
+print(ollama.chat("m", [{"role": "user", "content": "Hi."}]).message.content)
+with genai.Client(api_key="key") as client:
+    print(client.models.generate_content(model="m", contents="Hi.").text)
+"""
+    env = {"OLLAMA_HOST": f"0.0.0.0:{upstream.port}", "GOOGLE_GEMINI_BASE_URL": upstream.url[:-3]}
+    status, output, errors = ended(launch(code, env=env))
+    assert status == 0 and "2 loops detected" in errors and output.endswith("One.\nTwo.\n"), errors
+    assert (upstream.asked[0].path, upstream.asked[2].path) == (
+        "/api/chat",
+        "/v1/models/m:generateContent",
+    )
+
+
 def test_a_halt_is_not_a_success(launch, upstream):
     upstream.play(Say(LOOP))
     status, _, errors = ended(launch("chat()"))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -13,6 +15,12 @@ from loopbreak_detectors import ConfigError
 _OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 _ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE")
 _ANTHROPIC_URL = "https://api.anthropic.com"
+_OTHER_APIS = (
+    ("ollama", "OLLAMA_HOST", "http://127.0.0.1:11434"),
+    ("ollama", "OLLAMA_API_BASE", "http://127.0.0.1:11434"),
+    ("gemini", "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
+)
+"""The name of each upstream, a variable that its clients read, and where they go without it."""
 _PROXIES = ("http_proxy", "all_proxy")
 
 
@@ -35,7 +43,18 @@ class Routes:
             self.anthropic = self.openai
         else:
             source, origin = _first(environ, _ANTHROPIC) or ("", _ANTHROPIC_URL)
-            self.anthropic = self.add("anthropic", origin.rstrip("/").removesuffix("/v1") + "/v1", source)
+            self.anthropic = self.add("anthropic", _versioned(origin), source)
+        self._origins = dict.fromkeys(_ANTHROPIC, self.anthropic)
+        """The route for each variable that holds a URL without `/v1`."""
+        for name, variable, usual in _OTHER_APIS:
+            # An agent often uses these beside its model, as for embeddings, so its own address comes first.
+            own = environ.get(variable, "").strip().strip("\"'")
+            if name in settings.upstreams or (self.chosen and not own):
+                self._origins[variable] = _named(name) if name in settings.upstreams else self.openai
+                continue
+            with contextlib.suppress(ConfigError):  # The variable stays as it is. It may not even be in use.
+                url = _ollama_url(own) if own and name == "ollama" else own or usual
+                self._origins[variable] = self.add(name, _versioned(url), variable)
 
     def add(self, name: str, url: str, source: str) -> str:
         """The route of one more upstream. Raises ConfigError, which names `source`."""
@@ -48,7 +67,7 @@ class Routes:
         """The agent's variables: the proxy's addresses, and none of its settings, which hold its secrets."""
         found = {name: value for name, value in environ.items() if not name.upper().startswith(PREFIX)}
         found |= dict.fromkeys(_OPENAI, origin + self.openai)
-        found |= dict.fromkeys(_ANTHROPIC, origin + self.anthropic.removesuffix("/v1"))
+        found |= {variable: origin + route.removesuffix("/v1") for variable, route in self._origins.items()}
         if any(name.lower() in _PROXIES for name in environ):
             direct = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
             if direct != "*":
@@ -66,6 +85,20 @@ class Routes:
 
 def _named(name: str) -> str:
     return f"/loopbreak/to/{name}/v1"
+
+
+def _versioned(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1") + "/v1"
+
+
+def _ollama_url(address: str) -> str:
+    """Ollama's clients fill in a missing scheme, host or port. Its server reads the same variable."""
+    scheme, given, rest = address.rpartition("://")
+    place, slash, path = rest.partition("/")
+    place = "[::]" if place == "::" else place
+    place = re.sub(r"^(?:0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", place, count=1)
+    port = "" if given or re.search(r":\d+$", place) else ":11434"
+    return f"{scheme or 'http'}://{place}{port}{slash}{path}"
 
 
 def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> tuple[str, str] | None:
