@@ -7,7 +7,7 @@ from typing import Any
 
 from loopbreak.dialects.base import Json
 from loopbreak.events.record import OPERATOR, Incident
-from loopbreak.store.redact import head, redact, tail
+from loopbreak.store.redact import head, redact, redacted_unit, tail
 from loopbreak_detectors import Message
 
 MESSAGES = 80
@@ -43,7 +43,7 @@ def excerpt_of(incident: Incident) -> Json:
     size = min(4000, HISTORY_CHARACTERS // max(1, texts))
     return {
         "note": _clip(incident.note, 8000),
-        "unit": _clip(detection.unit, 2000),
+        "unit": _clip(redacted_unit(detection), 2000),
         "messages": [_message(history[index], index, index in repeated, size) for index in chosen],
         "stream": _stream(incident),
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from loopbreak.events.excerpt import looped_text
 from loopbreak.events.record import Incident
-from loopbreak.store.redact import brief
+from loopbreak.store.redact import brief, redacted_unit
 
 CHARACTERS_A_TOKEN = 4
 ASSUMED_LIMIT = 4096
@@ -89,6 +89,6 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
         "dialect": request.dialect,
     }
     if excerpts:
-        unit, note = brief(detection.unit, 2000, secrets), brief(incident.note, 4000, secrets)
+        unit, note = brief(redacted_unit(detection, secrets), 2000), brief(incident.note, 4000, secrets)
         event["excerpt"] = {"unit": unit, "note": note}
     return event

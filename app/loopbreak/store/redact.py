@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
+from loopbreak_detectors import Detection
+
 T = TypeVar("T")
 KEY_SHAPE = re.compile(
     r"""
@@ -66,6 +68,14 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Valid Unicode of the same length, so offsets still hold, with credentials masked."""
     text = _NAMED.sub(_mask_value, _PRIVATE_KEY.sub(_mask_value, without_keys(text, tuple(secrets))))
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def redacted_unit(detection: Detection, secrets: Sequence[str] = ()) -> str:
+    """A passage that repeats may be reported from any of its characters, even from the middle of a key."""
+    unit = detection.unit
+    if detection.span:
+        unit = redact(unit * 3, secrets)[len(unit) : 2 * len(unit)]
+    return redact(unit, secrets)
 
 
 def head(text: str, size: int) -> str:

@@ -76,7 +76,23 @@ def responses_reply(text):
     return json.dumps({"object": "response", "status": "completed", "output": [item]})
 
 
+def ollama_lines(text, field):
+    def words(each):
+        return {field: {"role": "assistant", "content": each} if field == "message" else each}
+
+    head = {"model": "m", "created_at": "2026-01-01T00:00:00Z"}
+    return jsonl(head | words(each) | {"done": not each} for each in [*pieces(text), ""])
+
+
+def gemini_chunks(text):
+    return [{"candidates": [{"content": {"role": "model", "parts": [{"text": x}]}}]} for x in pieces(text)]
+
+
 TEXTS = {
+    "ollama.ndjson": lambda text: ollama_lines(HEALTHY, "message") + ollama_lines(text, "message"),
+    "generate.ndjson": lambda text: ollama_lines(text, "response"),
+    "gemini.sse": lambda text: sse(gemini_chunks(text)),
+    "gemini.json": lambda text: json.dumps(gemini_chunks(text), indent=1),
     "reply.txt": lambda text: text,
     "cases.jsonl": lambda text: jsonl([{"text": HEALTHY}, {"prompt": "Why?", "text": text}]),
     "chat.sse": chat_sse,
@@ -156,7 +172,21 @@ def pi_entries(turns):
     return head + [{"type": "message", "id": f"e{n}", "message": each} for n, each in enumerate(messages)]
 
 
+def ollama_messages(turns):
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "bash", "arguments": COMMAND}}]}
+    result = {"role": "tool", "tool_name": "bash", "content": RESULT}
+    return [{"role": "user", "content": TASK}, *[call, result] * turns]
+
+
+def gemini_contents(turns):
+    call = {"role": "model", "parts": [{"functionCall": {"name": "bash", "args": COMMAND}}]}
+    result = {"functionResponse": {"name": "bash", "response": {"output": RESULT}}}
+    return [{"parts": [{"text": TASK}]}, *[call, {"role": "user", "parts": [result]}] * turns]
+
+
 HISTORIES = {
+    "ollama.json": lambda turns: json.dumps({"model": "m", "messages": ollama_messages(turns)}),
+    "gemini.json": lambda turns: json.dumps({"contents": gemini_contents(turns)}),
     "chat.json": lambda turns: json.dumps({"model": "m", "messages": chat_messages(turns)}, indent=2),
     "messages.json": lambda turns: json.dumps({"model": "m", "messages": anthropic_messages(turns)}),
     "responses.json": lambda turns: json.dumps({"model": "m", "input": items(turns)}),

@@ -308,3 +308,40 @@ def test_real_recordings(run):
     assert {"content-markup.sse", "content-short-phrase.sse", "reasoning-sentence.sse"} <= {
         Path(loop["file"]).name for loop in report["loops"]
     }
+
+
+def test_the_tool_results_beside_a_session_are_no_model_text(run):
+    result = Path("project/session/tool-results/toolu_1.txt")
+    result.parent.mkdir(parents=True)
+    result.write_text(LOOP)
+    Path("project/session.jsonl").write_text(HISTORIES["claude.jsonl"](1))
+    report = json.loads(run("analyze", "project", "--json").stdout)
+    assert (report["loops"], report["skipped"]) == ([], [str(result)])
+    assert run("analyze", str(result)).exit_code == 1
+
+
+KEY = "sk-proj-" + "A1b2C3d4E5f6G7h8J9k0" * 2
+
+
+@pytest.mark.parametrize("start", [0, 30, 45])
+@pytest.mark.parametrize("options", [(), ("--json",)])
+def test_a_key_is_masked_wherever_the_passage_starts(run, start, options):
+    Path("reply.txt").write_text((f"I will try the key {KEY} once more. " * 60)[start:])
+    Path("calls.json").write_text(HISTORIES["chat.json"](TURNS).replace("missing.cfg", KEY))
+    output = run("analyze", "reply.txt", "calls.json", *options).stdout
+    assert "output_loop" in output and "tool_loop" in output and "A1b2" not in output and "J9k0" not in output
+
+
+@pytest.mark.parametrize("comment", ["# Exported on Monday\n", "// run 7\n\n-- by the nightly job\n"])
+@pytest.mark.parametrize("name", ["cases.jsonl", "chat.json", "chat.sse"])
+@pytest.mark.parametrize("suffix", [True, False], ids=["named", "with no suffix"])
+def test_a_leading_comment_only_moves_the_lines(analyze, name, comment, suffix):
+    clean = analyze(name, TEXTS[name](LOOP))
+    report = analyze(name if suffix else "piped", comment + TEXTS[name](LOOP))
+    assert (report["status"], essence(report)) == (1, essence(clean))
+    assert report["loops"][0]["line"] == clean["loops"][0]["line"] + comment.count("\n")
+
+
+def test_a_heading_stays_part_of_a_text(analyze):
+    [loop] = analyze("reply.md", "# Findings\n\n" + LOOP)["loops"]
+    assert abs(loop["start"] - len("# Findings\n\n" + INTRO)) <= 2

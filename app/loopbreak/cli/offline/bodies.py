@@ -10,20 +10,23 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
+from loopbreak.dialects.wire import objects
 from loopbreak_detectors import Message
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "server_tool_use")
-_EMPTY: dict[str, Json] = {"chat": {"messages": []}, "messages": {"messages": []}, "responses": {"input": []}}
+_EMPTY: Json = {"model": "", "messages": [], "input": [], "contents": []}
 
 
 def view(dialect: str, body: Json | None = None) -> Request:
     """A dialect's view of a request body, or of an empty one. Raises Unreadable."""
-    return DIALECTS[dialect].request(wire.dumps(body or _EMPTY[dialect]), MessageCache(0))
+    return DIALECTS[dialect].request(wire.dumps(body or _EMPTY), MessageCache(0))
 
 
 def request_of(body: Json) -> Request:
     """The view of a request in whichever dialect it is. Raises Unreadable."""
+    if "contents" in body:
+        return view("gemini", body)
     if "messages" not in body:
         return view("responses" if "input" in body else "completions", body)
     if not isinstance(body["messages"], list):
@@ -31,6 +34,8 @@ def request_of(body: Json) -> Request:
     messages = [_with_role(index, message) for index, message in enumerate(body["messages"])]
     blocks = (block for message in messages for block in objects(message.get("content")))
     anthropic = any(block.get("type") in _MESSAGES_BLOCKS or "signature" in block for block in blocks)
+    if any("tool_name" in message or "thinking" in message for message in messages):
+        return view("ollama", {"model": ""} | body | {"messages": messages})
     return view("messages" if anthropic else "chat", body | {"messages": messages})
 
 
@@ -41,9 +46,13 @@ def _with_role(index: int, message: Any) -> Json:
     return dict(message, role=role)
 
 
-def objects(value: Any) -> list[Json]:
-    """The objects in a JSON array. None, if it is anything else."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+def _chunk_dialect(body: Json) -> str:
+    """In these dialects, a whole reply and a stream's event look alike."""
+    if any("content" in each or "finishReason" in each for each in objects(body.get("candidates"))):
+        return "gemini"
+    if "created_at" in body and isinstance(body.get("done"), bool):
+        return "ollama" if "message" in body else "ollama_generate"
+    return ""
 
 
 def reply_dialect(body: Json) -> str:
@@ -52,7 +61,7 @@ def reply_dialect(body: Json) -> str:
         return "chat"
     if body.get("object") == "response":
         return "responses"
-    return "messages" if body.get("type") == "message" and "stop_reason" in body else ""
+    return "messages" if body.get("type") == "message" and "stop_reason" in body else _chunk_dialect(body)
 
 
 def event_dialect(event: Json) -> str:
@@ -63,7 +72,7 @@ def event_dialect(event: Json) -> str:
     if kind.startswith("content_block_") or kind in ("message_start", "message_delta", "message_stop"):
         return "messages"
     if not isinstance(event.get("choices"), list):
-        return ""
+        return _chunk_dialect(event)
     choices = objects(event["choices"])
     whole = any("message" in choice and "delta" not in choice for choice in choices)
     return "" if whole else "chat"
@@ -91,12 +100,17 @@ class SavedStream:
         self._reader = view(dialect).reader()
         self._choices = {0}
         self._model: object = ""
+        self.ended = False
+        """Nothing but its ending parts it from the next stream."""
 
     def add(self, event: Json) -> None:
         for holder in objects([event, event.get("message"), event.get("response")]):
-            self._model = self._model or holder.get("model")
-        name = "" if self.dialect == "chat" else str(event["type"]).encode("ascii", "replace").decode()
-        self._choices.update(piece[0] for piece in self._reader.read(wire.sse(event, name)).pieces)
+            self._model = self._model or holder.get("model") or holder.get("modelVersion")
+        name = "" if self.dialect == "chat" else str(event.get("type")).encode("ascii", "replace").decode()
+        chunk = bool(_chunk_dialect(event))
+        read = self._reader.read(wire.dumps(event) if chunk else wire.sse(event, name))
+        self._choices.update(piece[0] for piece in read.pieces)
+        self.ended = chunk and read.ending
 
     def conversations(self) -> Iterator[SavedConversation]:
         self._choices.update(piece[0] for piece in self._reader.flush())

@@ -42,6 +42,11 @@ class File:
         return Path(self.path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
 
     @property
+    def is_tool_output(self) -> bool:
+        """Claude Code keeps long results beside a session's log. No model wrote them."""
+        return not self.named and "tool-results" in self.path.parts[-2:-1]
+
+    @property
     def size(self) -> int:
         try:
             return self.path.stat().st_size

@@ -10,6 +10,7 @@ from itertools import accumulate
 from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.policy.history import Verdict
 from loopbreak.policy.simulate import simulate
+from loopbreak.store.redact import redact, redacted_unit
 from loopbreak_detectors import Config, Detection, Message, Span
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.stream.watcher import StreamWatcher
@@ -99,8 +100,8 @@ class _ReplayedReply:
             self._conversation.id,
             detection.rule,
             self._action(detection),
-            detection.summary,
-            detection.unit,
+            redact(detection.summary),
+            redacted_unit(detection),
             wasted,
             message=self._index,
         )
@@ -187,8 +188,8 @@ def _in_history(conversation: SavedConversation, config: Config) -> Iterator[Fou
             conversation.id,
             verdict.detection.rule,
             verdict.action,
-            verdict.detection.summary,
-            verdict.detection.unit,
+            redact(verdict.detection.summary),
+            redacted_unit(verdict.detection),
             _length(wasted),
             len(wasted),
             index,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, takewhile
 from typing import Any
 
 from loopbreak.cli.offline.files import File, Line, whole
@@ -28,6 +28,9 @@ def read(
     file: File, lines: Iterator[Line], channel: Channel, prompt: str
 ) -> Iterator[SavedConversation | Problem]:
     """All that a file holds. `channel` and `prompt` are for text that does not give its own."""
+    if file.is_tool_output:
+        yield Problem(0, "is a tool's output", foreign=True)
+        return
     head: list[Line] = []
     filled: list[str] = []
     for line in lines:
@@ -35,8 +38,9 @@ def read(
         filled += [line[1].strip()] if line[1].strip() else []
         if len(filled) >= _SNIFFED or len(head) >= 100 * _SNIFFED or len(line[1]) > 1 << 20:
             break
-    first = filled[0] if filled else ""
-    lines = chain(head, lines)
+    first = next(filter(_has_data, filled), "")
+    comments = list(takewhile(lambda line: not _has_data(line[1]), head))
+    lines = chain(((number, "\n") for number, _ in comments), head[len(comments) :], lines)
     records: Iterable[JsonRecord | Problem]
     if file.suffix not in _JSON_SUFFIXES and _is_binary("".join(filled)):
         yield Problem(0, "holds binary data, not text", foreign=True)
@@ -53,9 +57,14 @@ def read(
         text = whole(lines)
         records = list(_json(text)) if first.startswith(("{", "[")) else []
         if not any(isinstance(each, JsonRecord) and is_known(each.value) for each in records):
-            yield _plain(text, channel, prompt)
+            yield _plain(whole(comments) + text[len(comments) :], channel, prompt)
             return
     yield from conversations(records, file.path, channel, prompt)
+
+
+def _has_data(line: str) -> bool:
+    """Exports often start with a comment."""
+    return bool(line.strip()) and not line.lstrip().startswith(("#", "//", "--", ";"))
 
 
 def _is_binary(start: str) -> bool:

@@ -59,14 +59,14 @@ def _kind(record: Json) -> str:
     if agent_of(record):
         return "entry"
     if "type" in record:  # A log's bookkeeping, which has `text` and `content` of its own.
-        return "request" if bodies.objects(record.get("messages")) else ""
-    if "messages" in record or isinstance(record.get("input"), list):
+        return "request" if wire.objects(record.get("messages")) else ""
+    if "messages" in record or any(isinstance(record.get(key), list) for key in ("input", "contents")):
         return "request"
     if any(isinstance(record.get(key), str) for key in (*_ANSWERS, *_THOUGHTS)):
         return "text"
     if "model" in record and ("input" in record or "prompt" in record):
         return "request"
-    return "pair" if bodies.objects([record.get(key) for key in ("request", "response", "body")]) else ""
+    return "pair" if wire.objects([record.get(key) for key in ("request", "response", "body")]) else ""
 
 
 def conversations(
@@ -139,6 +139,8 @@ class _RecordReader:
             yield from self._end_stream()
         self._stream = self._stream or bodies.SavedStream(dialect, line, self._saved_request())
         self._stream.add(event)
+        if self._stream.ended:
+            yield from self._end_stream()
 
     def _end_stream(self) -> Iterator[SavedConversation]:
         stream, self._stream = self._stream, None

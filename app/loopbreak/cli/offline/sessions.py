@@ -10,10 +10,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from loopbreak.cli.offline.bodies import objects, request_of, view
+from loopbreak.cli.offline.bodies import request_of, view
 from loopbreak.cli.offline.model import Problem, SavedConversation
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Unreadable
+from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Call, Message
 
 
@@ -128,24 +129,20 @@ def _pi(message: Json) -> list[Message]:
         return [block for block in blocks if block.get("type") == kind]
 
     def joined(kind: str) -> str:
-        return "\n".join(_string(block.get(kind)) for block in of(kind))
+        return "\n".join(string(block.get(kind)) for block in of(kind))
 
     if role == "assistant":
         calls = tuple(
-            Call(_string(call.get("name")), _arguments(call.get("arguments")), _string(call.get("id")))
+            Call(string(call.get("name")), _arguments(call.get("arguments")), string(call.get("id")))
             for call in of("toolCall")
         )
         # A failed request is logged as an empty reply.
         return [Message("assistant", joined("text"), joined("thinking"), calls)] if blocks else []
     media = tuple(map(wire.digest, of("image")))
     if role == "toolResult":
-        id, failed = _string(message.get("toolCallId")), bool(message.get("isError"))
+        id, failed = string(message.get("toolCallId")), bool(message.get("isError"))
         return [Message("tool", joined("text"), call_id=id, is_error=failed, media=media)]
     return [Message("user", joined("text"), media=media)] if role == "user" else []
-
-
-def _string(value: Any) -> str:
-    return value if isinstance(value, str) else ""
 
 
 def _arguments(value: Any) -> str:
