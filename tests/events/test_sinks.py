@@ -10,6 +10,7 @@ import sys
 
 import psutil
 import pytest
+from standardwebhooks import Webhook
 
 from loopbreak.events import hub
 from loopbreak_detectors import ConfigError
@@ -98,6 +99,18 @@ async def test_the_webhook_is_signed(tmp_path, receiver, secret):
     expected = base64.b64encode(hmac.new(b"plain words", signed, hashlib.sha256).digest()).decode()
     assert asked.headers["webhook-signature"] == f"v1,{expected}"
     assert (asked.method, asked.headers["webhook-id"], asked.json["event"]) == ("POST", "e1", "tool_loop")
+
+
+@pytest.mark.parametrize("prefix", ["whsec_", ""])
+async def test_the_reference_library_accepts_the_signature(tmp_path, receiver, caplog, prefix):
+    """A secret that could be meant either way stays plain bytes, and the log says how to change that."""
+    secret = base64.b64encode(b"twenty-four random bytes").decode()
+    async with running(tmp_path, webhook_url=receiver.url, webhook_secret=prefix + secret) as running_hub:
+        running_hub.resolved(incident())
+    [asked] = receiver.asked
+    assert Webhook(secret if prefix else secret.encode()).verify(asked.body, dict(asked.headers))
+    assert " " not in asked.headers["webhook-signature"] and secret not in caplog.text
+    assert ("put whsec_ in front" in caplog.text) == (not prefix)
 
 
 @pytest.mark.parametrize(("status", "cause"), [(500, "500"), (307, "307"), (None, "no answer")])
