@@ -60,6 +60,8 @@ def check(dialect, kind, retry, form, offset, delta=7):
     document, (stream, settings) = DOCUMENTS[kind].named("name" + "x" * offset), FORMS[form]
     if (kind, retry) == ("bare code", "restarts with a remark"):
         return  # That attempt is no program by itself.
+    # These retries answer a note. Ollama would be known by its replies, and get a prefill.
+    settings = settings | {"retry": {"server": "other"}}
     played = play(dialect, model(document, retry, delta), stream=stream, settings=settings)
     assert len(played.asked) <= 3
     if (kind, retry) == ("prose", "apologises"):
@@ -106,6 +108,7 @@ def test_a_restart_is_not_joined_to_lines_that_leave_something_open(unit):
 @pytest.mark.parametrize("kind", DOCUMENTS)
 def test_a_fresh_sample_is_delivered_as_it_is(kind, form, dialect):
     document, (stream, settings) = DOCUMENTS[kind].named("name"), FORMS[form]
+    settings = settings | {"retry": {"prefill": False}}
     replies = iter([Say(document.head + document.unit * COPIES, truncated=True), Say(document.text(0))])
     played = play(dialect, lambda asked: next(replies), stream=stream, settings=settings)
     assert (played.text, played.stopped) == (document.text(0), True)

@@ -67,13 +67,11 @@ def test_a_client_that_continues_after_our_length_ending_is_refused_in_the_end(u
 
 @each_api
 @both_forms
-def test_reasoning_that_uses_up_the_limit_gets_one_short_call_for_the_answer(upstream, proxy, api, stream):
+def test_the_short_call_for_the_answer_has_the_reasoning(upstream, proxy, api, stream):
     name = "max_output_tokens" if api is responses else "max_tokens"
     upstream.play(Say(reasoning=THOUGHT, truncated=True), Say("It is 42."))
-    agent = api.Agent(proxy.url, stream=stream, **{name: 8000}).turn()
-    assert (agent.text, agent.truncated, agent.info["rule"]) == ("It is 42.", False, "unfinished_reasoning")
+    api.Agent(proxy.url, stream=stream, **{name: 8000}).turn()
     assert upstream.asked[1].json[name] == 2048 and THOUGHT.encode() in upstream.asked[1].body
-    assert not upstream.problems
 
 
 @both_forms

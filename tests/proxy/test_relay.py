@@ -192,8 +192,8 @@ def test_a_request_that_we_cannot_read_is_forwarded_and_counted(upstream, proxy,
 def test_a_model_route_that_we_do_not_inspect_warns_once(upstream, proxy, caplog):
     upstream.play(Raw([b"{}"], headers=JSON))
     with caplog.at_level(logging.WARNING):
-        assert [post(proxy, path="/api/chat").status_code for _ in range(3)] == [200] * 3
-    assert caplog.text.count("/api/chat is not inspected") == 1
+        assert [post(proxy, path="/completion").status_code for _ in range(3)] == [200] * 3
+    assert caplog.text.count("/completion is not inspected") == 1
 
 
 def test_a_websocket_upgrade_gets_426(upstream, proxy):

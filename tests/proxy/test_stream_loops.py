@@ -143,7 +143,9 @@ def test_with_no_budget_the_note_goes_into_the_next_request(upstream, start):
 
 
 def test_a_retry_goes_without_sampling_that_the_upstream_refuses(upstream, proxy):
-    upstream.play(Say(LOOP), lambda asked: refusal(400) if "temperature" in asked.json else Say("Plain."))
+    upstream.play(
+        Say(LOOP), lambda asked: refusal(400) if "presence_penalty" in asked.json else Say("Plain.")
+    )
     assert Agent(proxy.url).turn().text.endswith("Plain.")
     assert len(upstream.asked) == 3
 

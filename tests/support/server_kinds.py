@@ -13,8 +13,8 @@ class ServerKind:
     """Fields that it takes although the API's owner refuses them."""
     refuses: dict = field(default_factory=dict)
     """By model, the error for each field that it does not take."""
-    in_200: bool = False
-    """A refusal comes with the status 200, as OpenRouter's can."""
+    in_200: str = ""
+    """A refusal has the status 200, as OpenRouter's can: inside the `stream`, or always as `json`."""
     context: int = 0
     """As SGLang, it refuses a prompt and a token limit that add up to more."""
     job_route: str = ""

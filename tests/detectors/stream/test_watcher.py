@@ -177,6 +177,7 @@ def test_every_note_can_be_filled_from_its_detection():
     cases = [*A_CASE.values(), LOOPS["one character"]]
     found = [each for case in cases for each in scan(case.text, case.channel, config=config)]
     found += StreamWatcher().truncated(Message("assistant", reasoning="Hm. " * 500), 4000)
+    found += StreamWatcher().abandoned(Message("assistant", "no " * 31))
     by_rule = {each.rule: each for each in [*found, calls([("a", "{}")], 10)[0][1]]}
     assert set(notes) == {name for rule in RULES for name in rule.messages}
     for rule in RULES:

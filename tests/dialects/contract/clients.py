@@ -49,10 +49,8 @@ def _client(kind):
 @functools.cache
 def _chunk_client(dialect):
     server = httpx.MockTransport(lambda request: httpx.Response(200, content=server.body))
-    url = "http://127.0.0.1"
-    return gemini.client_for(url, transport=server) if dialect == "gemini" else ollama.Client(
-        url, transport=server
-    ), server
+    make = gemini.client_for if dialect == "gemini" else ollama.Client
+    return make("http://127.0.0.1", transport=server), server
 
 
 def accept(dialect, body, *, stream=True):

@@ -29,9 +29,9 @@ REQUESTS = {
     "gemini": {"contents": [{"role": "user", "parts": [{"text": "Hello."}]}]},
 }
 SCRIPTS = {
-    "text": Say("Straße, 東京 and\u2028a line.\n" * 2, delta=9),
+    "text": Say("Straße, 東京 and\u2028a\x85line.\n" * 2, delta=9),
     "calls": Say("Two files.", "Which first?", [("read", {"path": "a"}), ("list", {})], delta=7),
-    "inline-think": Say("<think>Let me see.</think>It is four.", delta=5),
+    "inline-think": Say("<think>Let me see.</think>It is four.", delta=7),
     "truncated": Say("The first half", "A plan.", truncated=True),
 }
 """They stand for recordings in the dialects of which we have none."""
@@ -132,6 +132,10 @@ class Recording:
 
 
 class Scripted(Recording):
+    @property
+    def dialect(self):
+        return self.path.parent.name
+
     @functools.cached_property
     def body(self):
         return b"".join(scripted(self.dialect, self.path.stem))

@@ -150,6 +150,28 @@ class Pi(Client):
         return [self.executable, "--provider", "loopbreak", "--model", "mock", *more, "-p", task]
 
 
+class GeminiCli(Client):
+    program = "npm/node_modules/.bin/gemini"
+    tool = ("run_shell_command", "command")
+    resume = ("--resume", "latest")
+
+    def aim(self, origin):
+        self.env |= {"GOOGLE_GEMINI_BASE_URL": origin, "GEMINI_API_KEY": "dummy"}
+        self.env |= {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"}
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            # Its own check would end the task on the copies that come before our cut.
+            "model": {"disableLoopDetection": True},
+            "tools": {"useRipgrep": False},
+        }
+        self.write(".gemini/settings.json", json.dumps(settings))
+
+    def command(self, task, more):
+        return [self.executable, "--yolo", "-m", "gemini-3-pro-preview", *more, "-p", task]
+
+
 class AgentsSdk(Client):
     program = "python/bin/python"
 
@@ -243,6 +265,7 @@ CLIENTS = {
     "pi": (Pi, "openai-completions"),
     "pi_responses": (Pi, "openai-responses"),
     "pi_messages": (Pi, "anthropic-messages"),
+    "gemini_cli": (GeminiCli, ""),
     "agents_sdk": (AgentsSdk, "responses"),
     "agents_sdk_chat": (AgentsSdk, "chat_completions"),
     "mini_swe_agent": (MiniSweAgent, ""),

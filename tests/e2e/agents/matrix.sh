@@ -9,7 +9,7 @@ set -eu
 
 PYTHON_AGENTS="openai-agents==0.28.0 mini-swe-agent==2.4.6 smolagents==1.26.0"
 AIDER="aider-chat==0.86.2"
-NODE_AGENTS="@openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0"
+NODE_AGENTS="@openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0 @google/gemini-cli@0.72.0"
 
 mkdir -p "${AGENTS_DIR:=${XDG_CACHE_HOME:-$HOME/.cache}/loopbreak-agents}"
 AGENTS_DIR=$(cd "$AGENTS_DIR" && pwd)

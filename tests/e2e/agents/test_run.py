@@ -36,7 +36,9 @@ def set_up(name, folder, upstream):
     return agent
 
 
-@pytest.mark.parametrize("name", ["codex", "claude_code", "opencode", "agents_sdk", "mini_swe_agent"])
+@pytest.mark.parametrize(
+    "name", ["codex", "claude_code", "opencode", "gemini_cli", "agents_sdk", "mini_swe_agent"]
+)
 def test_the_agent_is_aimed_at_the_proxy(name, tmp_path, upstream):
     recovers(set_up(name, tmp_path, upstream), upstream)
 

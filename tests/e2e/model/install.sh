@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs llama-server and SmolLM2-135M-Instruct for the `model` tests and benchmarks/recovery.py.
+# Installs llama-server, Ollama and SmolLM2-135M-Instruct for the `model` tests and benchmarks/recovery.py.
 # They take 1.1 GB in $MODEL_DIR. Whatever is there already is kept.
 # `install.sh 360m` installs SmolLM2-360M-Instruct (0.4 GB), which only the benchmark uses.
 set -euo pipefail
@@ -14,14 +14,16 @@ here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 folder=${MODEL_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/loopbreak-tests/model}
 mkdir -p "$folder"
 
-if [ ! -x "$folder/llama/bin/llama-server" ]; then
+install_server() {
+    [ -x "$folder/$1/bin/$2" ] && return
     if ! command -v micromamba >/dev/null; then
-        echo "llama.cpp is installed with micromamba, which is not on PATH." >&2
+        echo "$2 is installed with micromamba, which is not on PATH." >&2
         exit 1
     fi
-    micromamba create --quiet --yes --prefix "$folder/llama" --override-channels --channel conda-forge \
-        'llama.cpp=9222=cpu*'
-fi
+    micromamba create --quiet --yes --prefix "$folder/$1" --override-channels --channel conda-forge "$3"
+}
+install_server llama llama-server 'llama.cpp=9222=cpu*'
+install_server ollama ollama 'ollama=0.24.0=cpu*'
 
 if [ ! -f "$folder/smollm2-$size.gguf" ]; then
     tools=$(mktemp -d)
@@ -32,4 +34,4 @@ if [ ! -f "$folder/smollm2-$size.gguf" ]; then
     "$tools/bin/python" "$here/convert.py" "HuggingFaceTB/SmolLM2-${size%m}M-Instruct" "$folder/smollm2-$size.gguf"
 fi
 
-echo "llama-server and the model are in $folder"
+echo "The servers and the model are in $folder"
