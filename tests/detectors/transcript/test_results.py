@@ -128,3 +128,13 @@ def test_a_fingerprint_ignores_order_but_not_the_number_of_errors():
     a, b = "a.py:1: error: one\n", "b.py:2: error: two\n"
     keys = [fault_of(Message("tool", text)).key for text in (a + b, b + a, a + a + b)]
     assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("wrap", ["{}", "<untrusted_context>\n{}\n</untrusted_context>"])
+def test_gemini_clis_wrapping_is_no_part_of_a_result(wrap):
+    def read(output, group):
+        return result_of(Message("tool", wrap.format(f"Output: {output}\nProcess Group PGID: {group}")))
+
+    first, second = (read("cat: a: No such file or directory\nExit Code: 1", group) for group in (71, 904))
+    assert (first.key, first.exit_code, first.excerpt) == (second.key, 1, "cat: a: No such file or directory")
+    assert read("(empty)", 5).empty

@@ -16,6 +16,8 @@ from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
 _EXAMINED = 100_000
 _ANSI = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _FOOTERS = ("environment_details", "environment", "system-reminder", "system_warning")
+_WRAPPER = "untrusted_context"
+"""Gemini CLI puts this tag around a result. It also ends a command's output with the process group."""
 _TERMINALS = re.compile(r"# Actively Running Terminals\n(?:(?!# ).*\n){0,200}")
 _HEADER = re.compile(
     r"(?:(?:(?:Chunk ID:|Wall time|Original token count:|Total output lines:|Script completed"
@@ -95,6 +97,10 @@ def lines_of(message: Message) -> array[int]:
 def output_of(message: Message) -> ToolOutput:
     """What the tool printed, without the agent's wrapping."""
     text = _without_footers(message.text).strip()
+    if text.startswith(f"<{_WRAPPER}>"):
+        text = text.removeprefix(f"<{_WRAPPER}>").removesuffix(f"</{_WRAPPER}>").strip()
+    if "PGID: " in text[-30:]:
+        text = text.rpartition("\nProcess Group PGID: ")[0].replace("Output: (empty)", "Output:", 1) or text
     if len(text) <= _EXAMINED and "\x1b" in text:
         text = _ANSI.sub("", text)
     code = _exit_code(text)
