@@ -60,8 +60,6 @@ def check(dialect, kind, retry, form, offset, delta=7):
     document, (stream, settings) = DOCUMENTS[kind].named("name" + "x" * offset), FORMS[form]
     if (kind, retry) == ("bare code", "restarts with a remark"):
         return  # That attempt is no program by itself.
-    # These retries answer a note. Ollama would be known by its replies, and get a prefill.
-    settings = settings | {"retry": {"server": "other"}}
     played = play(dialect, model(document, retry, delta), stream=stream, settings=settings)
     assert len(played.asked) <= 3
     if (kind, retry) == ("prose", "apologises"):
@@ -108,7 +106,6 @@ def test_a_restart_is_not_joined_to_lines_that_leave_something_open(unit):
 @pytest.mark.parametrize("kind", DOCUMENTS)
 def test_a_fresh_sample_is_delivered_as_it_is(kind, form, dialect):
     document, (stream, settings) = DOCUMENTS[kind].named("name"), FORMS[form]
-    settings = settings | {"retry": {"prefill": False}}
     replies = iter([Say(document.head + document.unit * COPIES, truncated=True), Say(document.text(0))])
     played = play(dialect, lambda asked: next(replies), stream=stream, settings=settings)
     assert (played.text, played.stopped) == (document.text(0), True)
@@ -137,9 +134,8 @@ def test_our_note_is_no_answer(kind, goes_on, form):
 @pytest.mark.parametrize("dialect", APIS)
 def test_a_prefill_is_joined_with_nothing_between(dialect, kind, form):
     document, (stream, settings) = DOCUMENTS[kind].named("name"), FORMS[form]
-    # No server is known to take a prefill in Gemini's API, and Ollama is known by its replies.
-    settings = settings | ({"retry": {"prefill": True}} if dialect == "gemini" else {})
-    server = b"" if dialect == "ollama" else b"llama.cpp"
+    server = b"" if dialect in ("ollama", "gemini") else b"llama.cpp"
+    settings = settings | ({} if server else {"retry": {"prefill": True}})
     played = play(dialect, model(document, "continues", 16), stream=stream, settings=settings, server=server)
     assert shown_text(played.asked[-1])[1] and b"[loopbreak]" not in played.asked[-1].body
     assert played.stopped and played.text == document.text(played.text.count(document.unit))

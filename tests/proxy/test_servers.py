@@ -10,7 +10,6 @@ from tests.support.upstream import LOOP, Raw, Say
 CONTINUE = {"continue_final_message": True}
 SIGNS = {
     "llama.cpp": ({"system_fingerprint": "b9222-3c585b3"}, {}),
-    "Ollama": ({"system_fingerprint": "fp_ollama"}, {}),
     "vLLM": ({"prompt_token_ids": None}, CONTINUE | {"add_generation_prompt": False}),
     "SGLang": ({"matched_stop": None}, CONTINUE),
 }
@@ -34,6 +33,12 @@ def test_a_known_server_continues_the_text_that_the_client_has(upstream, proxy, 
     assert extras(upstream.asked[1]) == fields
 
 
+def test_ollama_gets_a_note_since_a_prefill_depends_on_the_models_template(upstream, proxy):
+    upstream.play(looping(system_fingerprint="fp_ollama"), Say("Then build."))
+    Agent(proxy.url).turn()
+    assert upstream.asked[1].json["messages"][-1]["content"].startswith("[loopbreak]")
+
+
 def test_a_sign_at_the_end_of_a_healthy_reply_is_remembered(upstream, proxy):
     healthy = Raw(
         [chunk({"role": "assistant", "content": "Hi."}), chunk({}, "stop", system_fingerprint="vllm-0.20")]
@@ -46,15 +51,13 @@ def test_a_sign_at_the_end_of_a_healthy_reply_is_remembered(upstream, proxy):
 
 @pytest.mark.parametrize("retry", [{"prefill": False}, {"note": True}], ids=str)
 def test_a_setting_that_asks_for_the_note_keeps_it(upstream, start, retry):
-    upstream.play(looping(**SIGNS["Ollama"][0]), Say("Then build."))
+    upstream.play(looping(**SIGNS["llama.cpp"][0]), Say("Then build."))
     Agent(start(retry=retry).url).turn()
     assert upstream.asked[1].json["messages"][-1]["content"].startswith("[loopbreak]")
 
 
 def test_a_sign_in_the_models_text_counts_for_nothing(upstream, proxy):
-    upstream.play(
-        Raw([chunk({"content": '"system_fingerprint":"fp_ollama"'}), *looping().chunks]), Say("Ok.")
-    )
+    upstream.play(Raw([chunk({"content": '"system_fingerprint":"vllm-1"'}), *looping().chunks]), Say("Ok."))
     Agent(proxy.url).turn()
     assert upstream.asked[1].json["messages"][-1]["role"] == "user"
 

@@ -67,11 +67,11 @@ _SERVERS = (
         prefill={"chat": _CONTINUE, "responses": {}},
         no_thinking={"chat": _NO_THINKING},
     ),
+    # No prefill: the template that it picks for an imported model closes the last turn and starts a new one.
     ModelServer(
         "ollama",
         rb'"system_fingerprint": ?"fp_ollama"|"id": ?"resp_\d{1,6}"|\A\{"model": ?"[^"]*", ?"created_at": ?"',
         sampling={"responses": _BASIC, "messages": (*_BASIC, "top_k")},
-        prefill={"chat": {}, "responses": {}, "ollama": {}},
         no_thinking={"chat": {"reasoning_effort": "none"}},
     ),
 )

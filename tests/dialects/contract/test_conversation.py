@@ -114,8 +114,6 @@ def test_each_request_starts_with_the_one_before(client, stream, upstream, proxy
     for number, ((first, answered), (following, _)) in enumerate(itertools.pairwise(task.attempts), 1):
         # A note may be appended to the last message of a halted request.
         before = api.history(answered) if answered else api.history(first)[:-1]
-        if before[-1].get("role") == "assistant":
-            before = before[:-1]  # The reply completes this prefill.
         after = api.history(following)
         assert after[: len(before)] == before, f"turn {number}"
         assert len(after) > len(before)
