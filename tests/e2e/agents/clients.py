@@ -21,6 +21,8 @@ class Client:
     tool = ("bash", "command")
     """Its shell tool, and the argument that takes the command."""
     resume = ("--continue",)
+    lists_files = False
+    """It resumes with a new list of the folder in its first message, so the history may be another one."""
 
     def __init__(self, folder, api=""):
         found = sorted(AGENTS_DIR.glob(self.program))
@@ -154,6 +156,7 @@ class GeminiCli(Client):
     program = "npm/node_modules/.bin/gemini"
     tool = ("run_shell_command", "command")
     resume = ("--resume", "latest")
+    lists_files = True
 
     def aim(self, origin):
         self.env |= {"GOOGLE_GEMINI_BASE_URL": origin, "GEMINI_API_KEY": "dummy"}
@@ -162,8 +165,6 @@ class GeminiCli(Client):
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-            # Its own check would end the task on the copies that come before our cut.
-            "model": {"disableLoopDetection": True},
             "tools": {"useRipgrep": False},
         }
         self.write(".gemini/settings.json", json.dumps(settings))

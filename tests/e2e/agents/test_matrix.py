@@ -137,8 +137,10 @@ def test_later_turns_find_the_journal(agent, proxy, upstream):
         agent.aim(tap.origin)
         finishes(agent)
         if agent.resume:
-            upstream.steps = [agent.shell("cat done.txt", reasoning="Check it."), agent.finish()]
-            finishes(agent, "Now check it.", resume=True)
+            if agent.lists_files:
+                (agent.work / "done.txt").unlink()
+            upstream.steps = [agent.shell(WRITE, reasoning="Once more."), agent.finish()]
+            finishes(agent, "Now write it again.", resume=True)
     assert actions(proxy, 5) == ["resume", "resume", "block", "resume", "resume"]
     assert not any(map(refused, tap.turns))
     only_grows(upstream)

@@ -154,4 +154,7 @@ class Agent:
 
 def history(asked):
     """The contents of a request, for checking that each starts with those of the one before."""
-    return asked.json["contents"]
+    contents = asked.json["contents"]
+    for part in (part for content in contents for part in content["parts"] if "functionCall" in part):
+        part.pop("thoughtSignature", None)  # Gemini CLI resumes a session with stand-ins.
+    return contents
