@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from io import StringIO
 
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent, Unreadable, Usage
-from loopbreak.dialects.chunks.shape import ChunkShape, ChunksNative, Step
+from loopbreak.dialects.chunks.shape import ChunkShape, ChunksNative, ChunkStep
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak_detectors import Call, Message
 
 
-class ChoiceDraft:
+class ChunkDraft:
     """One choice, assembled."""
 
     __slots__ = ("calls", "finish", "in_call", "parts", "splitter", "text")
@@ -25,7 +25,7 @@ class ChoiceDraft:
         self.in_call = False
         self.finish = ""
 
-    def add(self, step: Step) -> list[Piece]:
+    def add(self, step: ChunkStep) -> list[Piece]:
         choice = step.choice
         pieces: list[Piece] = [(choice, "reasoning", step.reasoning, 0)] if step.reasoning else []
         if not self.splitter.plain:
@@ -48,7 +48,7 @@ class ChoiceDraft:
 class ChunkReader(Reader):
     def __init__(self, shape: ChunkShape, choices: int = 1) -> None:
         self._shape, self._open = shape, choices
-        self._drafts: defaultdict[int, ChoiceDraft] = defaultdict(ChoiceDraft)
+        self._drafts: defaultdict[int, ChunkDraft] = defaultdict(ChunkDraft)
 
     def read(self, frame: bytes) -> StreamEvent:
         chunk = self._shape.read(frame)
@@ -74,19 +74,21 @@ class ChunkReader(Reader):
 
     def flush(self) -> Sequence[Piece]:
         drafts = self._drafts.items()
-        return [piece for choice, draft in drafts for piece in draft.add(Step(choice, "", "", finish="stop"))]
+        return [
+            piece for choice, draft in drafts for piece in draft.add(ChunkStep(choice, "", "", finish="stop"))
+        ]
 
     def call(self, choice: int, position: int) -> Call:
         return self._shape.call(self._drafts[choice].calls[position])
 
     def reply(self, choice: int = 0) -> Reply:
-        draft = self._drafts.get(choice) or ChoiceDraft()
+        draft = self._drafts.get(choice) or ChunkDraft()
         text, reasoning = draft.text["content"].getvalue(), draft.text["reasoning"].getvalue()
         message = Message("assistant", text, reasoning, tuple(map(self._shape.call, draft.calls)))
         native = ChunksNative(list(draft.calls), list(draft.parts), draft.splitter.opener)
         return Reply(message, native, draft.finish == "length", "" if draft.finish else "silent")
 
-    def _finish(self, draft: ChoiceDraft, how: str) -> None:
+    def _finish(self, draft: ChunkDraft, how: str) -> None:
         self._open -= not draft.finish
         draft.finish = draft.finish or how
 

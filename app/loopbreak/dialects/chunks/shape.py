@@ -21,7 +21,7 @@ class CallPiece(NamedTuple):
     """The next piece is of the same call."""
 
 
-class Step(Struct, gc=False):
+class ChunkStep(Struct, gc=False):
     """One choice's share of a chunk."""
 
     choice: int
@@ -33,8 +33,8 @@ class Step(Struct, gc=False):
     """What the dialect needs, beyond text and calls, to send the reply back."""
 
 
-class Chunk(Struct, gc=False):
-    steps: Sequence[Step]
+class ReadChunk(Struct, gc=False):
+    steps: Sequence[ChunkStep]
     usage: Usage | None = None
     failed: bool = False
 
@@ -56,7 +56,7 @@ class ChunkShape(ABC):
     """The first frame with a choice, which names the response."""
 
     @abstractmethod
-    def read(self, frame: bytes) -> Chunk | None:
+    def read(self, frame: bytes) -> ReadChunk | None:
         """None for a frame that is no chunk."""
 
     @abstractmethod

@@ -7,31 +7,31 @@ from collections.abc import Sequence
 from io import StringIO
 
 from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
-from loopbreak.dialects.chunks.reader import ChoiceDraft
-from loopbreak.dialects.chunks.shape import ChunkShape, Step
+from loopbreak.dialects.chunks.reader import ChunkDraft
+from loopbreak.dialects.chunks.shape import ChunkShape, ChunkStep
 from loopbreak.dialects.joint import Joint
 from loopbreak.dialects.think import split_think
 from loopbreak_detectors import Message
 
 
-class _SentChoice:
+class _SentCandidate:
     """What the client has of one choice."""
 
     __slots__ = ("calls", "finished", "joint", "reasoning", "text")
 
     def __init__(self) -> None:
         self.text, self.reasoning = StringIO(newline=""), StringIO(newline="")
-        self.calls = ChoiceDraft()
+        self.calls = ChunkDraft()
         self.finished = False
         self.joint: Joint | None = None
         """None until it is cut."""
 
-    def add(self, step: Step, text: str) -> None:
+    def add(self, step: ChunkStep, text: str) -> None:
         self.text.write(text)
         if step.reasoning:
             self.reasoning.write(step.reasoning)
         if step.calls:
-            self.calls.add(Step(step.choice, "", "", step.calls))
+            self.calls.add(ChunkStep(step.choice, "", "", step.calls))
         if step.finish:
             self.finished = True
 
@@ -39,7 +39,7 @@ class _SentChoice:
 class ChunkWriter(Writer):
     def __init__(self, shape: ChunkShape) -> None:
         self._shape, self.frame_end = shape, shape.frame_end
-        self._sent: defaultdict[int, _SentChoice] = defaultdict(_SentChoice)
+        self._sent: defaultdict[int, _SentCandidate] = defaultdict(_SentCandidate)
         self._begun = self._intervened = False
 
     def relay(self, event: StreamEvent) -> bytes:

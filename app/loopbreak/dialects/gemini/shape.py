@@ -7,7 +7,7 @@ from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Ending, Json, Unreadable, Usage
-from loopbreak.dialects.chunks.shape import CallPiece, Chunk, ChunkShape, Step
+from loopbreak.dialects.chunks.shape import CallPiece, ChunkShape, ChunkStep, ReadChunk
 from loopbreak.dialects.gemini import parts as part_rules
 from loopbreak.dialects.gemini.parts import is_answer, is_call, parts_of
 from loopbreak.dialects.wire import as_object, objects
@@ -47,15 +47,15 @@ class GeminiShape(ChunkShape):
     array = False
     """The stream is a JSON array."""
 
-    def read(self, frame: bytes) -> Chunk | None:
+    def read(self, frame: bytes) -> ReadChunk | None:
         try:
             chunk = self.load(frame)
         except Unreadable:
             return None
         steps = [_step(candidate) for candidate in objects(chunk.get("candidates"))]
         if not steps and as_object(chunk.get("promptFeedback")).get("blockReason"):
-            steps = [Step(0, "", "", finish="stop")]
-        return Chunk(steps, _usage(chunk.get("usageMetadata")), bool(chunk.get("error")))
+            steps = [ChunkStep(0, "", "", finish="stop")]
+        return ReadChunk(steps, _usage(chunk.get("usageMetadata")), bool(chunk.get("error")))
 
     def load(self, frame: bytes) -> Json:
         """An error inside an SSE stream is bare JSON, as a whole reply is."""
@@ -105,10 +105,10 @@ class GeminiShape(ChunkShape):
         return {name: first[name] for name in names if name in first}
 
 
-def _step(candidate: Json) -> Step:
+def _step(candidate: Json) -> ChunkStep:
     parts, reason = parts_of(candidate.get("content")), candidate.get("finishReason")
     calls = [CallPiece(part, _written(part), part_rules.continues(part)) for part in parts if is_call(part)]
-    step = Step(index_of(candidate), *part_rules.words(parts), calls, parts=parts)
+    step = ChunkStep(index_of(candidate), *part_rules.words(parts), calls, parts=parts)
     if reason and reason != "FINISH_REASON_UNSPECIFIED":
         step.finish = "length" if reason == FINISH_REASONS["length"] else "stop"
     return step

@@ -10,19 +10,19 @@ import msgspec
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Ending, Json, Usage
-from loopbreak.dialects.chunks.shape import CallPiece, Chunk, ChunkShape, Step
+from loopbreak.dialects.chunks.shape import CallPiece, ChunkShape, ChunkStep, ReadChunk
 from loopbreak.dialects.wire import as_object, objects, string
 from loopbreak_detectors import Call
 
 
-class _Words(msgspec.Struct, gc=False):
+class _OllamaWords(msgspec.Struct, gc=False):
     content: str | None = None
     thinking: str | None = None
     tool_calls: Any = None
 
 
-class _Line(msgspec.Struct, gc=False):
-    message: _Words | None = None
+class _OllamaLine(msgspec.Struct, gc=False):
+    message: _OllamaWords | None = None
     response: str | None = None
     thinking: str | None = None
     done: bool | None = None
@@ -32,7 +32,7 @@ class _Line(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_LINE = msgspec.json.Decoder(_Line)
+_LINE = msgspec.json.Decoder(_OllamaLine)
 
 
 def call_of(call: Json) -> Call:
@@ -51,22 +51,22 @@ class OllamaShape(ChunkShape):
         self._model, self._chat, self._context = model, chat, context
         self._created = ""
 
-    def read(self, frame: bytes) -> Chunk | None:
+    def read(self, frame: bytes) -> ReadChunk | None:
         line = wire.load_typed(frame, _LINE)
         if line is None or line.error:
-            return Chunk((), failed=True) if line else None
+            return ReadChunk((), failed=True) if line else None
         if not self._chat:
-            step = Step(0, line.response or "", line.thinking or "")
+            step = ChunkStep(0, line.response or "", line.thinking or "")
         elif words := line.message:
-            step = Step(0, words.content or "", words.thinking or "")
+            step = ChunkStep(0, words.content or "", words.thinking or "")
             if words.tool_calls:
                 step.calls = [CallPiece(each, call_of(each).arguments) for each in objects(words.tool_calls)]
         else:
-            step = Step(0, "", "")
+            step = ChunkStep(0, "", "")
         if not line.done:
-            return None if line.done is None else Chunk((step,))
+            return None if line.done is None else ReadChunk((step,))
         step.finish = "length" if line.done_reason == "length" else "stop"
-        return Chunk((step,), Usage(line.prompt_eval_count or 0, line.eval_count or 0))
+        return ReadChunk((step,), Usage(line.prompt_eval_count or 0, line.eval_count or 0))
 
     def load(self, frame: bytes) -> Json:
         return wire.load_object(frame)

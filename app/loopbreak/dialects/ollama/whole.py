@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, Unreadable, Whole
 from loopbreak.dialects.chunks.reader import read_whole
-from loopbreak.dialects.chunks.shape import Step
+from loopbreak.dialects.chunks.shape import ChunkStep
 from loopbreak.dialects.ollama.shape import OllamaShape
 from loopbreak.dialects.think import join_think
 from loopbreak_detectors import Message
@@ -37,7 +37,7 @@ class OllamaWhole(Whole):
 
 def rebuild(frames: Sequence[bytes], shape: OllamaShape) -> Json:
     """The last chunk with the words of all, as Ollama itself makes a whole reply. Raises Unreadable."""
-    steps: list[Step] = []
+    steps: list[ChunkStep] = []
     last: Json = {}
     logprobs: list[Json] = []
     for frame in frames:
