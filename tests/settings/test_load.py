@@ -152,7 +152,7 @@ def test_paths_in_a_file_start_at_its_folder(load, tmp_path):
     ("toml", "expected"),
     [
         ('upstrem = "x"', "upstrem: unknown setting; did you mean 'upstream'?"),
-        ("budget = 1", "did you mean 'retry.budget'?"),
+        ("prefill = true", "did you mean 'retry.prefill'?"),
         ("[retry]\nport = 1", "retry.port: unknown setting; 'port' is a top-level key"),
         ("[rules.tool_lop]", "rules.tool_lop: unknown setting; did you mean 'rules.tool_loop'?"),
         ('rules.tool_loop.action = "blok"', "rules.tool_loop.action: unknown 'blok'; did you mean 'block'?"),

@@ -135,3 +135,15 @@ async def test_data_outlasts_the_connection_and_a_closed_store_says_so(connect):
         await store.get("s", ["k"])
     async with connect() as store:
         assert await store.get("s", ["k"]) == {"k": b"v"}
+
+
+async def test_amounts_add_up_atomically_and_expire(connect):
+    async with connect() as one, connect() as other:
+        amounts = {"n": 1, "cost": 0.25, "big": 10**11}
+        seen = await asyncio.gather(
+            *(each.accumulate("s", "k", amounts, ttl=60) for each in [one, other] * 10)
+        )
+        assert sorted(each["n"] for each in seen) == list(range(1, 21))
+        assert await one.accumulate("s", "k", {"n": -5}, ttl=0.05) == {"n": 15, "cost": 5, "big": 2 * 10**12}
+        await asyncio.sleep(0.1)
+        assert await one.accumulate("s", "k", {"n": 1}, ttl=60) == {"n": 1}

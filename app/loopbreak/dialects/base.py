@@ -57,6 +57,14 @@ class Usage:
     input: int = 0
     """As the dialect's own main input field counts it."""
     output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_apart: bool = False
+    """`input` leaves those two out."""
+
+    @property
+    def all_input(self) -> int:
+        return self.input + (self.cache_read + self.cache_write if self.cache_apart else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +159,7 @@ class Request(ABC):
     """The id of the response that this request continues, if its history lives upstream."""
     linkable: bool = False
     """A later request may name this one's response as `previous`."""
+    stream_type = b"text/event-stream"
 
     @property
     def offers_tools(self) -> bool:

@@ -110,6 +110,11 @@ def string(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def count(value: Any) -> int:
+    """A number of tokens, or 0 for whatever cannot be one."""
+    return value if type(value) is int and 0 < value < 1 << 40 else 0
+
+
 def strings(value: Any) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 

@@ -40,6 +40,7 @@ from loopbreak_detectors.vocabulary import BUILT_IN
 
 MB = 1 << 20
 Mode = Literal["enforce", "watch", "off"]
+HelperDialect = Literal["", "chat", "responses", "messages", "ollama", "gemini"]
 
 
 class Section(BaseModel):
@@ -88,10 +89,45 @@ class Helper(Section):
 
 
 class Advisor(Helper):
-    dialect: Literal["", "chat", "responses", "messages", "ollama", "gemini"] = ""
+    dialect: HelperDialect = ""
     """API that the advisor speaks. By default the caller's, or `chat` at another upstream."""
     timeout: float = Field(default=120, gt=0)
     """Seconds to wait for advice."""
+
+
+class Judge(Advisor):
+    dialect: HelperDialect = ""
+    """API that the judge speaks. By default the caller's, or `chat` at another upstream."""
+    timeout: float = Field(default=10, gt=0)
+    """Seconds for which a reply that would be stopped waits for the [judge](judge.md)."""
+    turns: int = Field(default=20, ge=1, le=100)
+    """Turns for which a verdict stands."""
+
+
+class Budget(Section):
+    tokens: int = Field(default=0, ge=0)
+    """Input plus output tokens. 0 is no limit."""
+    requests: int = Field(default=0, ge=0)
+    """Upstream calls. 0 is no limit."""
+    seconds: float = Field(default=0, ge=0)
+    """Seconds with a request open. 0 is no limit."""
+    cost: float = Field(default=0, ge=0)
+    """US dollars. 0 is no limit."""
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.tokens or self.requests or self.seconds or self.cost)
+
+
+class Price(Section):
+    input: float = Field(ge=0)
+    """US dollars for a million input tokens."""
+    output: float = Field(ge=0)
+    """The same for output tokens."""
+    cache_read: float | None = Field(default=None, ge=0)
+    """The same for cached input. By default as `input`."""
+    cache_write: float | None = Field(default=None, ge=0)
+    """The same for input that is written to the cache. By default as `input`."""
 
 
 class Fallback(Helper):
@@ -168,6 +204,13 @@ class Behaviour(Section):
     retry: Retry = Retry()
     fallback: Fallback = Fallback()
     advisor: Advisor = Advisor()
+    judge: Judge = Judge()
+    budget: Budget = Budget()
+    """For one conversation."""
+    daily_budget: Budget = Budget()
+    """For one tenant, from midnight UTC."""
+    run_budget: Budget = Budget()
+    """For all that this process serves."""
     rules: Annotated[dict[str, dict[str, Any]], Partial(RuleSections)] = {}
     """Each rule's `action` and options, by rule id."""
     tools: dict[str, Annotated[dict[str, Any], Partial(ToolSection)]] = {}
@@ -176,6 +219,11 @@ class Behaviour(Section):
     """More words for the rules' [word lists](vocabulary.md), by the name of the list."""
     messages: Annotated[dict[str, str], Partial(MessageTexts)] = {}
     """Templates that replace ours, by name."""
+
+
+class Tenant(Behaviour):
+    keys: tuple[HeaderSecret, ...] = ()
+    """Its API keys or client tokens. With none, it is known by its name in `tenant_header`."""
 
 
 class Settings(Behaviour, BaseSettings):
@@ -221,6 +269,10 @@ class Settings(Behaviour, BaseSettings):
     """One fixed tenant for all callers, in place of their credential."""
     tenant_header: HeaderName = ""
     """Header that names the tenant, in place of the credential."""
+    tenants: dict[UpstreamName, Annotated[dict[str, Any], Partial(Tenant)]] = {}
+    """[Named tenants](budgets.md#named-tenants), each with its `keys` and any behaviour settings."""
+    prices: dict[str, Price] = {}
+    """[Prices](budgets.md#prices) of the models that match a glob. Later entries win."""
     admin_token: HeaderSecret | None = None
     """Token for control, events and the dashboard. Made at first start if not set."""
     override_headers: tuple[str, ...] = ()
@@ -280,4 +332,11 @@ class Settings(Behaviour, BaseSettings):
         held += [("upstreams", name, "api_key") for name, each in self.upstreams.items() if each.api_key]
         if held and not self.client_tokens:
             raise SettingError(held[0], "needs client_tokens, or anyone who reaches the proxy could use it")
+        owners: dict[SecretStr, str] = {}
+        for name, tenant in self.tenants.items():
+            if not (tenant.get("keys") or self.tenant_header or self.tenant == name):
+                raise SettingError(("tenants", name), "needs keys or tenant_header, or no request can be its")
+            for key in tenant.get("keys", ()):
+                if owners.setdefault(key, name) != name:
+                    raise SettingError(("tenants", name, "keys"), f"one is also a key of '{owners[key]}'")
         return self

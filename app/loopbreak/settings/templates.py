@@ -28,6 +28,9 @@ _OWN: dict[str, tuple[str, ...]] = {
     "MSG_HALT": ("rule", "summary", "tools"),
     "MSG_CHECK_TOOLS": (),
     "MSG_STOPPED": (),
+    "MSG_JUDGE": (),
+    "MSG_BUDGET_LOW": ("summary",),
+    "MSG_BUDGET_SPENT": ("summary", "setting"),
 }
 
 

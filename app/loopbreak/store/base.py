@@ -52,6 +52,11 @@ class Store(Protocol):
     async def add(self, space: str, counts: Mapping[str, float]) -> None:
         """Add to counters, atomically."""
 
+    async def accumulate(
+        self, space: str, key: str, amounts: Mapping[str, float], *, ttl: float
+    ) -> dict[str, float]:
+        """Add to the numbers of a value that is a JSON object, atomically, and return them all."""
+
     async def counts(self, space: str) -> dict[str, float]:
         """Every counter in a space."""
 

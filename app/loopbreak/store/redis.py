@@ -6,6 +6,7 @@ does not walk the whole database. A log is a sorted set of `position:expiry:valu
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,6 +40,12 @@ end
 redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', ARGV[4] - 60000)
 return false
 """
+# As WRITE, with the amounts in place of the value.
+ACCUMULATE = f"""
+local totals = cjson.decode(redis.call('GET', KEYS[1]) or '{{}}')
+for name, amount in pairs(cjson.decode(ARGV[2])) do totals[name] = (totals[name] or 0) + amount end
+ARGV[2] = cjson.encode(totals)
+{WRITE.replace("return false", "return ARGV[2]")}"""
 # KEYS: index, values. ARGV: lifetime, stale below, now, keys.
 TOUCH = """
 for i = 2, #KEYS do
@@ -132,7 +139,7 @@ class RedisStore:
         return found
 
     async def put(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> None:
-        await self._write(space, key, value, ttl, keep=False)
+        await self._write(space, key, value, ttl)
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
         held = await self._write(space, key, value, ttl, keep=True)
@@ -150,6 +157,12 @@ class RedisStore:
     async def add(self, space: str, counts: Mapping[str, float]) -> None:
         if counts:
             await self._script(ADD, [_name("counts", space)], *(x for pair in counts.items() for x in pair))
+
+    async def accumulate(
+        self, space: str, key: str, amounts: Mapping[str, float], *, ttl: float
+    ) -> dict[str, float]:
+        totals = await self._write(space, key, json.dumps(amounts).encode(), ttl, script=ACCUMULATE)
+        return dict(json.loads(totals or b"{}"))
 
     async def counts(self, space: str) -> dict[str, float]:
         table = await self._call("HGETALL", _name("counts", space))
@@ -182,10 +195,19 @@ class RedisStore:
         except (exceptions.RedisError, OSError):
             return  # The sockets are closed either way.
 
-    async def _write(self, space: str, key: str, value: bytes, ttl: float | None, keep: bool) -> bytes | None:
+    async def _write(
+        self,
+        space: str,
+        key: str,
+        value: bytes,
+        ttl: float | None,
+        *,
+        keep: bool = False,
+        script: str = WRITE,
+    ) -> bytes | None:
         names = [*_values(space, [key]), _name("index", space)]
         life = 0 if ttl is None else _ms(ttl)
-        held: bytes | None = await self._script(WRITE, names, key, value, life, _ms(time.time()), int(keep))
+        held: bytes | None = await self._script(script, names, key, value, life, _ms(time.time()), int(keep))
         return held
 
     async def _script(self, source: str, names: Sequence[str], *arguments: object) -> Any:

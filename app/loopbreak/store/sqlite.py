@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import os
 import sqlite3
 import time
@@ -213,6 +214,18 @@ class SqliteStore:
             " ON CONFLICT (space, key) DO UPDATE SET value = value + excluded.value",
             [(space, key, amount) for key, amount in counts.items()],
         )
+
+    async def accumulate(
+        self, space: str, key: str, amounts: Mapping[str, float], *, ttl: float
+    ) -> dict[str, float]:
+        def work(db: Db) -> dict[str, float]:
+            totals: dict[str, float] = next((json.loads(row[1]) for row in _select(db, space, [key])), {})
+            totals |= {name: totals.get(name, 0) + amount for name, amount in amounts.items()}
+            row = (space, key, _expiry(ttl), json.dumps(totals).encode())
+            db.execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+            return totals
+
+        return await self._writer.run(work)
 
     async def counts(self, space: str) -> dict[str, float]:
         query = "SELECT key, value FROM counters WHERE space = ?"

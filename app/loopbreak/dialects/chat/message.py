@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, ServerStop, Usage
 from loopbreak.dialects.think import NO_REASONING, join_think, split_think
 from loopbreak.dialects.wire import (
@@ -74,8 +75,13 @@ def server_stop(finish: Any) -> ServerStop:
 def usage_of(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
-    counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    return Usage(*(count if isinstance(count, int) else 0 for count in counts))
+    details = wire.as_object(usage.get("prompt_tokens_details"))
+    return Usage(
+        wire.count(usage.get("prompt_tokens")),
+        wire.count(usage.get("completion_tokens")),
+        wire.count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+        wire.count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
+    )
 
 
 def with_usage(usage: Any, totals: Usage) -> Json:

@@ -68,6 +68,8 @@ class GeminiRequest(Request):
         self.can_retry = not self.field(spelled(fields, "continuationToken"))
         self.can_prefill = not self.forced_tool
         self._shape, self._wants_array = GeminiShape(), address.streams and not address.sse
+        if self._wants_array:
+            self.stream_type = b"application/json"
 
     @property
     def stop_sequences(self) -> list[str]:

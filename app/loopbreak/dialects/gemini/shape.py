@@ -33,7 +33,7 @@ def error_object(status: int, code: str, message: str, info: Json | None = None)
 
 
 def index_of(candidate: Json) -> int:
-    return _count(candidate.get("index"))
+    return wire.count(candidate.get("index"))
 
 
 def with_parts(candidate: Json, parts: list[Json]) -> Json:
@@ -82,7 +82,7 @@ class GeminiShape(ChunkShape):
         own = as_object(chunk.get("usageMetadata"))
         counts = {
             "promptTokenCount": usage.input,
-            "candidatesTokenCount": max(0, usage.output - _count(own.get("thoughtsTokenCount"))),
+            "candidatesTokenCount": max(0, usage.output - wire.count(own.get("thoughtsTokenCount"))),
             "totalTokenCount": usage.input + usage.output,
         }
         return chunk | {"usageMetadata": own | counts}
@@ -135,9 +135,7 @@ def _with_text(candidate: Json, text: str) -> Json:
 def _usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
-    output = _count(usage.get("candidatesTokenCount")) + _count(usage.get("thoughtsTokenCount"))
-    return Usage(_count(usage.get("promptTokenCount")), output)
-
-
-def _count(value: Any) -> int:
-    return value if isinstance(value, int) else 0
+    output = wire.count(usage.get("candidatesTokenCount")) + wire.count(usage.get("thoughtsTokenCount"))
+    return Usage(
+        wire.count(usage.get("promptTokenCount")), output, wire.count(usage.get("cachedContentTokenCount"))
+    )

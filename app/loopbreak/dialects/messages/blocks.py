@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.think import join_think, split_think
 from loopbreak.dialects.wire import arguments_text, by_program, objects, string
@@ -80,10 +81,12 @@ def usage_of(usage: Any, known: Usage | None = None) -> Usage | None:
     if not isinstance(usage, dict):
         return known
     known = known or Usage()
-    given, made = usage.get("input_tokens"), usage.get("output_tokens")
     return Usage(
-        given if isinstance(given, int) and given else known.input,
-        made if isinstance(made, int) else known.output,
+        wire.count(usage.get("input_tokens")) or known.input,
+        wire.count(usage.get("output_tokens")) or known.output,
+        wire.count(usage.get("cache_read_input_tokens")) or known.cache_read,
+        wire.count(usage.get("cache_creation_input_tokens")) or known.cache_write,
+        cache_apart=True,
     )
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent, Usage
+from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.messages.blocks import call_of, usage_of
 from loopbreak.dialects.messages.draft import BlockDraft, MessagesPayload, MessageStart, decode
 from loopbreak.dialects.think import ThinkSplitter, split_think
@@ -87,7 +88,7 @@ class MessagesReader(Reader):
             self._head.message = read.message
             self.id = string(read.message.get("id"))
             if usage := usage_of(read.message.get("usage")):
-                self.usage = Usage(usage.input)  # Its output count is only that of the first few tokens.
+                self.usage = replace(usage, output=0)  # That count is only of the first few tokens.
         elif read.type == "message_delta":
             self.usage = usage_of(read.usage, self.usage)
             if read.delta and read.delta.stop_reason:

@@ -19,6 +19,8 @@ from loopbreak_detectors.transcript.pictures import lend_picture
 
 
 class OllamaRequest(Request):
+    stream_type = b"application/x-ndjson"
+
     def __init__(self, body: bytes, *, chat: bool) -> None:
         self.body = body
         self._fields = fields = wire.raw_fields(body)

@@ -66,7 +66,7 @@ class OllamaShape(ChunkShape):
         if not line.done:
             return None if line.done is None else ReadChunk((step,))
         step.finish = "length" if line.done_reason == "length" else "stop"
-        return ReadChunk((step,), Usage(line.prompt_eval_count or 0, line.eval_count or 0))
+        return ReadChunk((step,), Usage(wire.count(line.prompt_eval_count), wire.count(line.eval_count)))
 
     def load(self, frame: bytes) -> Json:
         return wire.load_object(frame)

@@ -9,7 +9,9 @@ from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.think import split_think
 from loopbreak.dialects.wire import (
     arguments_text,
+    as_object,
     by_program,
+    count,
     digest,
     load_object,
     loads,
@@ -145,8 +147,9 @@ def _shell_result(commands: list[Json], call_id: str) -> Message:
 def usage_of(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
-    counts = usage.get("input_tokens"), usage.get("output_tokens")
-    return Usage(*(count if isinstance(count, int) else 0 for count in counts))
+    details = as_object(usage.get("input_tokens_details"))
+    read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
+    return Usage(count(usage.get("input_tokens")), count(usage.get("output_tokens")), read, written)
 
 
 def hit_limit(status: Any, details: Any) -> bool:

@@ -1,0 +1,1 @@
+"""What conversations, runs and tenants have spent, and what it cost."""
