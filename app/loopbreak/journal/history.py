@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 from loopbreak.dialects.base import Changes, Edit, Json, Request
 from loopbreak.journal import chains, format_1
 from loopbreak.journal.anchors import Anchors
 from loopbreak.journal.identity import digest, identity
-from loopbreak.journal.records import Chain, Entry, Halts, Looped, Record, Route
+from loopbreak.journal.records import Chain, Entry, Halts, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
 
 _HALT_REACH = 12
@@ -41,6 +42,8 @@ class History:
         """Of the earlier requests that this one extends or repeats, by the index of their final message."""
         self.model_looped: Looped | None = None
         self.thread_looped: Looped | None = None
+        self.rulings: dict[tuple[int, str], Ruling] = {}
+        """By the last message of the request that asked, and the kind of question."""
         self.reset_at = -1
         self._secrets = secrets
         self._offset = len(self.messages) - len(request.messages)
@@ -85,6 +88,22 @@ class History:
         thread = digest(self.session) if self.session else self.anchors.prefixes[last] if last >= 0 else ""
         key = f"looped:{self.request.model[:100]!a}"
         return key, f"{key}:{thread}"
+
+    def latest_replies(self, count: int) -> list[int]:
+        """The indexes of the model's last turns, oldest first."""
+        replies = (
+            at for at in range(len(self.messages) - 1, -1, -1) if self.messages[at].role == "assistant"
+        )
+        return sorted(islice(replies, count))
+
+    def ruling_key(self, index: int, kind: str) -> str:
+        return f"ruling:{kind}:{self.anchors.keys[index]}"
+
+    def ruling_keys(self, turns: int) -> dict[str, tuple[int, str]]:
+        """The keys that may hold `rulings`: those of this request, and of this many before it."""
+        ends = (self._nearest(range(at - 1, -1, -1), ("user", "tool")) for at in self.latest_replies(turns))
+        places = [(at, kind) for at in (*ends, self.last) if at >= 0 for kind in ("turns", "call")]
+        return {self.ruling_key(*place): place for place in places if self.anchors.keys[place[0]]}
 
     def chain_with(self, reply: Message, conversation: str, link: Json | None) -> Chain:
         """What a request that continues this reply will need."""

@@ -74,6 +74,16 @@ class Looped(msgspec.Struct, omit_defaults=True):
     unmended: bool = False
 
 
+class Ruling(msgspec.Struct, omit_defaults=True):
+    """The judge's answer to one question."""
+
+    verdict: str = ""
+    """`stuck`, `progressing` or `unsure`. Empty while the question is open."""
+    advice: str = ""
+    tools: list[str] = []
+    """Those whose calls it was asked about."""
+
+
 class Kept(msgspec.Struct, array_like=True):
     """A message of a history that lives upstream, shortened."""
 

@@ -10,26 +10,33 @@ import msgspec
 from loopbreak.dialects import wire
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
-from loopbreak.journal.records import Chain, Entry, Halts, Looped, decode, encode
+from loopbreak.journal.records import Chain, Entry, Halts, Looped, Ruling, decode, encode
 from loopbreak.store.base import Store
 from loopbreak_detectors import Message
 
 S = TypeVar("S", bound=msgspec.Struct)
 
 
+def space_of(tenant: str) -> str:
+    return f"journal/{tenant}"
+
+
 class Journal:
     """A damaged record raises ValueError."""
 
     def __init__(self, store: Store, tenant: str, lifetime: float, placeholders: Placeholders) -> None:
-        self._store, self._space, self._lifetime = store, f"journal/{tenant}", lifetime
+        self._store, self._space, self._lifetime = store, space_of(tenant), lifetime
         self._placeholders = placeholders
 
-    async def load(self, history: History) -> None:
-        """One look-up gives the history its edits, its halts and the latest loops."""
+    async def load(self, history: History, judged_turns: int = 0) -> None:
+        """One look-up gives the history its edits, its halts, the latest loops and the judge's rulings."""
         anchors, halts = history.anchors_to_read(), history.halt_keys()
-        looped = history.looped_keys()
-        found = await self._store.get(self._space, [*anchors, *halts, *looped], touch=self._lifetime)
+        looped, rulings = history.looped_keys(), history.ruling_keys(judged_turns) if judged_turns else {}
+        found = await self._store.get(
+            self._space, [*anchors, *halts, *looped, *rulings], touch=self._lifetime
+        )
         if found:
+            history.rulings = {at: decode(found[key], Ruling) for key, at in rulings.items() if key in found}
             history.entries = {at: self._entry(found[key]) for key, at in anchors.items() if key in found}
             history.halts = {at: decode(found[key], Halts) for key, at in halts.items() if key in found}
             history.model_looped, history.thread_looped = (

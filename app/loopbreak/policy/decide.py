@@ -11,7 +11,7 @@ from typing import Literal
 from loopbreak.dialects.base import Reply
 from loopbreak.journal.records import Route
 from loopbreak.policy.endings import Stop, early_stop, stop_for
-from loopbreak.policy.situation import SERVER_STOP, UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import JUDGE, SERVER_STOP, UNFINISHED, Loop, Partway, Situation
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Detection
 
@@ -34,9 +34,12 @@ def on_stream(
 
     `observed` is what this attempt has recorded so far: its first detection counts, and its first cut.
     """
-    action = profile.config.action
-    first = min(found, key=lambda each: action(each.rule, each.tool) != "block")
-    allowed = action(first.rule, first.tool)
+
+    def action(each: Detection) -> str:
+        return "block" if each.rule == JUDGE else profile.config.action(each.rule, each.tool)
+
+    first = min(found, key=lambda each: action(each) != "block")
+    allowed = action(first)
     if allowed == "block" and profile.behaviour.mode == "enforce":
         return Loop(first, cut=True)
     would = "cut" if allowed == "block" else allowed
@@ -103,7 +106,7 @@ def _next_step(loop: Loop, at: Situation, *, may_switch: bool) -> Intervention:
 
 def _may_retry(loop: Loop, at: Situation) -> bool:
     spent = at.retries >= at.profile.behaviour.retry.budget or (loop.concludes and at.concluded)
-    return not (spent or loop.final) and at.can_edit and at.request.can_retry
+    return not (spent or loop.final) and at.can_edit and at.can_pay and at.request.can_retry
 
 
 def _is_json(arguments: str) -> bool:

@@ -30,19 +30,34 @@ class Stop:
 
 def stop_for(loop: Loop, reply: Partway, at: Situation, *, halt: bool) -> Stop:
     """A normal stop is for a whole answer, or for a client that does better with an explanation."""
-    said, setting = replace(reply.good, calls=()), at.profile.behaviour.halt
-    words = notes.halt_text(at.profile, loop.detection, tools=bool(at.acts_by))
+    said = replace(reply.good, calls=())
     if loop.detection.rule == UNFINISHED:
         return Stop(said, reply.text, "length")  # As it would have ended without us.
+    words = notes.halt_text(at.profile, loop.detection, tools=bool(at.acts_by))
+    return ending(said, reply.text, words, at, halt=halt, shown=loop.cut or reply.sent, broken=reply.broken)
+
+
+def ending(
+    said: Message,
+    text: str,
+    words: str,
+    at: Situation,
+    *,
+    halt: bool = True,
+    shown: bool = True,
+    broken: bool = False,
+) -> Stop:
+    """As the setting `halt` says. `words` explain it. Unless `text` is to be `shown`, they replace it."""
+    setting = at.profile.behaviour.halt
     if halt and setting == "error" and at.request.choices == 1:
-        return Stop(replace(said, text=_then(said.text, words)), reply.text, error=words)
+        return Stop(replace(said, text=_then(said.text, words)), text, error=words)
     if at.request.json_mode:
-        return Stop(said, reply.text, "length")  # No words of ours may reach a JSON parser.
-    text = reply.text if loop.cut or reply.sent else ""
+        return Stop(said, text, "length")  # No words of ours may reach a JSON parser.
+    text = text if shown else ""
     if setting != "auto":
         words = "" if not halt and said.text.strip() else words
         return Stop(replace(said, text=_then(said.text, words)), _then(text, words))
-    if not at.acts_by or (at.acts_by == "text" and (reply.broken or open_block(text))):
+    if not at.acts_by or (at.acts_by == "text" and (broken or open_block(text))):
         return Stop(replace(said, text=said.text if text else ""), text, "length")
     return Stop(
         replace(said, text=_then(_closed(said.text) if text else "", words)), _then(_closed(text), words)

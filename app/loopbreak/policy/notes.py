@@ -9,6 +9,8 @@ from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Detection, Message
 from loopbreak_detectors.history.algorithms.intent import WAY_OUT
 
+ADVICE = "judgeAdvice"
+"""In a detection's values: what the judge advises."""
 _CARRIED = 32_000
 """Characters of reasoning in a note, which stays in the conversation and so takes up its context."""
 
@@ -35,6 +37,8 @@ def note(
         text = templates.fill(found.message, found.values)
     if blocked:
         text = f"{templates.fill('MSG_NOT_EXECUTED')} {text}"
+    if judged := found.values.get(ADVICE):
+        advice = [templates.fill("MSG_ADVICE", {"advice": judged}), *advice]
     if report:
         advice = [templates.fill("MSG_REPORT")]
     elif phrase := found.values.get(WAY_OUT):

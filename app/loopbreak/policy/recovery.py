@@ -8,7 +8,7 @@ from loopbreak.dialects.base import Changes, Json, Request
 from loopbreak.dialects.servers import ModelServer
 from loopbreak.policy.fit import Method
 from loopbreak.policy.rejections import PREFILL
-from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, Partway, Situation
 from loopbreak.settings.profile import Profile
 
 
@@ -24,7 +24,7 @@ def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> t
         return "tell", "tell"
     has_text = reply.unfinished and bool(reply.text.strip())
     plain: Method = "afresh" if settings.note is False else "continue" if has_text else "tell"
-    if loop.concludes and not has_text:
+    if (loop.concludes and not has_text) or loop.detection.rule == JUDGE:
         return plain, plain
     if has_text and settings.prefill is True and prefill_fields(reply, at) is not None:
         return "prefill", plain

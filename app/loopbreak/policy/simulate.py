@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
+from loopbreak.journal.records import Ruling
 from loopbreak.policy.history import Verdict, holds_reply, on_reply, on_request
+from loopbreak.policy.referrals import Docket, Referral
 from loopbreak_detectors import Config, Mark, Message, Transcript
 
 
-def simulate(messages: Sequence[Message], config: Config) -> Iterator[tuple[int, Verdict]]:
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """A judge that answers at once."""
+
+    ask: Callable[[Referral], Ruling]
+    turns: int
+
+
+def simulate(
+    messages: Sequence[Message], config: Config, judge: Bench | None = None
+) -> Iterator[tuple[int, Verdict]]:
     """Each verdict with its message: the one that gets the note, or the reply that is judged."""
     marks: list[Mark] = []
+    rulings: dict[tuple[int, str], Ruling] = {}
     for index, reply in enumerate(messages):
         if reply.role != "assistant" or not index:
             continue
         transcript = Transcript(messages[:index], config, marks=tuple(marks))
         before = on_request(transcript)
         after = on_reply(transcript, reply, held=bool(reply.calls) or holds_reply(transcript, before))
+        if judge:
+            docket = Docket(transcript, rulings, judge.turns)
+            before += filter(None, [docket.note()])
+            if referral := docket.of_turns():
+                rulings[index - 1, "turns"] = judge.ask(referral)
+            stop = next((each for each in after if each.action in ("block", "halt")), None)
+            if stop and docket.lifts(stop, reply):
+                after.remove(stop)
+            elif referral := docket.of_call(stop, reply):
+                ruling = rulings[index - 1, "call"] = judge.ask(referral)
+                after = [each for each in after if each is not stop]
+                after += [Verdict(found, "block")] if (found := referral.upheld(ruling)) else []
         for at, verdicts in ((index - 1, before), (index, after)):
             for verdict in verdicts:
                 found = verdict.detection

@@ -12,6 +12,8 @@ from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Detection, Message
 
 UNFINISHED, SERVER_STOP = "unfinished_reasoning", "server_stop"
+JUDGE = "judge"
+"""Stands for the rule in what only the judge finds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,3 +91,5 @@ class Situation:
     """The model was already asked to answer from its reasoning."""
     acts_by: str = ""
     """For an agent, `calls` or `text`."""
+    can_pay: bool = True
+    """No budget is spent."""

@@ -1,0 +1,156 @@
+"""Which cases go to the judge, and what follows from its verdicts."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from loopbreak.journal.identity import digest
+from loopbreak.journal.records import Ruling
+from loopbreak.policy.history import Verdict
+from loopbreak.policy.notes import ADVICE
+from loopbreak.policy.questions import question
+from loopbreak.policy.situation import JUDGE
+from loopbreak_detectors import Detection, Message, Span, Transcript
+from loopbreak_detectors.detection import Channel, Level
+from loopbreak_detectors.history import doubt
+from loopbreak_detectors.stream.doubt import WINDOW
+
+_AFTER_A_NOTE = 4
+"""Turns that the model gets to heed the judge's note."""
+_FRESH = 2
+"""Turns for which a verdict holds whatever they brought."""
+_FIXED_LIMITS = "caps"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Referral:
+    kind: str
+    """`turns` of the history, a `call` that would be stopped, or a `text` that is being written."""
+    question: str
+    subject: str
+    """Equal for one request's questions that need only one answer."""
+    detection: Detection
+    """What to act on, if the model is stuck."""
+    tools: Sequence[str] = ()
+
+    def upheld(self, ruling: Ruling) -> Detection | None:
+        """Only `progressing` lifts a rule's stop, and only `stuck` makes one of the judge's own."""
+        found = self.detection
+        if ruling.verdict == "stuck":
+            return _advised(found, ruling)
+        return None if ruling.verdict == "progressing" or found.rule == JUDGE else found
+
+
+class _Heard(NamedTuple):
+    at: int
+    kind: str
+    ruling: Ruling
+
+
+class Docket:
+    """A conversation's standing with the judge. A new instruction clears it."""
+
+    def __init__(
+        self,
+        transcript: Transcript,
+        rulings: Mapping[tuple[int, str], Ruling],
+        turns: int,
+        secrets: Sequence[str] = (),
+    ) -> None:
+        """A verdict stands for this many `turns`."""
+        self._transcript, self._secrets = transcript, secrets
+        standing = (_Heard(*place, each) for place, each in rulings.items() if self._age(place[0]) < turns)
+        self._heard = sorted(
+            (each for each in standing if each.at >= transcript.start), key=lambda e: (e.at, e.kind == "call")
+        )
+        notes = [each.index for each in transcript.marks if (each.rule, each.action) == (JUDGE, "advise")]
+        cleared = max((each.at for each in self._heard if each.ruling.verdict == "progressing"), default=-1)
+        self._noted = max((at for at in notes if at > cleared and self._age(at) < turns), default=-1)
+
+    @property
+    def on_notice(self) -> bool:
+        """The model was found stuck again after its note, so its next step is blocked if it still is."""
+        latest = next((each for each in reversed(self._heard) if each.ruling.verdict), None)
+        return bool(latest and latest.ruling.verdict == "stuck" and 0 <= self._noted <= latest.at)
+
+    def note(self) -> Verdict | None:
+        """For a verdict that has come in since an earlier request."""
+        if not self._heard or self._noted >= 0:
+            return None
+        at, kind, ruling = self._heard[-1]
+        if (kind, ruling.verdict) != ("turns", "stuck") or not (age := self._age(at)):
+            return None
+        current = age <= _FRESH or doubt.has_little_new(self._transcript)
+        return Verdict(_advised(self._stuck("advise"), ruling), "advise") if current else None
+
+    def of_turns(self) -> Referral | None:
+        if self._noted >= 0:
+            due = self._age(self._noted) >= _AFTER_A_NOTE and all(
+                each.at < self._noted for each in self._heard
+            )
+        else:  # Where the journal is never found again, this still halves the questions.
+            due = not self._heard and len(self._transcript.turns) % 2 == 0
+        if not (due and doubt.has_little_new(self._transcript)):
+            return None
+        return Referral("turns", self._question("turns", None), "", self._stuck("advise"))
+
+    def lifts(self, stop: Verdict, reply: Message) -> bool:
+        earlier = self._about(self._tools(stop, reply))
+        return bool(earlier and earlier.ruling.verdict == "progressing")
+
+    def of_call(self, stop: Verdict | None, reply: Message) -> Referral | None:
+        """For a reply that a rule would `stop`, or that comes while the model is on notice."""
+        calls = self._transcript.proposed(reply)
+        if stop:
+            tools, found = self._tools(stop, reply), stop.detection
+            if not tools or ((earlier := self._about(tools)) and self._age(earlier.at)):
+                return None
+        elif calls and self.on_notice:
+            tools, found = [], self._stuck("block")
+        else:
+            return None
+        subject = digest(found.rule, *(call.key for call in calls))
+        return Referral("call", self._question("call", reply), subject, found, tools)
+
+    def of_text(self, reply: Message, channel: Channel, length: int) -> Referral:
+        """For a text that is doubtful at this length."""
+        name, text = ("reasoning", reply.reasoning) if channel == "reasoning" else ("answer", reply.text)
+        written = (
+            Message("assistant", reasoning=text) if channel == "reasoning" else Message("assistant", text)
+        )
+        start = max(length - WINDOW, text.find("\n", length - WINDOW, length) + 1)
+        summary = f"the judge found that the {name} goes in circles"
+        found = Detection(JUDGE, "block", summary, "MSG_JUDGE", span=Span(channel, start, start, length))
+        return Referral("text", self._question("text", written), digest(channel, text[:length]), found)
+
+    def _tools(self, stop: Verdict, reply: Message) -> list[str]:
+        """Those of a stopped reply that might be intended. Reading a file again cannot be."""
+        calls = self._transcript.proposed(reply)
+        fixed = stop.action != "block" or stop.detection.rule == _FIXED_LIMITS
+        return (
+            [] if fixed or all(call.only_looks for call in calls) else sorted({c.name[:100] for c in calls})
+        )
+
+    def _about(self, tools: Sequence[str]) -> _Heard | None:
+        return next((e for e in reversed(self._heard) if tools and set(tools) <= set(e.ruling.tools)), None)
+
+    def _age(self, index: int) -> int:
+        """Turns since the request that ended with this message."""
+        return len(self._transcript.indexes) - bisect_right(self._transcript.indexes, index)
+
+    def _stuck(self, level: Level) -> Detection:
+        indexes = tuple(self._transcript.indexes[-doubt.WINDOW :])
+        return Detection(
+            JUDGE, level, "the judge found that the agent is stuck", "MSG_JUDGE", indexes=indexes
+        )
+
+    def _question(self, kind: str, reply: Message | None) -> str:
+        return question(kind, self._transcript.messages, self._transcript.start, reply, self._secrets)
+
+
+def _advised(found: Detection, ruling: Ruling) -> Detection:
+    values, details = {**found.values, ADVICE: ruling.advice}, {**found.details, "verdict": ruling.verdict}
+    return replace(found, values=values, details=details)
