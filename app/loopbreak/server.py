@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import uvicorn
 
 from loopbreak.admin.app import create_admin
+from loopbreak.budget.ledger import Ledger
+from loopbreak.budget.prices import Prices
 from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
@@ -63,10 +65,7 @@ class Server:
             listener = stack.enter_context(_listen(settings.host, settings.port))
             self.port = listener.getsockname()[1]
             services = await self._services(stack)
-            admin = await create_admin(
-                settings, services.store, services.hub, services.controls, services.profiles, self.ready
-            )
-            proxy = Proxy(services, admin)
+            proxy = Proxy(services, await create_admin(services, self.ready))
             self._uvicorn = server = _Uvicorn(self._config(proxy))
             server.should_exit = self._stopping
             scheme, upstream = "https" if settings.tls_cert else "http", services.upstreams.named["default"]
@@ -97,7 +96,14 @@ class Server:
         upstreams = Upstreams(settings)
         stack.push_async_callback(upstreams.close)
         callers, cache = Callers(settings, store), MessageCache(settings.limits.cache)
-        return Services(settings, profiles, store, hub, controls, Fixes(store), callers, upstreams, cache)
+        ledger = Ledger(store, settings.journal_days * 86_400)
+        stack.push_async_callback(ledger.close)
+        fixes, prices = Fixes(store), Prices(settings)
+        services = Services(
+            settings, profiles, store, hub, controls, fixes, callers, upstreams, cache, ledger, prices
+        )
+        stack.push_async_callback(services.drop_questions)
+        return services
 
     def _config(self, app: Proxy) -> uvicorn.Config:
         settings = self.settings

@@ -3,6 +3,7 @@
 import json
 from typing import ClassVar
 
+from loopbreak.budget.accounts import Account, Budgets
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.events.record import RequestInfo
@@ -10,7 +11,7 @@ from loopbreak.exchange.commands import Count, Faulted, Finish, Report, Resolved
 from loopbreak.exchange.machine import Exchange
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.history import History
-from loopbreak.settings.model import Limits, Settings
+from loopbreak.settings.model import Budget, Limits, Settings
 from loopbreak.settings.profile import Profiles
 
 PROFILES = Profiles(Settings.model_validate({}))
@@ -37,6 +38,7 @@ class Script:
         dialect="chat",
         body=None,
         address="",
+        budget=None,
         **fields,
     ):
         body = body or json.dumps({"model": "m", "stream": True, "messages": messages} | fields).encode()
@@ -46,6 +48,11 @@ class Script:
         info = RequestInfo("id", 0, dialect, "default", "m", profile.behaviour.mode, "tenant", "conversation")
         self.now = 1000.0
         self.setup = Setup(self.history, profile, info, Limits(**limits or {}), 15, lambda: self.now)
+        if budget:
+            self.account = Account("")
+            self.setup.budgets = Budgets(
+                self.account, [("budget", Budget(**budget), self.account)], lambda *_: 0
+            )
         self.exchange = Exchange(self.setup)
         self.commands, self.reports, self.sent = [], [], b""
 

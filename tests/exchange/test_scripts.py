@@ -9,11 +9,15 @@ from loopbreak.exchange.commands import (
     Consult,
     Finish,
     Hangup,
+    Refer,
+    ReferMeanwhile,
     Refuse,
     Respond,
     Retract,
     Save,
     Send,
+    Settle,
+    Spent,
     Write,
 )
 from loopbreak.exchange.inputs import (
@@ -23,6 +27,8 @@ from loopbreak.exchange.inputs import (
     Closed,
     Ended,
     Failed,
+    Judged,
+    JudgedMeanwhile,
     Opened,
     Received,
     Saved,
@@ -34,6 +40,7 @@ from loopbreak.exchange.states import (
     ADVISING,
     CLOSING,
     DONE,
+    JUDGING,
     MOVES,
     NOTING,
     READING,
@@ -43,9 +50,10 @@ from loopbreak.exchange.states import (
     SENDING,
     IllegalMove,
 )
-from loopbreak.journal.records import Entry, Halts, Record, Route
+from loopbreak.journal.records import Entry, Halts, Record, Route, Ruling
 from tests.exchange.script import HELLO, Script
 from tests.support.formats.chat import chunk, whole
+from tests.support.judge import CIRCLING
 from tests.support.upstream import LOOP, Say
 
 STREAM = Opened(200, [(b"content-type", b"text/event-stream")])
@@ -124,7 +132,7 @@ def script(function):
 @script
 def a_healthy_stream_passes_as_it_came():
     play = relaying().then(Received(LAST), RELAYING, Write(LAST)).then(Ended(), DONE, Finish())
-    assert (play.sent, play.reports) == (TEXT + STOP + LAST, [])
+    assert (play.sent, [type(each) for each in play.reports]) == (TEXT + STOP + LAST, [Spent])
 
 
 @script
@@ -450,6 +458,81 @@ def a_stop_ends_a_stream_validly_with_no_call():
         play.then(Stopped(), DONE, Hangup("cut"), Finish)
         assert b'"rule":"operator"' in play.sent and b"tool_calls" not in play.sent
     relaying().then(Stopped(), DONE, Hangup("complete"), Finish())
+
+
+def paying(**budget):
+    return Script(budget=budget).then(Begin(), SENDING, Settle, Send(None))
+
+
+@script
+def spend_is_written_before_the_call_and_before_the_ending():
+    play = paying(requests=1).then(STREAM, READING, Respond).then(Received(TEXT + STOP), CLOSING, Write(TEXT))
+    play.then(Ended(), DONE, Settle, Finish(STOP))
+    assert play.account.total("requests") == 1
+
+
+@script
+def time_runs_out_whatever_the_upstream_is_doing():
+    paying(seconds=5).after(4).then(Tick(), SENDING).after(1).then(Tick(), DONE, Hangup, Settle, Refuse)
+    whole = (
+        Script(budget={"seconds": 5}, stream=False).then(Begin(), SENDING, Settle, Send).then(BODY, READING)
+    )
+    whole.after(5).then(Tick(), DONE, Hangup, Settle, Refuse)
+    play = paying(seconds=5).then(STREAM, READING, Respond).then(Received(LOOPING), RETRYING, Hangup, Consult)
+    play.then(Advised(), SENDING, Settle, Send).after(5).then(Tick(), SAVING, Hangup, Save)
+    assert b'"length"' in play.then(Saved(), DONE, Settle, Finish).sent
+
+
+@script
+def a_budget_that_is_spent_while_a_note_is_written_stops_the_call():
+    play = (
+        Script(stuck(3), budget={"requests": 9})
+        .then(Begin(), ADVISING, Consult)
+        .then(Advised(), NOTING, Claim)
+    )
+    play.account.add({"requests": 9})
+    play.then(Claimed(play.last.entry), DONE, Hangup, Settle, Respond, Finish)
+
+
+JUDGED = {"judge": {"model": "judge"}}
+
+
+@script
+def only_a_reply_that_would_be_stopped_waits_for_the_judge():
+    usage = Received(chunk(None, usage={}) * 9)
+    for happened in (Ended(), BROKE, Tick(), usage):
+        play = withholding(settings=JUDGED, limits={"held": 900}).after(3).then(happened, JUDGING, Refer)
+    play.after(15).then(Tick(), JUDGING, Write).then(Judged(Ruling("unsure")), RETRYING, Hangup, Consult)
+    play = noted(6, settings=JUDGED, limits={"held": 900}).then(STREAM, READING, Respond)
+    play.then(Received(CALL + STOP + usage.data), JUDGING, Refer).then(Stopped(), DONE, Hangup, Finish)
+    play = noted(6, settings=JUDGED, stream=False).then(BODY, READING)
+    play.then(Received(body_of(Say(calls=[("status", {})]))), READING).then(Ended(), JUDGING, Refer)
+    play.then(Judged(Ruling("progressing")), SAVING, Hangup, Save)
+
+
+@script
+def a_model_on_notice_goes_on_unless_the_judge_finds_it_stuck():
+    for happened, state, kind in ((Ended(), DONE, Finish), (Tick(), RELAYING, Write)):
+        play = Script(stuck(2), settings=JUDGED)
+        play.history.entries[2] = Entry([Record("judge", "advise", 0)])
+        play.history.rulings[2, "turns"] = Ruling("stuck")
+        play.then(Begin(), SENDING, Send).then(STREAM, READING, Respond).then(Received(CALL + STOP), CLOSING)
+        play.after(3).then(happened, JUDGING, Refer).then(Judged(Ruling("unsure")), state, kind(CALL + STOP))
+
+
+@script
+def a_verdict_on_a_text_cuts_it_only_if_the_model_is_still_at_it():
+    for delta, state in (
+        ({"reasoning_content": "And so. "}, RETRYING),
+        ({"content": "The answer."}, READING),
+    ):
+        play = reading(settings=JUDGED).then(Received(chunk({"reasoning_content": CIRCLING})), READING, Write)
+        [referral] = [each.referral for each in play.reports if isinstance(each, ReferMeanwhile)]
+        play.then(Received(chunk(delta)), READING, Write).then(
+            JudgedMeanwhile(referral, Ruling("stuck")), READING
+        )
+        play.play(Tick())
+        assert play.exchange.state is state
 
 
 @pytest.mark.parametrize("play", SCRIPTS, ids=lambda play: play.__name__)

@@ -14,26 +14,19 @@ from loopbreak import __version__
 from loopbreak.admin.control import ControlRoutes
 from loopbreak.admin.observe import event_routes
 from loopbreak.admin.replies import HEADERS, problem, reply
+from loopbreak.admin.spend import spend_routes
 from loopbreak.admin.token import AdminToken
-from loopbreak.control.overrides import Controls
 from loopbreak.events.hub import Hub
-from loopbreak.settings.model import Settings
-from loopbreak.settings.profile import Profiles
-from loopbreak.store.base import Store, StoreError
+from loopbreak.proxy.services import Services
+from loopbreak.store.base import StoreError
 from loopbreak_detectors import ConfigError
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _READ = ("GET", "HEAD")
 
 
-async def create_admin(
-    settings: Settings,
-    store: Store,
-    hub: Hub,
-    controls: Controls,
-    profiles: Profiles,
-    ready: Callable[[], bool],
-) -> FastAPI:
+async def create_admin(services: Services, ready: Callable[[], bool]) -> FastAPI:
+    settings, store, hub = services.settings, services.store, services.hub
     token = AdminToken(settings, store)
     with contextlib.suppress(StoreError):  # The first admin request tries again.
         await token.refresh()
@@ -52,7 +45,8 @@ async def create_admin(
         app.add_exception_handler(kind, _explain)
     for router in (
         event_routes(hub.archive, ready),
-        ControlRoutes(settings, store, hub, controls, profiles).router(),
+        spend_routes(services),
+        ControlRoutes(settings, store, hub, services.controls, services.profiles).router(),
     ):
         app.include_router(router, prefix="/loopbreak/api", dependencies=[Depends(operator)])
     app.include_router(_open_routes(hub, ready))

@@ -6,6 +6,7 @@ import asyncio
 import dataclasses
 import json
 import logging
+import re
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +27,7 @@ UNSAVED_SECONDS = 24 * 3600.0
 """How long a setting lasts unless it is saved."""
 _RELOAD_SECONDS = 30
 _SPACE = "controls"
-_PAUSED: Mapping[str, Any] = {"mode": "off"}
+PAUSED: Mapping[str, Any] = {"mode": "off"}
 logger = logging.getLogger("loopbreak")
 
 
@@ -48,6 +49,11 @@ class Control:
     @property
     def is_setting(self) -> bool:
         return self.kind in ("saved", "set")
+
+
+def tenant_scope(tenant: str) -> str:
+    """Stands for a conversation's id, in a change to all of a tenant's."""
+    return f"tenant:{tenant}"
 
 
 def nested(controls: Iterable[Control]) -> dict[str, Any]:
@@ -92,10 +98,11 @@ class Controls:
             poller.cancel()
             await asyncio.wait([poller])
 
-    def overrides(self, conversation: str) -> Sequence[Mapping[str, Any]]:
-        """Layers for `Profiles.get`: all conversations', this one's, and last a pause of either."""
-        layers = self._layers.get(conversation) or self._layers.get("", ())
-        return (*layers, _PAUSED) if conversation in self._paused or "" in self._paused else layers
+    def overrides(self, conversation: str, tenant: str = "") -> Sequence[Mapping[str, Any]]:
+        """Layers for `Profiles.get`: all conversations', the tenant's, this one's, and last any pause."""
+        scopes = dict.fromkeys(("", tenant_scope(tenant), conversation))
+        layers = tuple(self._layers[scope][-1] for scope in scopes if scope in self._layers)
+        return layers if self._paused.isdisjoint(scopes) else (*layers, PAUSED)
 
     def reset_id(self, conversation: str) -> str:
         """A fresh id for each reset of that conversation, or an empty string."""
@@ -205,6 +212,10 @@ class Controls:
             await self._commit([control])
 
     async def _commit(self, added: Sequence[Control], dropped: Sequence[Control] = ()) -> None:
+        known = [tenant_scope(name) for name in (*self._settings.tenants, self._settings.tenant) if name]
+        for scope in {control.conversation for control in added}.difference(known):
+            if scope.startswith(tenant_scope("")) and not re.fullmatch("tenant:[0-9a-f]{24}", scope):
+                raise ConfigError(f"no tenant is named '{scope.partition(':')[2]}'; see `tenants`")
         gone = {control.key for control in dropped}
         after = {key: c for key, c in self._controls.items() if key not in gone} | {c.key: c for c in added}
         if any(control.is_setting for control in (*added, *dropped)):

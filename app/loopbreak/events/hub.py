@@ -9,13 +9,15 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from loopbreak.budget.accounts import BUDGET
+from loopbreak.dialects.base import Usage
 from loopbreak.events.archive import Archive
 from loopbreak.events.excerpt import excerpt_of, weight
 from loopbreak.events.live import Live
 from loopbreak.events.outbox import Delivery, Outbox, Sink
 from loopbreak.events.payload import event_of, printable
 from loopbreak.events.record import OPERATOR, Incident, RequestInfo
-from loopbreak.events.stats import COUNTERS, Stats
+from loopbreak.events.stats import COUNTERS, OF_TENANT, Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.breaker import Outage
@@ -39,6 +41,7 @@ def _secrets(settings: Settings) -> tuple[str, ...]:
         settings.webhook_secret,
     ]
     given += [*settings.client_tokens, *(upstream.api_key for upstream in settings.upstreams.values())]
+    given += [key for tenant in settings.tenants.values() for key in tenant.get("keys", ())]
     return tuple(text for each in given if each and len(text := each.get_secret_value()) >= 8)
 
 
@@ -76,7 +79,7 @@ class Hub:
         self._store = store
         self.store_up = True
         """What the last sync found."""
-        self._excerpts = settings.excerpts
+        self._excerpts, self._tenants = settings.excerpts, settings.tenants
         self._secrets = _secrets(settings)
         self.stats = Stats(store)
         self.live = Live(store, self._secrets)
@@ -112,7 +115,14 @@ class Hub:
 
     def opened(self, request: RequestInfo) -> None:
         self.stats.add("requests")
+        self._count_for(request.tenant, "requests")
         self.live.requests[request.id] = request
+
+    def spent(self, tenant: str, usage: Usage, estimated: int) -> None:
+        for kind, amount in (("input", usage.all_input), ("output", usage.output)):
+            self.stats.add("tokens_spent", kind, amount=amount)
+            self._count_for(tenant, f"{kind}_tokens", amount)
+        self.stats.add("tokens_estimated", amount=estimated)
 
     def closed(self, request: RequestInfo) -> None:
         self.live.requests.pop(request.id, None)
@@ -139,7 +149,8 @@ class Hub:
             model = printable(incident.request.model, 100, self._secrets) or "unknown"
             self.stats.add("detections", event["rule"], model, incident.action)
             self.stats.add("tokens_saved", amount=event["tokensSaved"])
-            if incident.action != "observe" and event["rule"] != OPERATOR:
+            self._count_for(incident.request.tenant, "detections")
+            if incident.action != "observe" and event["rule"] not in (OPERATOR, BUDGET):
                 self.stats.add("outcomes", incident.outcome)
             body = json.dumps(event, separators=(",", ":")).encode()
             for outbox in self._outboxes:
@@ -164,6 +175,10 @@ class Hub:
             with self._guard("tracing"):
                 return self._tracing.attempt(request, number, printable(model, 200, self._secrets), headers)
         return _nothing
+
+    def _count_for(self, tenant: str, name: str, amount: int = 1) -> None:
+        if tenant in self._tenants:
+            self.stats.add(OF_TENANT, tenant, name, amount=amount)
 
     @contextlib.contextmanager
     def _guard(self, place: str) -> Iterator[None]:

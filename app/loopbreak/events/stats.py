@@ -17,6 +17,9 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "requests": ((), "Model requests that were inspected."),
     "detections": (("rule", "model", "action"), "Loops that were detected."),
     "outcomes": (("outcome",), "What came of the loops that were acted on."),
+    "tokens_spent": (("kind",), "Input and output tokens of all upstream calls."),
+    "tokens_estimated": ((), "Those of them that are estimates, since the upstream reported none."),
+    "judge_questions": (("verdict",), "Questions that the judge was asked."),
     "tokens_saved": ((), "An estimate of the output tokens that cuts saved."),
     "retries": ((), "Extra upstream calls."),
     "refused_retries": ((), "Retries and requests to the fallback model that the upstream did not take."),
@@ -33,6 +36,7 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
 """Each counter's labels and meaning."""
 LABEL_VALUES = 100
 """Distinct values of one label. Later ones are counted as `other`."""
+OF_TENANT = "tenant"
 _SPACE = "stats"
 
 
@@ -58,7 +62,19 @@ class Stats:
                 self._shared += unsent
 
     async def report(self) -> dict[str, Any]:
-        """All replicas' totals. With the store down, those last seen and this process's since."""
+        totals, state = await self._totals()
+        return _shaped(totals) | {"store": state}
+
+    async def of_tenants(self) -> dict[str, dict[str, int]]:
+        """Each named tenant's counts. They are not in `COUNTERS`, which anyone may read."""
+        found: dict[str, dict[str, int]] = {}
+        for key, amount in (await self._totals())[0].items():
+            if key[0] == OF_TENANT:
+                found.setdefault(key[1], {})[key[2]] = amount
+        return found
+
+    async def _totals(self) -> tuple[Counter[Key], str]:
+        """All replicas'. With the store down, those last seen and this process's since."""
         async with self._lock:
             try:
                 stored = await self._store.counts(_SPACE)
@@ -68,9 +84,11 @@ class Stats:
                 state = "down"
             for key in self._shared:
                 self._bounded(key)  # Labels from before a restart count towards the bound.
-            return _shaped(self._shared + (self.own - self._sent)) | {"store": state}
+            return self._shared + (self.own - self._sent), state
 
     def _bounded(self, key: Key) -> Key:
+        if key[0] == OF_TENANT:
+            return key  # Only the operator can name one.
         labels = []
         for place, label in enumerate(key[1:]):
             seen = self._seen.setdefault((key[0], place), set())
@@ -96,6 +114,7 @@ def _shaped(totals: Counter[Key]) -> dict[str, Any]:
     known = sum(outcomes.values()) - outcomes["unknown"]
     return report | {
         "detections": {"total": sum(views["by_rule"].values())} | views,
+        "tokens_spent": {"input": 0, "output": 0} | report["tokens_spent"],
         "outcomes": outcomes,
         "recoveries": outcomes["recovered"],
         "recovery_rate": round(outcomes["recovered"] / known, 4) if known else None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 
 from loopbreak.dialects.base import Reader, Reply, StreamEvent
-from loopbreak.dialects.framer import Framer
+from loopbreak.dialects.framer import Framer, WholeFramer
 from loopbreak.dialects.servers import ModelServer, recognise
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.setup import Setup
@@ -43,7 +43,8 @@ class Attempt:
         self.finished = False
         """The reply's ending has been read."""
         self.finished_at = 0.0
-        self.body_ended = self.charged = False
+        self.body_ended = False
+        self.streamed = not isinstance(framer, WholeFramer)
         self.joined = True
         """Its text may go out. A retry's may not, until it is fitted to the answer so far."""
         self.flaw: Flaw | None = None

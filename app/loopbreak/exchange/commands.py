@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from loopbreak.dialects.base import Usage
 from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import Incident
 from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.journal.records import Chain, Entry, Halts, Looped, Route
+from loopbreak.policy.referrals import Referral
 from loopbreak_detectors import Detection, Message
 
 
@@ -60,6 +62,10 @@ class Retract(Command, frozen=True):
     entry: Entry
 
 
+class Settle(Command, frozen=True):
+    """Write what the request has spent so far."""
+
+
 class Question(Command, frozen=True):
     """Always last in its list. Nothing is read from the upstream until the answer has come as an input."""
 
@@ -80,6 +86,12 @@ class Consult(Question, frozen=True):
     """Get the learned fix and the advisor's opinion that a detection asks for. Answered by `Advised`."""
 
     detection: Detection
+
+
+class Refer(Question, frozen=True):
+    """Ask the judge about a reply that would be stopped. Answered by `Judged`."""
+
+    referral: Referral
 
 
 class Claim(Question, frozen=True):
@@ -103,7 +115,7 @@ class Save(Question, frozen=True):
     looped: Mapping[str, Looped] = {}
 
 
-# To the operator
+# To the operator and the judge
 
 
 class Report(Command, frozen=True):
@@ -115,6 +127,20 @@ class Count(Report, frozen=True):
     label: str = ""
     warning: str = ""
     """For the log."""
+
+
+class Spent(Report, frozen=True):
+    """What all of a request's attempts took."""
+
+    usage: Usage
+    estimated: int
+    """How many of those tokens are estimates."""
+
+
+class ReferMeanwhile(Report, frozen=True):
+    """Ask the judge, and go on. For a text, `JudgedMeanwhile` follows if the request is still open."""
+
+    referral: Referral
 
 
 class Detected(Report, frozen=True):

@@ -5,19 +5,20 @@ from __future__ import annotations
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, StreamEvent
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Command, Consult, Hangup, Save
+from loopbreak.exchange.commands import Command, Consult, Hangup, Refer, Save
 from loopbreak.exchange.inputs import Opened
-from loopbreak.exchange.interventions import Interventions
+from loopbreak.exchange.interventions import BY_OPERATOR, Interventions
 from loopbreak.exchange.keeping import Keeping
 from loopbreak.exchange.outlet import Outlet
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.exchange.response import RebuiltResponse, Response
 from loopbreak.exchange.setup import Setup
-from loopbreak.exchange.states import DONE, RELAYING, RETRYING, SAVING, SENDING, State
-from loopbreak.exchange.usage import Costs
+from loopbreak.exchange.states import DONE, JUDGING, RELAYING, RETRYING, SAVING, SENDING, State
+from loopbreak.journal.records import Ruling
 from loopbreak.policy import rejections
 from loopbreak.policy.endings import Stop
 from loopbreak.policy.fit import Flaw
+from loopbreak_detectors import Detection
 
 
 class Finishing:
@@ -26,7 +27,7 @@ class Finishing:
     def __init__(self, setup: Setup, outlet: Outlet, interventions: Interventions) -> None:
         self._setup, self._commands, self._outlet = setup, setup.commands, outlet
         self._interventions, self._retries = interventions, interventions.retries
-        self._costs = Costs(setup.history.messages)
+        self._meter = interventions.spending.meter
         self._looped: tuple[Attempt, Response] | None = None
         """The last attempt that looped, which a halt falls back on."""
         self._after_saving: tuple[list[Command], State] = ([], DONE)
@@ -39,7 +40,9 @@ class Finishing:
         if not attempt.joined:
             self._interventions.answer.settle(attempt.reader.reply(), complete=False)
         last = attempt.body_ended or outlet.response.rebuilt
-        commands = outlet.response.pass_on(outlet.release_all() + attempt.unreleased(), last=last)
+        released, unread = outlet.release_all(), attempt.unreleased()
+        self._meter.passed(unread)
+        commands = outlet.response.pass_on(released + unread, last=last)
         if outlet.response.rebuilt:
             self._commands.append(Hangup("complete"))
         then = self._save_then if self._interventions.keeps else outlet.issue
@@ -60,6 +63,9 @@ class Finishing:
     def conclude(self) -> State:
         """The attempt is complete, and the response's ending is ours to write."""
         outlet, attempt = self._outlet, self._outlet.attempt
+        if referral := self._interventions.hearing.waiting:
+            self._commands.append(Refer(referral))
+            return JUDGING
         if attempt.loops and self._setup.request.choices == 1:
             return self.intervene()
         if attempt.flaw:
@@ -67,12 +73,18 @@ class Finishing:
         self.end_choices()
         if not self._interventions.incidents.latest:
             return self.let_go()
-        self._charge()
+        self._meter.end_attempt()
         self._interventions.delivered(next(iter(attempt.replies().values())))
         outlet.join()
         commands = outlet.response.close(attempt.queue, self._closing())
         self._commands.append(self._hangup("complete") if self._interventions.stops else Hangup("complete"))
         return self._save_then(commands, DONE)
+
+    def judged(self, ruling: Ruling) -> State:
+        attempt = self._outlet.attempt
+        loop = self._interventions.judged(ruling, attempt.reader.reply())
+        attempt.loops = {0: loop} if loop else {}
+        return self.conclude()
 
     def saved(self) -> State:
         return self._outlet.issue(*self._after_saving)
@@ -83,7 +95,7 @@ class Finishing:
         outlet, attempt, response = self._outlet, self._outlet.attempt, self._outlet.response
         loop = attempt.loops.popitem()[1]
         self._looped = attempt, response
-        self._charge()
+        self._meter.end_attempt()
         hangup = self._hangup()
         stop = self._interventions.act(
             loop, attempt.reader.reply(), 0, response.sent(), finished=attempt.finished
@@ -112,7 +124,7 @@ class Finishing:
 
     def misfit(self, flaw: Flaw) -> State:
         """A retry did not loop, and did not mend the answer either."""
-        self._charge()
+        self._meter.end_attempt()
         self._commands.append(self._hangup())
         stop = self._interventions.misfit(flaw, self._outlet.response.sent())
         self._cut()
@@ -124,7 +136,7 @@ class Finishing:
     def give_up(self) -> State:
         """A retry has no reply that we can use."""
         response = self._outlet.response
-        self._charge()
+        self._meter.end_attempt()
         self._commands.append(Hangup("refused"))
         stop = self._interventions.give_up(response.sent())
         self._outlet.write(response.cut())
@@ -148,6 +160,7 @@ class Finishing:
         """An error inside a 200, to a request that we changed. None if the client is to have it."""
         if self._outlet.attempt.watch.length:
             return None  # The request was taken, and the upstream failed later.
+        self._meter.refused()
         if self._retries.amend(refusal):
             self._commands.append(Hangup("refused"))
             self._cut()
@@ -167,21 +180,23 @@ class Finishing:
         self._commands += [Hangup("failed"), *self._outlet.response.fail(cause, info)]
         return DONE
 
-    def stop(self) -> State:
-        """The operator's stop of a streamed response."""
-        outlet, response = self._outlet, self._outlet.response
-        self._charge()
+    def stop(self, found: Detection) -> State:
+        """The operator or a budget ends a reply that is under way."""
+        outlet, response, attempt = self._outlet, self._outlet.response, self._outlet.attempt
+        self._meter.end_attempt()
         self._commands.append(self._hangup())
-        choices = [each for each in outlet.attempt.watch.choices if each not in self._interventions.stops]
-        stops = self._interventions.stopped_by_operator(
-            {each: response.sent(each) for each in choices or [0]}
-        )
-        *others, (last, stop) = stops.items()
+        choices = [each for each in attempt.watch.choices if each not in self._interventions.stops] or [0]
+        # What a budget has paid for is delivered, even if it was still held.
+        paid = found is not BY_OPERATOR and not self._retries.count
+        texts = {
+            each: attempt.reader.reply(each).message.text if paid else response.sent(each) for each in choices
+        }
+        *others, (last, stop) = self._interventions.stopped(found, texts).items()
         for choice, other in others:
             outlet.write(response.cut(choice) + response.end_choice(choice, other))
         outlet.write(response.cut(last))
-        self._commands += response.end(stop, self._closing(), last)
-        return DONE
+        commands = response.end(stop, self._closing(), last)
+        return outlet.issue(commands, DONE) if found is BY_OPERATOR else self._save_then(commands, DONE)
 
     def recognise(self) -> None:
         """Notes which server this is, if the attempt shows it."""
@@ -212,12 +227,7 @@ class Finishing:
         self._commands.append(self._setup.guarded("journal", keeping.save, Save()))
         return SAVING
 
-    def _charge(self) -> None:
-        attempt = self._outlet.attempt
-        if not attempt.charged:
-            attempt.charged = True
-            self._costs.charge(attempt.reader.usage, list(attempt.replies().values()), self._retries.body)
-
     def _closing(self) -> Closing:
-        assert self._interventions.incidents.latest
-        return self._costs.closing(self._interventions.incidents.latest, self._retries.changed())
+        incidents = self._interventions.incidents
+        assert incidents.latest
+        return self._meter.closing(incidents.latest, self._retries.changed() | incidents.figures)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable
 
+from loopbreak.budget.accounts import BUDGET
+from loopbreak.dialects.base import Json
 from loopbreak.events.record import Incident, Outcome
 from loopbreak.exchange.commands import Detected, Escalated, Resolved
 from loopbreak.exchange.setup import Setup
@@ -20,6 +22,8 @@ class Incidents:
         """Interventions whose outcome is not yet known."""
         self.latest: Record | None = None
         """The last intervention."""
+        self.figures: Json = {}
+        """Those of the budget that it was for, if any."""
 
     def record(self, found: Detection, action: str) -> Record:
         event = "" if action == "remember" else uuid.uuid4().hex[:16]
@@ -56,6 +60,7 @@ class Incidents:
         else:
             self._open.append(incident)
             self.latest = record
+            self.figures = {"budget": dict(found.details)} if found.rule == BUDGET else {}
 
     def amend(self, action: str) -> None:
         """The last intervention turned out to be another."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from loopbreak.exchange.refusal import Headers, Refusal
-from loopbreak.journal.records import Entry
+from loopbreak.journal.records import Entry, Ruling
+from loopbreak.policy.referrals import Referral
 
 
 class Input(Struct, frozen=True):
@@ -22,6 +23,17 @@ class Advised(Input, frozen=True):
     """Answers `Consult`."""
 
     paragraphs: Sequence[str] = ()
+
+
+class Judged(Input, frozen=True):
+    """Answers `Refer`. A judge that is down or slow is `unsure`."""
+
+    ruling: Ruling
+
+
+class JudgedMeanwhile(Input, frozen=True):
+    referral: Referral
+    ruling: Ruling
 
 
 class Claimed(Input, frozen=True):

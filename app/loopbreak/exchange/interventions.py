@@ -9,21 +9,23 @@ from loopbreak.dialects.base import Reply
 from loopbreak.events.record import OPERATOR
 from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.commands import Claim, Count
+from loopbreak.exchange.hearing import Hearing
 from loopbreak.exchange.incidents import Incidents
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
-from loopbreak.journal.records import Entry, Record
+from loopbreak.exchange.spending import Spending
+from loopbreak.journal.records import Entry, Record, Ruling
 from loopbreak.policy import decide, endings, notes, recovery
 from loopbreak.policy.asks import Asking
 from loopbreak.policy.endings import Stop
 from loopbreak.policy.fit import Flaw, Method
 from loopbreak.policy.history import Verdict
-from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, Partway, Situation
 from loopbreak_detectors import Detection, Message
 
 _KEPT_REASONING = 8_000
-_BY_OPERATOR = Detection(OPERATOR, "halt", "the operator stopped the reply")
+BY_OPERATOR = Detection(OPERATOR, "halt", "the operator stopped the reply")
 
 
 @dataclass(slots=True)
@@ -40,7 +42,8 @@ class Interventions:
     def __init__(self, setup: Setup, review: Review, retries: Retries, incidents: Incidents) -> None:
         self._setup, self._review, self.retries, self.incidents = setup, review, retries, incidents
         self._history, self._request, self._profile = setup.history, setup.request, setup.profile
-        self.answer = Answer(setup.request)
+        self.answer, self.hearing = Answer(setup.request), Hearing(setup, review)
+        self.spending = Spending(setup, incidents)
         self.stops: dict[int, Stop] = {}
         """The choices that we end ourselves."""
         self.halts = 0
@@ -65,10 +68,12 @@ class Interventions:
         for verdict, record in zip(verdicts, entry.records, strict=True):
             if record.action == "advise":
                 found = verdict.detection
-                entry.note = notes.note(self._profile, found, self._cuts, advice)
-                entry.trim = self._profile.templates.fill("MSG_TRIMMED") if found.effects.trim else None
-                entry.route = decide.switch_route(found, self._situation()) if found.effects.switch else None
-                record.action = "switch" if entry.route else "advise"
+                note = notes.note(self._profile, found, self._cuts, () if entry.note else advice)
+                entry.note = "\n\n".join(filter(None, (entry.note, note)))
+                if found.effects.trim:
+                    entry.trim = self._profile.templates.fill("MSG_TRIMMED")
+                if found.effects.switch and (route := decide.switch_route(found, self._situation())):
+                    entry.route, record.action = route, "switch"
         anchors = self._history.anchors.for_message(self._history.last)
         return Claim(anchors, entry, [each.detection for each in verdicts])
 
@@ -99,17 +104,30 @@ class Interventions:
 
     def in_reply(self, reply: Reply, *, held: bool) -> Loop | None:
         """The loop that a complete reply would make of the history, if it must be blocked for that."""
-        loop = None
+        stop = None
         if self._mending and self.awaits_report:
             return replace(self._mending.loop, final=True, reports=False) if reply.message.calls else None
         if self.answer.continues:
             reply = replace(reply, message=self.answer.joined(reply))
         for verdict in self._review.of_reply(reply, held=held):
-            if self._setup.enforcing and verdict.action in ("block", "halt"):
-                loop = Loop(verdict.detection, cut=False, final=verdict.action == "halt")
-            else:
+            if not (self._setup.enforcing and verdict.action in ("block", "halt")):
                 self._let_through(verdict.detection, verdict.action, reply.message)
-        return loop
+            elif not self.hearing.lifts(verdict, reply.message):
+                stop = verdict
+        can_block = bool(stop) or (bool(reply.message.calls or held) and not reply.truncated)
+        if can_block and (referral := self.hearing.refer_call(stop, reply.message)):
+            return Loop(referral.detection, cut=False)
+        return Loop(stop.detection, cut=False, final=stop.action == "halt") if stop else None
+
+    def judged(self, ruling: Ruling, reply: Reply) -> Loop | None:
+        """The loop that is left, now that the judge has answered."""
+        referral = self.hearing.heard(ruling)
+        if found := referral.upheld(ruling):
+            return Loop(found, cut=False)
+        if (lifted := referral.detection).rule != JUDGE:
+            details = {**lifted.details, "verdict": ruling.verdict}
+            self._let_through(replace(lifted, details=details), "observe", reply.message)
+        return None
 
     def act(self, loop: Loop, reply: Reply, choice: int, sent: str, *, finished: bool) -> Stop | None:
         """How the choice ends, or None if `retry` is to follow. `sent` is the client's answer text."""
@@ -189,13 +207,21 @@ class Interventions:
     def awaits_report(self) -> bool:
         return bool(self._mending and self._mending.loop.reports)
 
-    def stopped_by_operator(self, sent: Mapping[int, str]) -> dict[int, Stop]:
-        """The ending for each choice, of which the client has this text."""
+    def stopped(self, found: Detection, texts: Mapping[int, str]) -> dict[int, Stop]:
+        """By the operator or a budget: the ending for each choice, which has this text."""
         incidents, at = self.incidents, self._situation(agent=True)
         incidents.resolve("unknown")
-        incidents.report(_BY_OPERATOR, incidents.record(_BY_OPERATOR, "halt"), reply=Message("assistant"))
+        incidents.report(found, incidents.record(found, "halt"), reply=Message("assistant"))
         incidents.resolve("halted")
-        return {choice: endings.by_operator(text, at) for choice, text in sent.items()}
+        if found is BY_OPERATOR:
+            return {choice: endings.by_operator(text, at) for choice, text in texts.items()}
+        words = self._profile.templates.fill(found.message, found.values)
+        self.retries.finish(keep=False)
+        stops = {
+            each: endings.ending(Message("assistant", text), text, words, at) for each, text in texts.items()
+        }
+        self.stops |= stops
+        return stops
 
     # At the end
 
@@ -281,6 +307,7 @@ class Interventions:
             switched=bool(retries.route),
             concluded=self._concluded,
             acts_by="calls" if calls else self._review.acts_by() if agent else "",
+            can_pay=self.spending.can_pay,
         )
 
     def _earlier_cuts(self) -> int:

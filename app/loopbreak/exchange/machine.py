@@ -30,16 +30,24 @@ from loopbreak.exchange.inputs import (
     Ended,
     Failed,
     Input,
+    Judged,
+    JudgedMeanwhile,
     Opened,
     Received,
     Saved,
     Stopped,
     Tick,
 )
-from loopbreak.exchange.interventions import Interventions
+from loopbreak.exchange.interventions import BY_OPERATOR, Interventions
 from loopbreak.exchange.reading import Reading
 from loopbreak.exchange.refusal import Refusal, final_refusal
-from loopbreak.exchange.response import RebuiltResponse, StreamedResponse, WholeResponse, whole_body
+from loopbreak.exchange.response import (
+    RebuiltResponse,
+    StreamedResponse,
+    WholeResponse,
+    own_reply,
+    whole_body,
+)
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
@@ -58,6 +66,7 @@ from loopbreak.exchange.states import (
 )
 from loopbreak.policy import rejections, release, resends
 from loopbreak.policy.history import Verdict
+from loopbreak_detectors import Detection
 
 
 class Exchange:
@@ -73,6 +82,8 @@ class Exchange:
             Incidents(setup),
         )
         self._interventions = Interventions(setup, self._review, self._retries, self._incidents)
+        self._spending, self._hearing = self._interventions.spending, self._interventions.hearing
+        self._meter = self._spending.meter
         self._verdicts: Sequence[Verdict] = ()
         self._claim: Claim | None = None
         self._holds_answer = False
@@ -101,25 +112,46 @@ class Exchange:
             else:
                 if state not in allowed:
                     raise IllegalMove(f"{kind.__name__} led from {self.state} to {state}")
+            if (state is not self.state or state is SENDING) and self._watched:
+                self._setup.guarded("budget", lambda: self._account(state), None)
             self.state = state
         elif kind is Closed:
             self._incidents.resolve("unknown")
+            self._setup.guarded("budget", self._meter.close, None)
             self.state = DONE
-        elif kind not in (Tick, Stopped):
+        elif kind not in (Tick, Stopped, JudgedMeanwhile):
             raise IllegalMove(f"{kind.__name__} came in the state {self.state}")
         commands = self._commands.copy()
         self._commands.clear()
         return commands
+
+    def _account(self, state: State) -> None:
+        """Spend is written before each upstream call, and before the end of the response."""
+        if self._commands and isinstance(send := self._commands[-1], Send):
+            self._meter.sent(self._retries.body, send.route)
+            self._spending.settle()
+        elif state is DONE or state is RELAYING:
+            self._meter.close() if state is DONE else self._meter.post()
+            budgets, reading = self._setup.budgets, self._reading
+            self._spending.settle(
+                reading.replies() if reading and budgets and budgets.follows_history else ()
+            )
 
     # Before the first attempt
 
     def _begin(self, _: Begin) -> State:
         if not self._watched:
             return self._send()
+        if spent := self._spending.halt(under_way=False):
+            return self._halt_for_budget(spent)
         self._interventions.halts = self._review.halts_in_a_row()
         if reason := resends.refusal(self._interventions.halts):
             return self._refuse(final_refusal("loop_detected", reason))
-        self._verdicts = self._review.of_history()
+        if self._review.takes_a_note:
+            self._verdicts = [
+                *self._review.of_history(),
+                *filter(None, [self._hearing.note(), self._spending.note()]),
+            ]
         advice = next((each for each in self._verdicts if each.action == "advise"), None)
         if advice and self._setup.enforcing:
             self._commands.append(Consult(advice.detection))
@@ -147,10 +179,16 @@ class Exchange:
 
     def _send_first(self) -> State:
         setup = self._setup
+        # Other requests may have spent the rest while this one waited.
+        if self.state is NOTING and (spent := self._spending.halt(under_way=False)):
+            return self._halt_for_budget(spent)
         self._retries.route = setup.history.route(setup.clock()) if setup.enforcing else None
-        self._holds_answer = self._review.judges_text(self._verdicts) or release.holds_answer(
-            setup.profile.behaviour, setup.history, setup.clock()
+        self._holds_answer = (
+            self._review.judges_text(self._verdicts)
+            or self._hearing.judges_text()
+            or release.holds_answer(setup.profile.behaviour, setup.history, setup.clock())
         )
+        self._hearing.refer_turns()
         return self._send()
 
     def _send(self) -> State:
@@ -161,6 +199,8 @@ class Exchange:
 
     def _opened(self, opened: Opened) -> State:
         status, retries = opened.status, self._retries
+        if status >= 300:
+            self._meter.refused()
         if status >= 400 and retries.amend(opened):
             return self._send()
         if status >= 400 and (own := retries.masked_error(opened)):
@@ -211,6 +251,7 @@ class Exchange:
 
     def _received(self, received: Received) -> State:
         if self.state is RELAYING or self._reading is None:
+            self._meter.passed(received.data)
             self._commands.append(Write(received.data))
             return RELAYING
         return self._reading.received(received.data)
@@ -223,6 +264,8 @@ class Exchange:
 
     def _failed(self, failed: Failed, *, may_resend: bool = True) -> State:
         cause, streaming = failed.cause, self._streaming()
+        if self.state is SENDING and may_resend and cause.status != 504:
+            self._meter.refused()
         if self.state is SENDING and may_resend and self._retries.resends_after(cause):
             return self._send()
         reading = self._reading
@@ -239,9 +282,44 @@ class Exchange:
         assert self._reading
         return self._reading.finishing.saved()
 
+    def _judged(self, judged: Judged) -> State:
+        assert self._reading
+        return self._reading.finishing.judged(judged.ruling)
+
     # Interruptions
 
+    def _judged_meanwhile(self, judged: JudgedMeanwhile) -> State:
+        """The cut comes with the next event or tick."""
+        assert self._reading
+        self._hearing.heard_meanwhile(judged.referral, judged.ruling, self._reading.attempt)
+        return READING
+
+    def _halt_for_budget(self, spent: Detection) -> State:
+        """A client with no text to lose gets our words as a reply only once, since it may ask for ever."""
+        request, reading = self._setup.request, self._reading
+        if reading and (
+            reading.response.streamed
+            or (self.state is READING and reading.response.rebuilt and reading.attempt.watch.length)
+        ):
+            return reading.finishing.stop(spent)
+        words = self._setup.profile.templates.fill(spent.message, spent.values)
+        info = {"rule": spent.rule, "action": "halt", "budget": dict(spent.details)}
+        if self._spending.reported:
+            stop, latest = self._interventions.stopped(spent, {0: ""})[0], self._incidents.latest
+            assert latest
+            closing = self._meter.closing(latest, info)
+            # The upstream would not know the id of our reply, if a later request named it.
+            if stop.text and not (stop.error or request.linkable or request.choices > 1):
+                self._commands += [Hangup("abandoned"), *own_reply(request, stop, closing)]
+                return DONE
+            info = closing.info
+        return self._refuse(final_refusal("budget_exceeded", words, info))
+
     def _tick(self, _: Tick) -> State:
+        if self._setup.budgets and self.state in (SENDING, READING):
+            self._meter.post()
+            if spent := self._spending.halt(under_way=True):
+                return self._halt_for_budget(spent)
         if self._reading:
             if self.state in (READING, CLOSING):
                 return self._reading.tick()
@@ -254,7 +332,7 @@ class Exchange:
         if self.state is RELAYING:
             return self._break_off(refusal, explain=True)
         if streaming := self._streaming():
-            return streaming.finishing.stop()
+            return streaming.finishing.stop(BY_OPERATOR)
         return self._refuse(refusal)
 
     def _break_off(self, cause: Refusal, *, explain: bool) -> State:
@@ -306,6 +384,8 @@ class Exchange:
         Ended: _ended,
         Failed: _failed,
         Saved: _saved,
+        Judged: _judged,
+        JudgedMeanwhile: _judged_meanwhile,
         Tick: _tick,
         Stopped: _stopped,
     }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import StreamEvent, Unreadable
-from loopbreak.dialects.framer import WholeFramer
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Count, Finish, Hangup
 from loopbreak.exchange.finishing import Finishing
@@ -16,6 +15,7 @@ from loopbreak.exchange.response import Response
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import CLOSING, DONE, READING, State
 from loopbreak.policy import release
+from loopbreak_detectors import Detection, Message
 
 _USAGE_WAIT, _WHOLE_USAGE_WAIT = 2.0, 20.0
 """Seconds to wait for the usage that follows a finish reason, where our own ending depends on it."""
@@ -35,6 +35,8 @@ class Reading:
         self.outlet = Outlet(setup, self._answer)
         self.finishing = Finishing(setup, self.outlet, interventions)
         self._earlier_length = 0
+        self._spending, self._hearing = interventions.spending, interventions.hearing
+        self._has_backstop = bool(setup.budgets) or self._hearing.is_on
 
     def start(self, attempt: Attempt, response: Response) -> None:
         answer, retry = self._answer, bool(self._interventions.retries.count)
@@ -44,6 +46,8 @@ class Reading:
             attempt.joined = False
             response.spliced = response.streamed or answer.continues
         self.attempt, self.response = self.outlet.attempt, self.outlet.response = attempt, response
+        self._spending.meter.reads(attempt)
+        self._hearing.begin()
         self._frame_limit = "event" if response.streamed or response.rebuilt else "held"
         self._largest_frame: int = getattr(self._limits, self._frame_limit)
         self._hold = release.hold(
@@ -58,6 +62,14 @@ class Reading:
     def length(self) -> int:
         """Characters that the model has produced in all attempts."""
         return self._earlier_length + self.attempt.watch.length
+
+    def replies(self) -> list[Message]:
+        """What the client has got, once the response has ended."""
+        attempt, response = self.outlet.attempt, self.outlet.response
+        readable = (
+            attempt.finished or response.streamed or (attempt.watch.length and self._interventions.stops)
+        )
+        return [response.delivered(choice) for choice in attempt.watch.choices] if readable else []
 
     def received(self, data: bytes) -> State:
         """This runs for every token."""
@@ -77,7 +89,7 @@ class Reading:
     def ended(self) -> State:
         attempt, response = self.attempt, self.response
         attempt.body_ended = True
-        whole, rest = isinstance(attempt.framer, WholeFramer), attempt.framer.rest()
+        whole, rest = not attempt.streamed, attempt.framer.rest()
         if whole and self._interventions.retries.count and (state := self._unusable_retry(rest)):
             return state
         if rest or whole:
@@ -147,6 +159,8 @@ class Reading:
             return self.finishing.upstream_error(event)
         if event.ending:
             return self._judge_ending()
+        if self._has_backstop and (spent := self._backstops(event)):
+            return self.finishing.stop(spent)
         if watch.found and self._find_loops() and (state := self._intervene()) is not READING:
             return state
         if not attempt.joined and self._hold == "calls" and watch.answer >= self._next_fit:
@@ -163,6 +177,13 @@ class Reading:
             if self._hold == "all" or not released:
                 return READING
         return self._over_limit("reply") if watch.length > self._longest_reply else READING
+
+    def _backstops(self, event: StreamEvent) -> Detection | None:
+        """Tells the judge and the budgets of an event. Returns a budget that it has spent."""
+        if self._hearing.is_on:
+            self._hearing.wrote(event.pieces, self.attempt)
+        charged = self._setup.budgets and self._spending.meter.wrote(event.pieces)
+        return self._spending.halt(under_way=True) if charged else None
 
     def _release(self, attempt: Attempt, newest: StreamEvent) -> bool:
         queue, suspect, released = attempt.queue, attempt.watch.suspect, False
@@ -211,7 +232,7 @@ class Reading:
 
     def _judge_ending(self) -> State:
         attempt, interventions = self.attempt, self._interventions
-        attempt.watch.finish(whole=isinstance(attempt.framer, WholeFramer))
+        attempt.watch.finish(whole=not attempt.streamed)
         if not self._setup.known(interventions.retries.route).server.name:
             self.finishing.recognise()
         self._find_last_loops()
@@ -223,7 +244,8 @@ class Reading:
             self._judge_replies()
         if interventions.stops:
             return self.finishing.conclude()  # A choice that we ended may go on for ever upstream.
-        if attempt.loops or interventions.incidents.latest or self.response.rebuilt:
+        # A budget must have the usage before the client can come back.
+        if attempt.loops or interventions.incidents.latest or self.response.rebuilt or self._setup.budgets:
             return CLOSING
         return self.finishing.let_go()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Reply
 from loopbreak.events.record import Incident, Outcome
 from loopbreak.exchange.setup import Setup
@@ -26,48 +27,55 @@ class Review:
         """What was found in this request's replies so far."""
         self._transcript: Transcript | None = None
 
-    def of_history(self) -> list[Verdict]:
-        """None for a request that was judged before: it gets the same edits."""
+    @property
+    def takes_a_note(self) -> bool:
+        """A request that was judged before does not: it gets the same edits."""
         history, last = self._history, self._history.last
-        if (
-            last < 1
+        return not (
+            last < 0
             or last in history.entries
             or history.messages[last].role == "assistant"
             or history.is_for_program(last)
             or not self._setup.can_edit
-        ):
+        )
+
+    def of_history(self) -> list[Verdict]:
+        if self._history.last < 1:
             return []
-        return self._setup.guarded(_PLACE, lambda: policy.on_request(self._read()), [])
+        return self._setup.guarded(_PLACE, lambda: policy.on_request(self.transcript()), [])
 
     def halts_in_a_row(self) -> int:
         setup = self._setup
-        if not (setup.enforcing and self._history.halts):
+        if not (setup.enforcing and setup.profile.inspects and self._history.halts):
             return 0
         return setup.guarded(
-            _PLACE, lambda: resends.halts_in_a_row(self._history, self._read(), setup.clock()), 0
+            _PLACE, lambda: resends.halts_in_a_row(self._history, self.transcript(), setup.clock()), 0
         )
 
     def judges_text(self, verdicts: Sequence[Verdict]) -> bool:
         """Whether the reply's text is held, to be judged as an action."""
-        one = self._setup.request.choices == 1
-        return one and self._setup.guarded(_PLACE, lambda: policy.holds_reply(self._read(), verdicts), False)
+        one = self._setup.request.choices == 1 and self._setup.profile.inspects
+        verdicts = [each for each in verdicts if each.detection.rule != BUDGET]
+        return one and self._setup.guarded(
+            _PLACE, lambda: policy.holds_reply(self.transcript(), verdicts), False
+        )
 
     def of_reply(self, reply: Reply, *, held: bool) -> list[Verdict]:
         if reply.truncated and reply.message.calls:
             return []  # The client will not run half a call.
         return self._setup.guarded(
-            _PLACE, lambda: policy.on_reply(self._read(), reply.message, held=held), []
+            _PLACE, lambda: policy.on_reply(self.transcript(), reply.message, held=held), []
         )
 
     def acts_by(self) -> str:
-        return self._setup.guarded(_PLACE, lambda: policy.acts_by(self._read()), "")
+        return self._setup.guarded(_PLACE, lambda: policy.acts_by(self.transcript()), "")
 
     def outcome(self, incident: Incident, reply: Message, *, whole: bool) -> Outcome:
         """What came of an intervention, now that this reply gets through."""
         outcome: Outcome = "unknown"
         if incident.reply is None:
             outcome = self._setup.guarded(
-                _PLACE, lambda: policy.outcome(incident.detection, self._read(), reply), outcome
+                _PLACE, lambda: policy.outcome(incident.detection, self.transcript(), reply), outcome
             )
         elif incident.action != "advise":
             outcome = "recovered"
@@ -77,11 +85,11 @@ class Review:
         """The rules must see an intervention that was just recorded."""
         self._transcript = None
 
-    def _read(self) -> Transcript:
+    def transcript(self) -> Transcript:
         if self._transcript is None:
             setup, history = self._setup, self._history
             watching = not setup.enforcing
-            marks = history.marks(watching=watching)
+            marks = [mark for mark in history.marks(watching=watching) if mark.rule != BUDGET]
             marks += [as_mark(len(history.messages), record, watching=watching) for record in self.records]
             self._transcript = Transcript(
                 history.as_the_model_sees(), setup.profile.config, marks=marks, now=setup.clock()

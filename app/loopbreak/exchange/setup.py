@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from loopbreak.budget.accounts import Budgets
 from loopbreak.dialects.base import Request
 from loopbreak.dialects.servers import SERVERS, ModelServer
 from loopbreak.events.record import RequestInfo
@@ -33,6 +34,8 @@ class Setup:
     makes_reply: bool = True
     """False for a route that only counts tokens, which gets the edits and is not judged."""
     models: KnownModels = field(default_factory=KnownModels)
+    budgets: Budgets | None = None
+    """None if none is set."""
     commands: list[Command] = field(default_factory=list)
     """Those that the input in hand has caused so far."""
 

@@ -12,6 +12,8 @@ from loopbreak.exchange.inputs import (
     Ended,
     Failed,
     Input,
+    Judged,
+    JudgedMeanwhile,
     Opened,
     Received,
     Saved,
@@ -35,6 +37,8 @@ class State(StrEnum):
     """The next event of a reply."""
     CLOSING = auto()
     """The usage that follows a finish reason, where the response's ending is ours to write."""
+    JUDGING = auto()
+    """The judge, about a reply that would be stopped."""
     RETRYING = auto()
     """Advice for the note of a retry."""
     SAVING = auto()
@@ -44,32 +48,34 @@ class State(StrEnum):
     DONE = auto()
 
 
-NEW, ADVISING, NOTING, SENDING, READING, CLOSING, RETRYING, SAVING, RELAYING, DONE = State
+NEW, ADVISING, NOTING, SENDING, READING, CLOSING, JUDGING, RETRYING, SAVING, RELAYING, DONE = State
 
 MOVES: Mapping[State, Mapping[type[Input], tuple[State, ...]]] = {
     NEW: {Begin: (ADVISING, NOTING, SENDING, DONE)},
     ADVISING: {Advised: (NOTING,), Stopped: (DONE,)},
-    NOTING: {Claimed: (SENDING,), Stopped: (DONE,)},
+    NOTING: {Claimed: (SENDING, DONE), Stopped: (DONE,)},
     SENDING: {
         Opened: (SENDING, READING, SAVING, RELAYING, DONE),
         Failed: (SENDING, SAVING, DONE),
-        Tick: (SENDING,),
+        Tick: (SENDING, SAVING, DONE),
         Stopped: (DONE,),
     },
     READING: {
-        Received: (SENDING, READING, CLOSING, RETRYING, SAVING, RELAYING, DONE),
-        Ended: (SENDING, RETRYING, SAVING, DONE),
+        Received: (SENDING, READING, CLOSING, JUDGING, RETRYING, SAVING, RELAYING, DONE),
+        Ended: (SENDING, JUDGING, RETRYING, SAVING, DONE),
         Failed: (SAVING, DONE),
-        Tick: (READING, RETRYING, SAVING),
+        Tick: (READING, RETRYING, SAVING, DONE),
+        JudgedMeanwhile: (READING,),
         Stopped: (DONE,),
     },
     CLOSING: {
-        Received: (SENDING, CLOSING, RETRYING, SAVING, DONE),
-        Ended: (SENDING, RETRYING, SAVING, DONE),
-        Failed: (SENDING, RETRYING, SAVING, DONE),
-        Tick: (SENDING, CLOSING, RETRYING, SAVING, DONE),
+        Received: (SENDING, CLOSING, JUDGING, RETRYING, SAVING, DONE),
+        Ended: (SENDING, JUDGING, RETRYING, SAVING, DONE),
+        Failed: (SENDING, JUDGING, RETRYING, SAVING, DONE),
+        Tick: (SENDING, CLOSING, JUDGING, RETRYING, SAVING, DONE),
         Stopped: (DONE,),
     },
+    JUDGING: {Judged: (RETRYING, SAVING, RELAYING, DONE), Tick: (JUDGING,), Stopped: (DONE,)},
     RETRYING: {Advised: (SENDING,), Tick: (RETRYING,), Stopped: (DONE,)},
     SAVING: {Saved: (RELAYING, DONE)},
     RELAYING: {Received: (RELAYING,), Ended: (DONE,), Failed: (DONE,), Stopped: (DONE,)},
@@ -77,9 +83,9 @@ MOVES: Mapping[State, Mapping[type[Input], tuple[State, ...]]] = {
 }
 """For each state and input, the states that may follow.
 
-Three things hold in every state, and so are not listed. `Closed` leads to DONE. A `Tick` or `Stopped` that
-a state does not list changes nothing. And if our own code raises, the exchange takes whichever way lets the
-traffic flow: see `Exchange._fail_open`.
+Three things hold in every state, and so are not listed. `Closed` leads to DONE. A `Tick`, `Stopped` or
+`JudgedMeanwhile` that a state does not list changes nothing. And if our own code raises, the exchange takes
+whichever way lets the traffic flow: see `Exchange._fail_open`.
 """
 
 

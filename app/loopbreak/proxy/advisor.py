@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from dataclasses import replace
 
-from loopbreak.dialects.base import Dialect, Unreadable
-from loopbreak.dialects.registry import DIALECTS
+from loopbreak.dialects.base import Unreadable
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.refusal import Refusal
-from loopbreak.proxy import headers as header_rules
-from loopbreak.proxy.endpoints import Target, helper_target
-from loopbreak.proxy.services import Services
+from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.settings.profile import Profile
 from loopbreak.store.base import StoreError
 from loopbreak.store.redact import without_keys
@@ -20,14 +16,11 @@ from loopbreak_detectors import Detection
 
 log = logging.getLogger("loopbreak")
 _MOST_ADVICE = 4_000
-_MOST_BYTES = 4 << 20
 
 
 class Consultant:
-    def __init__(
-        self, services: Services, profile: Profile, info: RequestInfo, dialect: Dialect, addressed: Target
-    ) -> None:
-        self._services, self._profile, self._dialect, self._addressed = services, profile, dialect, addressed
+    def __init__(self, helpers: HelperModels, profile: Profile, info: RequestInfo) -> None:
+        self._helpers, self._services, self._profile = helpers, helpers.services, profile
         self._tenant, self._secrets = info.tenant, info.secrets
 
     async def paragraphs(self, detection: Detection) -> list[str]:
@@ -51,37 +44,15 @@ class Consultant:
             return ""
 
     async def _consult(self, model: str, question: str) -> str:
-        if not model:
+        if not (model and self._helpers.can_pay):
             return ""
+        advisor = self._profile.behaviour.advisor.model_copy(update={"model": model})
         try:
-            async with asyncio.timeout(self._profile.behaviour.advisor.timeout):
-                return await self._ask(model, question)
+            async with asyncio.timeout(advisor.timeout):
+                return (await self._helpers.ask(advisor, without_keys(question, self._secrets)))[
+                    :_MOST_ADVICE
+                ]
         except (Refusal, Unreadable, TimeoutError) as error:
             self._services.hub.count("upstream_errors", "advisor")
             log.warning("the advisor gave no advice: %s", str(error) or "it took longer than advisor.timeout")
             return ""
-
-    async def _ask(self, model: str, question: str) -> str:
-        services, addressed = self._services, self._addressed
-        advisor = self._profile.behaviour.advisor
-        here = advisor.upstream in ("", addressed.endpoint.name)
-        dialect = DIALECTS[advisor.dialect or (self._dialect.name if here else "chat")]
-        target = helper_target(addressed, services.upstreams.named.get(advisor.upstream), dialect)
-        if dialect is not self._dialect:
-            target = target.endpoint.target(dialect.prefix + dialect.path, target.headers)
-        target = target.at(dialect.address(target.address, model))
-        headers = header_rules.without(target.headers, b"accept", b"content-type", b"idempotency-key")
-        headers.append((b"content-type", b"application/json"))
-        if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
-            headers.append((b"anthropic-version", b"2023-06-01"))
-        body = dialect.question(model, without_keys(question, self._secrets))
-        response = await services.upstreams.open("POST", replace(target, headers=headers), body, decode=True)
-        try:
-            answer = await response.read_up_to(_MOST_BYTES)
-        finally:
-            await response.close()
-        if response.status != 200:
-            raise Unreadable(f"it answered with status {response.status}")
-        return (
-            dialect.request(body, services.cache).whole(answer).replies[0].message.text.strip()[:_MOST_ADVICE]
-        )

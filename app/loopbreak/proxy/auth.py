@@ -46,6 +46,11 @@ class Callers:
         self._settings, self._store = settings, store
         self._tokens = [token.get_secret_value().encode() for token in settings.client_tokens]
         self._tenant_header = settings.tenant_header.lower().encode()
+        self._owners = {
+            hashlib.sha256(key.get_secret_value().encode()).digest(): name
+            for name, tenant in settings.tenants.items()
+            for key in tenant.get("keys", ())
+        }
         self._secret = secrets.token_hex(32).encode()
         self._checked = -float("inf")
         self._warned = False
@@ -82,10 +87,17 @@ class Callers:
             self._checked = time.monotonic()
 
     def tenant(self, client: Downstream) -> str:
-        if self._settings.tenant:
-            return self._settings.tenant
+        settings, keys = self._settings, self._credentials(client)
+        for key in keys if self._owners else ():
+            if owner := self._owners.get(hashlib.sha256(key).digest()):
+                return owner
         named = client.header(self._tenant_header) if self._tenant_header else ""
-        source = b"header:" + named.encode() if named else b"key:" + self._credential(client)
+        # Any caller can send the header, so it cannot claim a tenant that has keys.
+        if (name := named.strip().lower()) in settings.tenants and not settings.tenants[name].get("keys"):
+            return name
+        if settings.tenant:
+            return settings.tenant
+        source = b"header:" + named.encode() if named else b"key:" + b"\0".join(keys)
         return hmac.digest(self._secret, source, "sha256").hex()[:24]
 
     def overrides(self, client: Downstream) -> list[dict[str, Any]]:
@@ -110,12 +122,12 @@ class Callers:
         return any(hmac.compare_digest(value, token) for token in self._tokens)
 
     @staticmethod
-    def _credential(client: Downstream) -> bytes:
+    def _credentials(client: Downstream) -> list[bytes]:
         # All of them: beside a shared gateway token there may be a key that tells callers apart.
         found = {_bare(value) for name, value in client.headers if name in _SECRET_HEADERS}
         if client.query:
             found.update(key.encode() for key in parse_qs(client.query.decode("latin-1")).get("key", ()))
-        return b"\0".join(sorted(found))
+        return sorted(found)
 
 
 def credentials(client: Downstream, target: Target) -> tuple[str, ...]:

@@ -10,14 +10,29 @@ from collections.abc import Iterable
 from loopbreak.events.failures import report_failure
 from loopbreak.exchange import commands
 from loopbreak.exchange.commands import Command, Hangup, Question, Report, Write
-from loopbreak.exchange.inputs import Advised, Begin, Closed, Ended, Failed, Input, Received, Stopped, Tick
+from loopbreak.exchange.inputs import (
+    Advised,
+    Begin,
+    Closed,
+    Ended,
+    Failed,
+    Input,
+    Judged,
+    JudgedMeanwhile,
+    Received,
+    Stopped,
+    Tick,
+)
 from loopbreak.exchange.machine import Exchange
+from loopbreak.journal.records import Ruling
+from loopbreak.policy.referrals import Referral
 from loopbreak.proxy.advisor import Consultant
 from loopbreak.proxy.downstream import Downstream
+from loopbreak.proxy.helper_models import HelperModels
+from loopbreak.proxy.judge import JudgeClient
 from loopbreak.proxy.keeper import Keeper
 from loopbreak.proxy.offload import is_large
 from loopbreak.proxy.sender import Sender
-from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream_errors import BROKEN
 
 log = logging.getLogger("loopbreak")
@@ -34,17 +49,21 @@ class Driver:
 
     def __init__(
         self,
-        services: Services,
+        helpers: HelperModels,
         exchange: Exchange,
         client: Downstream,
         sender: Sender,
         keeper: Keeper,
         consultant: Consultant,
+        judge: JudgeClient,
         *,
         size: int,
     ) -> None:
         """`size` is that of the request's body."""
-        self._hub, self._timeouts = services.hub, services.settings.timeouts
+        services, self._tenant, self._budgets = helpers.services, helpers.tenant, helpers.budgets
+        self._hub, self._timeouts, self._ledger = services.hub, services.settings.timeouts, services.ledger
+        self._judge = judge
+        self._listeners: list[asyncio.Task[None]] = []
         self._exchange, self._client, self._sender = exchange, client, sender
         self._keeper, self._consultant, self._size = keeper, consultant, size
         self._period = min(1.0, self._timeouts.keepalive / 2, self._timeouts.read / 2)
@@ -84,6 +103,8 @@ class Driver:
                     worker = asyncio.create_task(self._work(None))
         finally:
             await _cancel(worker)
+            for listener in self._listeners:
+                listener.cancel()
             await self._thread_is_idle()
             self._tell(Closed())
             await self._sender.hang_up("complete" if self._client.finished else "abandoned")
@@ -159,6 +180,10 @@ class Driver:
                 await self._sender.hang_up(command.how, command.server)
             case commands.Retract():
                 await self._keeper.retract(command)
+            case commands.Settle() if self._budgets:
+                await self._ledger.settle(self._budgets)
+            case commands.Refer():
+                return Judged(await self._judge.wait_for(command.referral))
             case commands.Send():
                 return await self._sender.send(command)
             case commands.Consult():
@@ -168,6 +193,11 @@ class Driver:
             case commands.Save():
                 return await self._keeper.save(command)
         return None
+
+    async def _pass_on(self, referral: Referral, answer: asyncio.Task[Ruling]) -> None:
+        ruling = await asyncio.shield(answer)
+        await self._thread_is_idle()
+        self._todo += self._tell(JudgedMeanwhile(referral, ruling))
 
     def _tell(self, happened: Input) -> list[Command]:
         return self._without_reports(self._exchange.handle(happened))
@@ -204,6 +234,12 @@ class Driver:
                 self._hub.count(report.name, report.label)
                 if report.warning:
                     log.warning("%s", report.warning)
+            case commands.Spent():
+                self._hub.spent(self._tenant, report.usage, report.estimated)
+            case commands.ReferMeanwhile():
+                answer = self._judge.begin(report.referral)
+                if report.referral.kind == "text":
+                    self._listeners.append(asyncio.create_task(self._pass_on(report.referral, answer)))
             case commands.Detected():
                 self._hub.detected(report.incident)
             case commands.Resolved():

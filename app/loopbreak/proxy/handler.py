@@ -14,6 +14,8 @@ from loopbreak.proxy.advisor import Consultant
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.driver import Driver
 from loopbreak.proxy.endpoints import Target
+from loopbreak.proxy.helper_models import HelperModels
+from loopbreak.proxy.judge import JudgeClient
 from loopbreak.proxy.prepare import prepare
 from loopbreak.proxy.relay import relay
 from loopbreak.proxy.sender import Sender
@@ -31,7 +33,7 @@ async def handle(
     try:
         if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):
             body = await asyncio.to_thread(bodies.decompress, received, encoding, limits.decompressed_body)
-        setup, keeper = await prepare(services, client, dialect, target, body)
+        setup, keeper = await prepare(services, client, dialect, target, body, makes_reply=makes_reply)
     except Refusal:
         raise
     except Exception as error:
@@ -42,11 +44,12 @@ async def handle(
         hub.count("uninspected", "unreadable")
         await relay(services, client, target, received)
         return
-    setup.makes_reply = makes_reply
     exchange, info = Exchange(setup), setup.info
     sender = Sender(services, info, dialect, target, received)
-    consultant = Consultant(services, setup.profile, info, dialect, sender.addressed)
-    driver = Driver(services, exchange, client, sender, keeper, consultant, size=len(body))
+    helpers = HelperModels(services, info.tenant, dialect, sender.addressed, setup.budgets)
+    consultant = Consultant(helpers, setup.profile, info)
+    judge = JudgeClient(helpers, setup.profile.behaviour.judge, setup.history)
+    driver = Driver(helpers, exchange, client, sender, keeper, consultant, judge, size=len(body))
     info.length, info.stop = exchange.length, driver.stop
     hub.opened(info) if makes_reply else hub.count("passed")
     try:

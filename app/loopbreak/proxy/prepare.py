@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from loopbreak.control.overrides import PAUSED
 from loopbreak.dialects.base import Dialect
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.refusal import Refusal
@@ -13,19 +14,26 @@ from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
 from loopbreak.journal.storage import Journal
 from loopbreak.proxy import auth
+from loopbreak.proxy.budgets import has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.keeper import Keeper, StoreGuard
 from loopbreak.proxy.offload import compute
 from loopbreak.proxy.services import Services
-from loopbreak.settings.profile import Profile
+from loopbreak.settings.profile import Profile, without_rules
 from loopbreak_detectors import ConfigError
 
 
 async def prepare(
-    services: Services, client: Downstream, dialect: Dialect, target: Target, body: bytes
+    services: Services,
+    client: Downstream,
+    dialect: Dialect,
+    target: Target,
+    body: bytes,
+    *,
+    makes_reply: bool,
 ) -> tuple[Setup, Keeper]:
-    """Raises Unreadable, or Refusal for a wrong override."""
+    """Raises Unreadable, or Refusal for a wrong override or a missing price."""
     settings, guard = services.settings, StoreGuard(services.hub)
     request = await compute(len(body), lambda: dialect.request(body, services.cache, target.address))
     await guard.run(services.callers.share_secret)
@@ -36,13 +44,14 @@ async def prepare(
     earlier = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
     own_session = auth.own_session(client, request)
     history = await compute(len(body), lambda: History(request, dialect.name, own_session, earlier, secrets))
-    await guard.run(lambda: journal.load(history))
     session = auth.session(client, request)
     conversation = earlier.conversation if earlier else auth.conversation_id(tenant, session or history.root)
+    profile = _profile(services, client, request.model, conversation, tenant)
+    judge = profile.behaviour.judge
+    await guard.run(lambda: journal.load(history, judge.turns if judge.model else 0))
     if (reset_id := services.controls.reset_id(conversation)) and history.last >= 0:
         reset_at = await guard.run(lambda: journal.reset_at(reset_id, history))
         history.reset_at = -1 if reset_at is None else reset_at
-    profile = _profile(services, client, request.model, conversation)
     info = RequestInfo(
         id=os.urandom(8).hex(),
         started=time.time(),
@@ -66,15 +75,24 @@ async def prepare(
         settings.timeouts.keepalive,
         time.time,
         guard.works,
-        models=services.models,
+        makes_reply,
+        services.models,
     )
+    if makes_reply and has_budget(profile.behaviour):
+        setup.budgets = await open_budgets(services, profile.behaviour, history, info)
     return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
 
 
-def _profile(services: Services, client: Downstream, model: str, conversation: str) -> Profile:
-    operator = services.controls.overrides(conversation)
+def _profile(services: Services, client: Downstream, model: str, conversation: str, tenant: str) -> Profile:
     try:
-        return services.profiles.get(model, [*services.callers.overrides(client), *operator])
+        layers = [*services.callers.overrides(client), *services.controls.overrides(conversation, tenant)]
+        profile = services.profiles.get(model, layers, tenant)
+        if profile.behaviour.mode != "off" or not has_budget(profile.behaviour):
+            return profile
+        # A budget holds while nobody looks for loops.
+        return without_rules(
+            services.profiles.get(model, [each for each in layers if each is not PAUSED], tenant)
+        )
     except ConfigError as error:
         if not client.header(b"x-loopbreak-set"):
             raise

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass, field
 
+from loopbreak.budget.ledger import Ledger
+from loopbreak.budget.prices import Prices
 from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
 from loopbreak.exchange.known_models import KnownModels
+from loopbreak.journal.records import Ruling
 from loopbreak.proxy.auth import Callers
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
@@ -27,4 +31,13 @@ class Services:
     callers: Callers
     upstreams: Upstreams
     cache: MessageCache
+    ledger: Ledger
+    prices: Prices
     models: KnownModels = field(default_factory=KnownModels)
+    questions: set[asyncio.Task[Ruling]] = field(default_factory=set)
+    """Those that the judge has yet to answer. They may outlast their requests."""
+
+    async def drop_questions(self) -> None:
+        for task in self.questions:
+            task.cancel()
+        await asyncio.gather(*self.questions, return_exceptions=True)

@@ -1,0 +1,81 @@
+"""The budgets' part in a request: the note near a limit, and the halt at one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopbreak.budget.accounts import Share
+from loopbreak.exchange.commands import Hangup, Settle
+from loopbreak.exchange.incidents import Incidents
+from loopbreak.exchange.meter import Meter
+from loopbreak.exchange.setup import Setup
+from loopbreak.journal.identity import digest
+from loopbreak.policy import budgets as policy
+from loopbreak.policy.history import Verdict
+from loopbreak_detectors import Detection, Message
+
+
+class Spending:
+    def __init__(self, setup: Setup, incidents: Incidents) -> None:
+        self._setup, self._incidents, self._budgets = setup, incidents, setup.budgets
+        self.meter = Meter(setup)
+        self.reported = False
+        """This request is the one that found the budget spent."""
+
+    @property
+    def can_pay(self) -> bool:
+        self.meter.post()
+        return not (self._budgets and self._budgets.spent())
+
+    def note(self) -> Verdict | None:
+        """One for each agent of a conversation and each budget, until its limits change."""
+        budgets, history = self._budgets, self._setup.history
+        # With no session, a note on a first prompt would be replayed to everyone who ever sends that prompt.
+        if not budgets or not (history.session or history.latest_replies(1)) or budgets.spent():
+            return None
+        if (share := policy.running_low(budgets)) is None:
+            return None
+        found = policy.detection(share, budgets, spent=False)
+        first = budgets.conversation.raise_flag(self._flag("noted", found, history.session))
+        given = any(
+            (each.incident, each.action) == (found.incident, "advise") for _, each in history.records()
+        )
+        return Verdict(found, "advise") if first and not given else None
+
+    def halt(self, *, under_way: bool) -> Detection | None:
+        """The spent budget to halt on. It is reported once, however many requests meet it."""
+        if not (budgets := self._budgets):
+            return None
+        share = budgets.spent()
+        if share and under_way:
+            share = budgets.spent(self.meter.committed())
+        return self._found(share) if share else None
+
+    def settle(self, replies: Sequence[Message] = ()) -> None:
+        """Has the spend written before anything but a hangup. `replies` are what the client gets."""
+        if not (budgets := self._budgets):
+            return
+        if budgets.follows_history and replies:
+            anchors = self._setup.history.anchors
+            budgets.anchors = [key for reply in replies for key in anchors.for_reply(reply)]
+        commands = self._setup.commands
+        hangups = (at for at, command in enumerate(commands, 1) if type(command) is Hangup)
+        commands.insert(max(hangups, default=0), Settle())
+
+    def _found(self, share: Share) -> Detection | None:
+        budgets, incidents = self._budgets, self._incidents
+        assert budgets
+        found = policy.detection(share, budgets, spent=True)
+        self.reported = share.account.raise_flag(self._flag("spent", found))
+        if budgets.follows_history and budgets.source and share.account is budgets.conversation:
+            budgets.anchors = [budgets.source]  # The client may drop our reply, and ask again.
+        if not self._setup.enforcing:
+            if self.reported:
+                record = incidents.record(found, "observe")
+                record.would = "halt"
+                incidents.report(found, record)
+            return None
+        return found
+
+    def _flag(self, name: str, found: Detection, *more: str) -> str:
+        return f"{name}:{digest(found.incident, self._setup.profile.behaviour.mode, *more)}"

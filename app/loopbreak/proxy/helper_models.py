@@ -1,0 +1,94 @@
+"""One question to a second model: the advisor or the judge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from loopbreak.budget.accounts import Budgets
+from loopbreak.dialects.base import Dialect, Unreadable, Usage
+from loopbreak.dialects.cache import MessageCache
+from loopbreak.dialects.registry import DIALECTS
+from loopbreak.exchange.meter import size_of, tokens_in
+from loopbreak.exchange.refusal import Refusal
+from loopbreak.proxy import headers as header_rules
+from loopbreak.proxy.endpoints import Target, helper_target
+from loopbreak.proxy.services import Services
+from loopbreak.proxy.upstream import Upstreams
+from loopbreak.settings.model import Advisor
+
+_MOST_BYTES = 4 << 20
+_OF_THE_REQUEST = (b"accept", b"content-type", b"content-encoding", b"content-md5", b"content-digest")
+_NAMES_OF_THE_REQUEST = (b"idempotency-key", b"x-conversation-id")
+
+
+async def ask(
+    upstreams: Upstreams, addressed: Target, spoken: Dialect, helper: Advisor, question: str
+) -> tuple[str, Usage | None, int]:
+    """The answer, its usage and its size. `spoken` is the caller's API. Raises Refusal or Unreadable."""
+    here = helper.upstream in ("", addressed.endpoint.name)
+    dialect = DIALECTS[helper.dialect or (spoken.name if here else "chat")]
+    target = helper_target(addressed, upstreams.named.get(helper.upstream), dialect)
+    if dialect is not spoken:
+        target = target.endpoint.target(dialect.prefix + dialect.path, target.headers)
+    target = target.at(dialect.address(target.address, helper.model))
+    headers = header_rules.without(target.headers, *_OF_THE_REQUEST, *_NAMES_OF_THE_REQUEST)
+    headers.append((b"content-type", b"application/json"))
+    if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
+        headers.append((b"anthropic-version", b"2023-06-01"))
+    body = dialect.question(helper.model, question)
+    response = await upstreams.open("POST", replace(target, headers=headers), body, decode=True)
+    try:
+        answer = await response.read_up_to(_MOST_BYTES)
+    finally:
+        await response.close()
+    if response.status != 200:
+        raise Refusal(response.status, "refused", f"it answered with status {response.status}")
+    whole = dialect.request(body, MessageCache(0)).whole(answer)
+    if not whole.replies:
+        raise Unreadable("its reply has no text")
+    return whole.replies[0].message.text.strip(), whole.usage, size_of(whole.replies[0].message)
+
+
+@dataclass(frozen=True, slots=True)
+class HelperModels:
+    """Asks on behalf of one request, and charges it. It keeps nothing of that request's body."""
+
+    services: Services
+    tenant: str
+    dialect: Dialect
+    addressed: Target
+    budgets: Budgets | None
+
+    @property
+    def can_pay(self) -> bool:
+        return not (self.budgets and self.budgets.spent())
+
+    async def ask(self, helper: Advisor, question: str) -> str:
+        """Raises Refusal or Unreadable."""
+        # The input is charged first, since the request may have ended by the time of the answer.
+        usage = guess = Usage(tokens_in(len(question.encode(errors="replace"))))
+        estimated = guess.input
+        self._charge(helper, guess, estimated, requests=1)
+        try:
+            text, given, size = await ask(
+                self.services.upstreams, self.addressed, self.dialect, helper, question
+            )
+            given = given or Usage()
+            usage = replace(given if given.all_input else guess, output=given.output or tokens_in(size))
+            estimated = usage.all_input + usage.output - given.all_input - given.output
+            return text
+        except Refusal:
+            usage, estimated = Usage(), 0
+            raise
+        finally:
+            self._charge(helper, guess, guess.input, sign=-1)
+            self._charge(helper, usage, estimated)
+            self.services.hub.spent(self.tenant, usage, estimated)
+
+    def _charge(
+        self, helper: Advisor, usage: Usage, estimated: int, *, sign: int = 1, requests: int = 0
+    ) -> None:
+        if budgets := self.budgets:
+            cost = budgets.price(helper.upstream or self.addressed.endpoint.name, helper.model, usage)
+            spend = {"tokens": usage.all_input + usage.output, "estimated": estimated, "cost": cost}
+            budgets.charge({name: sign * amount for name, amount in spend.items()} | {"requests": requests})

@@ -1,0 +1,55 @@
+import pytest
+
+from loopbreak.budget.prices import Prices
+from loopbreak.dialects.base import Usage
+from loopbreak.settings.model import Settings
+from tests.budget.helpers import ask, statuses
+from tests.dialects.contract.recorded import request_for
+from tests.support.upstream import Say
+
+OWN = {"input": 2, "output": 10, "cache_read": 0.5, "cache_write": 4}
+GATEWAY = "http://127.0.0.1:1/v1"
+REPLIES = {
+    "chat": b"""{"choices": [{"message": {"content": "Hi"}}], "usage": {"prompt_tokens": 1000,
+        "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 800}}}""",
+    "responses": b"""{"output": [], "usage": {"input_tokens": 1000, "output_tokens": 100,
+        "input_tokens_details": {"cached_tokens": 800}}}""",
+    "messages": b"""{"content": [], "usage": {"input_tokens": 200, "output_tokens": 100,
+        "cache_read_input_tokens": 800}}""",
+    "gemini": b"""{"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 1000,
+        "candidatesTokenCount": 60, "thoughtsTokenCount": 40, "cachedContentTokenCount": 800}}""",
+}
+
+
+@pytest.mark.parametrize("dialect", REPLIES)
+def test_cached_input_is_counted_whole_and_priced_as_such(dialect):
+    usage = request_for(dialect).whole(REPLIES[dialect]).usage
+    cost = Prices(Settings(prices={"M*": OWN})).find("default", "m")(usage)
+    assert (usage.all_input, cost) == (1000, pytest.approx((200 * 2 + 800 * 0.5 + 100 * 10) / 1e6))
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "anthropic/claude-sonnet-4-5"])
+def test_the_library_prices_a_known_model_behind_a_gateway(model):
+    usage = Usage(1000, 1000, 10_000, 1000, cache_apart=True)
+    cost = Prices(Settings(upstream=GATEWAY)).find("default", model)(usage)
+    assert cost == pytest.approx((1000 * 3 + 1000 * 15 + 10_000 * 0.3 + 1000 * 3.75) / 1e6)
+
+
+def test_the_users_last_match_wins():
+    prices = Prices(Settings(prices={"*": OWN, "gpt-4.1*": {"input": 1, "output": 0}}))
+    assert prices.find("default", "gpt-4.1")(Usage(10**6, 10**6, 10**5)) == 1
+
+
+def test_a_cost_budget_halts_with_the_figures(upstream, start):
+    proxy = start(budget={"cost": 0.0006}, prices={"m": OWN})
+    assert statuses(proxy, 2) == [200, 200] and "$0.0006 of $0.0006" in ask(proxy).text
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"), [({}, "m"), ({"prices": {"m": OWN}, "fallback": {"model": "big"}}, "big")]
+)
+def test_a_model_with_no_price_is_never_free(upstream, start, settings, name):
+    upstream.play(Say("Hi."))
+    error = ask(start(budget={"cost": 5}, **settings)).json()["error"]
+    assert error["code"] == "no_price" and f"'{name}' has no known price" in error["message"]
+    assert not upstream.asked
