@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,9 +18,13 @@ from rich.progress import Progress
 from loopbreak.cli.offline import formats
 from loopbreak.cli.offline.files import File, find_files, read_lines
 from loopbreak.cli.offline.findings import find
-from loopbreak.cli.offline.model import FoundLoop, Problem
-from loopbreak.cli.offline.terminal import printable, settings_from, settings_options
+from loopbreak.cli.offline.model import FoundLoop, Problem, SavedConversation
+from loopbreak.cli.offline.terminal import BadInput, printable, settings_from, settings_options
+from loopbreak.policy.simulate import Bench
+from loopbreak.settings.files import read_text
+from loopbreak.settings.model import Judge, Settings
 from loopbreak.settings.profile import Profiles
+from loopbreak_detectors import ConfigError
 from loopbreak_detectors.detection import Channel
 
 _UNIT_SHOWN = 160
@@ -32,6 +38,7 @@ class _AnalysisReport:
     observed: list[tuple[Path, FoundLoop]] = dataclasses.field(default_factory=list)
     errors: list[tuple[Path, Problem]] = dataclasses.field(default_factory=list)
     skipped: list[Path] = dataclasses.field(default_factory=list)
+    verdicts: Counter[str] = dataclasses.field(default_factory=Counter)
 
 
 @click.command("analyze")
@@ -46,22 +53,44 @@ class _AnalysisReport:
     help="What a plain text is.",
 )
 @click.option("--prompt", default="", help="The prompt that a plain text or a stream answers.")
+@click.option("--judge", "judge_model", metavar="MODEL", help="Ask this model about doubtful cases.")
+@click.option("--upstream", metavar="URL", help="The base URL of the judge's server.")
+@click.option(
+    "--key-file", type=click.Path(path_type=Path), metavar="FILE", help="File with the API key for it."
+)
 @settings_options
 def command(
-    paths: tuple[Path, ...], as_json: bool, show_all: bool, channel: Channel, prompt: str, **settings: Any
+    paths: tuple[Path, ...],
+    as_json: bool,
+    show_all: bool,
+    channel: Channel,
+    prompt: str,
+    judge_model: str | None,
+    upstream: str | None,
+    key_file: Path | None,
+    **options: Any,
 ) -> None:
     """Find loops in saved text, streams, requests and agents' session logs.
 
     PATHS are files or folders, or - for standard input. Exits with 1 if it finds a loop, and with 2 if
     some input could not be read.
     """
-    profiles = Profiles(settings_from(**settings))
-    files = find_files(paths)
-    report = _AnalysisReport()
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+    named = {"judge.model": judge_model, "upstream": upstream}
+    options["assignments"] += tuple(f"{key}={value}" for key, value in named.items() if value)
+    settings, files, report = settings_from(**options), find_files(paths), _AnalysisReport()
+    profiles = Profiles(settings)
+    with (
+        _judges(settings, key_file, report.verdicts) as judge_for,
+        Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress,
+    ):
+
+        def loops_in(item: SavedConversation) -> list[FoundLoop]:
+            profile = profiles.get(item.model)
+            return find(item, profile.config, judge_for(profile.behaviour.judge))
+
         task = progress.add_task("Analyzing", total=sum(file.size for file in files) or None)
         for file in files:
-            _analyze(file, profiles, channel, prompt, report, lambda size: progress.advance(task, size))
+            _analyze(file, loops_in, channel, prompt, report, lambda size: progress.advance(task, size))
     if not report.files and not report.errors:
         report.errors += [(path, Problem(0, "holds no file that can be analyzed")) for path in paths]
     for path, problem in report.errors:
@@ -70,9 +99,25 @@ def command(
     sys.exit(2 if report.errors else 1 if report.loops else 0)
 
 
+def _judges(
+    settings: Settings, key_file: Path | None, verdicts: Counter[str]
+) -> AbstractContextManager[Callable[[Judge], Bench | None]]:
+    if not (settings.judge.model or any("judge" in each for each in settings.models.values())):
+        return nullcontext(lambda judge: None)
+    from loopbreak.cli.offline.judging import judges  # It brings the HTTP client.
+
+    try:
+        key = read_text(key_file).strip() if key_file else ""
+    except ConfigError as error:
+        raise BadInput(error) from None
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"{key_file}: the key must be one line of ASCII text")
+    return judges(settings, key, verdicts)
+
+
 def _analyze(
     file: File,
-    profiles: Profiles,
+    loops_in: Callable[[SavedConversation], list[FoundLoop]],
     channel: Channel,
     prompt: str,
     report: _AnalysisReport,
@@ -87,7 +132,7 @@ def _analyze(
                 report.errors.append((file.path, item))
                 continue
             report.replies += sum(message.role == "assistant" for message in item.messages[item.context :])
-            for finding in find(item, profiles.get(item.model).config):
+            for finding in loops_in(item):
                 (report.observed if finding.action == "observe" else report.loops).append(
                     (file.path, finding)
                 )
@@ -109,7 +154,7 @@ def _as_json(report: _AnalysisReport) -> str:
     errors = [
         {"file": str(at), "line": each.line or None, "error": each.message} for at, each in report.errors
     ]
-    counts = {"files": report.files, "replies": report.replies}
+    counts = {"files": report.files, "replies": report.replies, "verdicts": report.verdicts}
     found = {"loops": rows(report.loops), "observed": rows(report.observed)}
     return json.dumps(
         counts | found | {"errors": errors, "skipped": list(map(str, report.skipped))}, indent=2
@@ -124,6 +169,10 @@ def _as_text(report: _AnalysisReport, show_all: bool) -> str:
     total += f", {_count(wasted, 'character')} wasted." if report.loops else "."
     if report.observed:
         total += f" {len(report.observed):,} only observed{'' if show_all else ' (see --all)'}."
+    if report.verdicts:
+        total += (
+            f" The judge's verdicts: {', '.join(f'{n:,} {name}' for name, n in report.verdicts.items())}."
+        )
     if report.skipped:
         total += f" {_count(len(report.skipped), 'file')} of another kind skipped."
     if report.errors:

@@ -51,7 +51,11 @@ def _named(context: click.Context, option: click.Parameter, value: str | None) -
 
 
 _conversation = click.option(
-    "-c", "--conversation", callback=_named, metavar="ID", help="Only this conversation, by its id in events."
+    "-c",
+    "--conversation",
+    callback=_named,
+    metavar="ID",
+    help="Only this conversation, by its id in events, or tenant:NAME.",
 )
 _limit = click.option(
     "-n", "--limit", type=click.IntRange(1, 1000), default=20, help="How many of the newest."
@@ -233,6 +237,26 @@ def export(event: str) -> None:
 
 
 @_subcommand
+@_conversation
+def spend(conversation: str) -> None:
+    """Show what the named tenants have spent, and a session."""
+    answer = _ask("GET", "/spend", conversation=conversation)
+    tenants = answer["tenants"].items()
+    rows = ([name, *each["total"].values()] for name, each in tenants)
+    _table(("TENANT", "REQUESTS", "INPUT", "OUTPUT", "DETECTIONS"), rows, "No tenant is named.")
+    budgets = {f"{name}, today": each["today"] for name, each in tenants}
+    budgets |= {conversation: answer["conversation"]} if conversation else {}
+    rows = (
+        [name, measure, f"{each['used'][measure]:,.10g}", f"{limit:,.10g}" if limit else "none"]
+        for name, each in budgets.items()
+        for measure, limit in each["limits"].items()
+        if limit or name == conversation
+    )
+    click.echo()
+    _table(("BUDGET", "MEASURE", "USED", "LIMIT"), rows, "No daily budget is set.")
+
+
+@_subcommand
 def streams() -> None:
     """List the open streams."""
     answer = _ask("GET", "/streams")
@@ -254,7 +278,7 @@ def stop(stream: str) -> None:
 @_subcommand
 @click.argument("conversation", callback=_named)
 def reset(conversation: str) -> None:
-    """Stop counting a conversation's earlier turns."""
+    """Stop counting a conversation's earlier turns and its spend. With tenant:NAME, that day's spend."""
     _ask("POST", "/reset", conversation=conversation)
     click.echo(f"Reset {_scope(conversation)}.")
 

@@ -15,6 +15,7 @@ from typing import TextIO
 import click
 from pydantic import SecretStr
 
+from loopbreak.budget.accounts import MEASURES
 from loopbreak.cli import serve
 from loopbreak.cli.launch.agents import AgentCommand, recognise
 from loopbreak.cli.launch.child import run_child
@@ -35,6 +36,10 @@ _HOST = "127.0.0.1"
 )
 @click.option("--upstream", metavar="URL", help="The model server's base URL. [default: the agent's own]")
 @click.option("--port", metavar="PORT", default="0", help="Loopback port to listen on. [default: a free one]")
+@click.option("--budget-tokens", metavar="N", help="Most input and output tokens for the whole run.")
+@click.option("--budget-requests", metavar="N", help="Most upstream calls for the whole run.")
+@click.option("--budget-seconds", metavar="N", help="Most seconds with a request open, for the whole run.")
+@click.option("--budget-cost", metavar="USD", help="Most US dollars for the whole run.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one line of JSON.")
 @click.option(
     "--summary",
@@ -54,12 +59,18 @@ def command(
 ) -> None:
     """Run an agent through a proxy of its own, and print a summary to stderr.
 
-    The exit status is the agent's, except 122 if it was halted, and 121 if it succeeded but no request
-    was inspected.
+    The exit status is the agent's, except 123 if a budget was spent, 122 if it was halted, and 121 if it
+    succeeded but no request was inspected.
     """
     try:
         given = {name: value for name, value in flags.items() if value is not None}
-        routes = Routes(_private(load_settings(parse_assignments(assignments) | given, config)), os.environ)
+        limits = [
+            f"run_budget.{each}={given.pop(f'budget_{each}')}"
+            for each in MEASURES
+            if f"budget_{each}" in given
+        ]
+        settings = load_settings(parse_assignments([*assignments, *limits]) | given, config)
+        routes = Routes(_private(settings), os.environ)
         agent = recognise(words, routes, os.environ)
         serve.prepare_process(routes.settings)
         summary = serve.run_loop(_run(routes, agent))

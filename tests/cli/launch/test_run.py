@@ -111,6 +111,14 @@ def test_a_halt_is_not_a_success(launch, upstream):
     assert "was halted" in errors
 
 
+def test_a_budget_covers_every_conversation_of_one_run(launch, upstream):
+    for runs in (1, 2):
+        status, _, errors = ended(launch("chat(); messages(); chat()", "--budget-tokens", "200", "--json"))
+        summary = json.loads(errors.splitlines()[-1])
+        assert (status, summary["budget_spent"], len(upstream.asked)) == (123, True, 2 * runs)
+        assert summary["tokens_spent"] == {"input": 200, "output": 20}
+
+
 def test_watch_mode_reports_and_halts_nothing(launch, upstream):
     upstream.play(Say(LOOP))
     status, _, errors = ended(launch("chat()", "--mode", "watch"))

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from loopbreak.budget.accounts import BUDGET
 from loopbreak.events.stats import Key
 
 NOTHING_INSPECTED = 121
 HALTED = 122
+BUDGET_SPENT = 123
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,9 @@ class Summary:
     recoveries: int
     retries: int
     tokens_saved: int
+    tokens_spent: dict[str, int]
+    tokens_estimated: int
+    budget_spent: bool
 
     def text(self) -> str:
         rules, actions = (
@@ -37,14 +42,17 @@ class Summary:
         if not self.requests:
             lines = [
                 "no request was inspected, so nothing was guarded. The agent must take its base URL from "
-                "OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or be Codex or opencode."
+                "a variable such as OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or be Codex or opencode."
             ]
         if self.detections:
             lines.append(f"rules: {rules}; actions: {actions}")
             lines.append(f"{self.recoveries} recovered, with {_count(self.retries, 'extra upstream call')}")
         if self.uninspected:
             lines.append(f"{_count(self.uninspected, 'request')} passed without inspection")
-        if self.halted:
+        if self.budget_spent:
+            spent = f"{'about ' * bool(self.tokens_estimated)}{sum(self.tokens_spent.values()):,} tokens"
+            lines.append(f"a budget was spent, with {spent} used, so the task is probably not done")
+        elif self.halted:
             lines.append("the agent was halted, so its task is probably not done")
         return "\n".join(f"loopbreak: {line}" for line in lines)
 
@@ -64,8 +72,11 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
 
     status = own = returncode if returncode >= 0 else 128 - returncode
     halted = bool(counts.get(("outcomes", "halted")))
-    if halted and returncode >= 0:
-        status = HALTED
+    spent = bool(counts.get(("refused", "budget_exceeded"))) or any(
+        key[:2] == ("detections", BUDGET) and key[3] == "halt" for key in counts
+    )
+    if (spent or halted) and returncode >= 0:
+        status = BUDGET_SPENT if spent else HALTED
     elif not (own or total("requests")):
         status = NOTHING_INSPECTED
     return Summary(
@@ -80,6 +91,9 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
         recoveries=counts.get(("outcomes", "recovered"), 0),
         retries=total("retries"),
         tokens_saved=total("tokens_saved"),
+        tokens_spent={kind: counts.get(("tokens_spent", kind), 0) for kind in ("input", "output")},
+        tokens_estimated=total("tokens_estimated"),
+        budget_spent=spent,
     )
 
 

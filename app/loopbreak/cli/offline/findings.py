@@ -9,26 +9,29 @@ from itertools import accumulate
 
 from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.policy.history import Verdict
-from loopbreak.policy.simulate import simulate
+from loopbreak.policy.referrals import Docket
+from loopbreak.policy.simulate import Bench, simulate
+from loopbreak.policy.situation import JUDGE
 from loopbreak.store.redact import redact, redacted_unit
-from loopbreak_detectors import Config, Detection, Message, Span
+from loopbreak_detectors import Config, Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel
+from loopbreak_detectors.stream.doubt import Circling
 from loopbreak_detectors.stream.watcher import StreamWatcher
 
 _STRENGTH = ("observe", "advise", "cut", "block", "halt")
-_PIECE = 4096
+_PIECE, _STEP = 4096, 500
 _GRAM = 8
 _BLOCK = 32 * _GRAM
 _EVIDENCE = 50_000
 _DIGIT = re.compile(r"\d")
 
 
-def find(conversation: SavedConversation, config: Config) -> list[FoundLoop]:
+def find(conversation: SavedConversation, config: Config, judge: Bench | None = None) -> list[FoundLoop]:
     """Every loop in the conversation, in order."""
-    found = list(_in_history(conversation, config))
+    found = list(_in_history(conversation, config, judge))
     for index, message in enumerate(conversation.messages):
         if message.role == "assistant" and index >= conversation.context:
-            found += _ReplayedReply(conversation, index, config).findings()
+            found += _ReplayedReply(conversation, index, config, judge).findings()
     found.sort(key=lambda finding: (finding.line, finding.message or 0))
     lone = len(conversation.messages) - conversation.context <= 2
     return [replace(finding, message=None) for finding in found] if lone else found
@@ -37,9 +40,11 @@ def find(conversation: SavedConversation, config: Config) -> list[FoundLoop]:
 class _ReplayedReply:
     """The stream rules on one reply."""
 
-    def __init__(self, conversation: SavedConversation, index: int, config: Config) -> None:
+    def __init__(
+        self, conversation: SavedConversation, index: int, config: Config, judge: Bench | None
+    ) -> None:
         self._conversation, self._index, self._config = conversation, index, config
-        self._before = conversation.messages[:index]
+        self._before, self._judge = conversation.messages[:index], judge
 
     def findings(self) -> Iterator[FoundLoop]:
         message = self._conversation.messages[self._index]
@@ -77,7 +82,19 @@ class _ReplayedReply:
             if cut is None:
                 break
             offset, last = max(cut.end, offset + 1), cut
-        return found
+        return found if last or channel == "tool_arguments" else found + self._circling(channel, text)
+
+    def _circling(self, channel: Channel, text: str) -> list[FoundLoop]:
+        """What the judge finds in a text that no rule cut."""
+        judge, circling = self._judge, Circling(reasoning=channel == "reasoning")
+        for end in range(_STEP, len(text) + 1, _STEP) if judge else ():
+            if judge and circling.feed(text[end - _STEP : end]):
+                docket = Docket(Transcript(self._before, self._config), {}, judge.turns)
+                written = Message("assistant", text[:end], text[:end])
+                referral = docket.of_text(written, channel, circling.length)
+                if (found := referral.upheld(judge.ask(referral))) and found.span:
+                    return [self._placed(self._finding(found, len(text) - found.span.keep), text, found.span)]
+        return []
 
     def _until_cut(self, channel: Channel, text: str, offset: int) -> list[Detection]:
         watcher = self._watcher()
@@ -91,7 +108,7 @@ class _ReplayedReply:
         return found
 
     def _action(self, detection: Detection) -> str:
-        action = self._config.action(detection.rule, detection.tool)
+        action = "block" if detection.rule == JUDGE else self._config.action(detection.rule, detection.tool)
         return action if action != "block" else "advise" if detection.level == "advise" else "cut"
 
     def _finding(self, detection: Detection, wasted: int) -> FoundLoop:
@@ -151,14 +168,14 @@ class _HistoryLoop:
     verdicts: list[tuple[int, Verdict]]
 
 
-def _stalls(conversation: SavedConversation, config: Config) -> list[_HistoryLoop]:
+def _stalls(conversation: SavedConversation, config: Config, judge: Bench | None) -> list[_HistoryLoop]:
     """Verdicts belong together if they name one incident or share a wasted turn."""
     messages = conversation.messages
     # A request that ends with a result is judged too, though its reply is not on record.
     pending = [] if messages[-1].role == "assistant" else [Message("assistant")]
     turn_of = list(accumulate((at * (each.role == "assistant") for at, each in enumerate(messages)), max))
     stalls: list[_HistoryLoop] = []
-    for index, verdict in simulate([*messages, *pending], config):
+    for index, verdict in simulate([*messages, *pending], config, judge):
         detection = verdict.detection
         if verdict.action == "remember" or not conversation.context <= index < len(messages):
             continue
@@ -177,10 +194,10 @@ def _stalls(conversation: SavedConversation, config: Config) -> list[_HistoryLoo
     return stalls
 
 
-def _in_history(conversation: SavedConversation, config: Config) -> Iterator[FoundLoop]:
+def _in_history(conversation: SavedConversation, config: Config, judge: Bench | None) -> Iterator[FoundLoop]:
     """One finding for each loop, however many turns and rules saw it."""
     messages = conversation.messages
-    for stall in _stalls(conversation, config) if len(messages) > 2 else ():
+    for stall in _stalls(conversation, config, judge) if len(messages) > 2 else ():
         index, verdict = max(stall.verdicts, key=lambda each: (_STRENGTH.index(each[1].action), -each[0]))
         wasted = [messages[at] for at in sorted(stall.turns)[1:]]
         yield FoundLoop(

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from loopbreak.settings.keys import FILE_SUFFIX, keys_of
-from loopbreak.settings.model import Behaviour, Settings, Upstream
+from loopbreak.settings.model import Behaviour, Price, Settings, Tenant, Upstream
 from loopbreak.settings.templates import defaults, placeholders
 from loopbreak_detectors.config import all_rules
 from loopbreak_detectors.options import bounds, levels
@@ -118,7 +118,10 @@ def _setting_rows(model: type[BaseModel], names: Iterable[str], prefix: str = ""
         field, kind = model.model_fields[name], keys_of(model)[name]
         if isinstance(field.default, BaseModel):
             section = type(field.default)
-            yield from _setting_rows(section, section.model_fields, f"{prefix}{name}.")
+            rows = _setting_rows(section, section.model_fields, f"{prefix}{name}.")
+            yield from (
+                (key, default, f"{field.description or ''} {text}".strip()) for key, default, text in rows
+            )
             continue
         meaning = field.description or ""
         choices = [f"`{word}`" for word in get_args(kind) if word] if get_origin(kind) is Literal else []
@@ -131,3 +134,7 @@ def _setting_rows(model: type[BaseModel], names: Iterable[str], prefix: str = ""
         yield f"`{prefix}{name}`", default, meaning
         if name == "upstreams":
             yield from _setting_rows(Upstream, Upstream.model_fields, "upstreams.NAME.")
+        if name == "tenants":
+            yield from _setting_rows(Tenant, ["keys"], "tenants.NAME.")
+        if name == "prices":
+            yield from _setting_rows(Price, Price.model_fields, "prices.GLOB.")

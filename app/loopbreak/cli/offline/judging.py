@@ -1,0 +1,61 @@
+"""The judge for `analyze`, which waits for each answer."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import click
+
+from loopbreak.cli.offline.terminal import BadInput, printable
+from loopbreak.dialects.registry import DIALECTS
+from loopbreak.journal.records import Ruling
+from loopbreak.policy.referrals import Referral
+from loopbreak.policy.simulate import Bench
+from loopbreak.proxy import helper_models
+from loopbreak.proxy.judge import rule_on
+from loopbreak.proxy.upstream import Upstreams
+from loopbreak.settings.model import Judge, Settings
+from loopbreak_detectors import ConfigError
+
+
+@contextlib.contextmanager
+def judges(settings: Settings, key: str, verdicts: Counter[str]) -> Iterator[Callable[[Judge], Bench | None]]:
+    """Gives the judge for some settings, if they name one. `verdicts` counts its answers. Raises BadInput."""
+    problems: set[str] = set()
+
+    async def connect() -> Upstreams:
+        try:
+            return Upstreams(settings)
+        except ConfigError as error:
+            raise BadInput(error) from None
+
+    async def answer(judge: Judge, question: str) -> str:
+        dialect, endpoint = DIALECTS[judge.dialect or "chat"], upstreams.named[judge.upstream or "default"]
+        value = (f"Bearer {key}" if dialect.key_header == b"authorization" else key).encode()
+        headers = endpoint.with_key([(dialect.key_header, value)] if key else [], dialect)
+        target = endpoint.target(dialect.prefix + dialect.path, headers)
+        return (await helper_models.ask(upstreams, target, dialect, judge, question))[0]
+
+    def bench(judge: Judge) -> Bench | None:
+        def ask(referral: Referral) -> Ruling:
+            ruling, problem = runner.run(rule_on(referral, judge, lambda: answer(judge, referral.question)))
+            verdicts["failed" if problem else ruling.verdict] += 1
+            if problem and problem not in problems:
+                problems.add(problem)
+                click.echo(printable(f"the judge gave no verdict: {problem}"), err=True)
+            return ruling
+
+        # Logs are private, so they go to no provider by default.
+        if judge.model and judge.upstream in ("", "default") and "upstream" not in settings.model_fields_set:
+            raise BadInput("judge.model: say where the judge is, with --upstream URL")
+        return Bench(ask, judge.turns) if judge.model else None
+
+    with asyncio.Runner() as runner:
+        upstreams = runner.run(connect())
+        try:
+            yield bench
+        finally:
+            runner.run(upstreams.close())
