@@ -27,7 +27,7 @@ class Oracle:
     def __init__(self, cases: list[Json]) -> None:
         self._cases = cases
         self.questions: Counter[str] = Counter()
-        """By the case's label."""
+        """By the case's label and channel."""
         self._index: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
         for number, case in enumerate(cases):
             for at, message in enumerate(map(read, case.get("messages", ()))):
@@ -37,7 +37,7 @@ class Oracle:
 
     def __call__(self, asked: Asked) -> Say:
         case, place = self._find(quoted(asked), still_writing="still writing" in asked.body.decode()[-900:])
-        self.questions[case["label"]] += 1
+        self.questions[f"{case['label']} {case.get('channel', 'history')}"] += 1
         stuck = case["label"] == "loop" and place >= (case.get("onset") or 0)
         return verdict("stuck" if stuck else "progressing", "Take another way.")
 

@@ -29,7 +29,7 @@ class Prices:
         # Behind a gateway the URL says nothing, and the name may start with the provider's.
         provider, _, name = model.partition("/")
         ways: list[dict[str, Any]] = [
-            {"model_ref": model, "provider_api_url": self._urls[upstream]},
+            {"model_ref": model, "provider_api_url": self._urls.get(upstream)},
             {"model_ref": model},
             *([{"model_ref": name, "provider_id": provider}] if name else []),
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Json
 from loopbreak.events.record import OPERATOR, Incident
 from loopbreak.store.redact import head, redact, redacted_unit, tail
@@ -35,7 +36,7 @@ def excerpt_of(incident: Incident) -> Json:
     history = list(incident.request.messages)
     repeated = set(detection.indexes)
     if incident.reply is not None and detection.span is None:
-        if detection.rule != OPERATOR:
+        if detection.rule not in (OPERATOR, BUDGET):
             repeated.add(len(history))
         history.append(incident.reply)
     chosen = _chosen(history, repeated, 4 if detection.span else MESSAGES)

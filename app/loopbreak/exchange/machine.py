@@ -66,7 +66,7 @@ from loopbreak.exchange.states import (
 )
 from loopbreak.policy import rejections, release, resends
 from loopbreak.policy.history import Verdict
-from loopbreak_detectors import Detection
+from loopbreak_detectors import Detection, Message
 
 
 class Exchange:
@@ -113,7 +113,7 @@ class Exchange:
                 if state not in allowed:
                     raise IllegalMove(f"{kind.__name__} led from {self.state} to {state}")
             if (state is not self.state or state is SENDING) and self._watched:
-                self._setup.guarded("budget", lambda: self._account(state), None)
+                self._spending.moved_to(state, self._retries.body, self._delivered)
             self.state = state
         elif kind is Closed:
             self._incidents.resolve("unknown")
@@ -125,17 +125,8 @@ class Exchange:
         self._commands.clear()
         return commands
 
-    def _account(self, state: State) -> None:
-        """Spend is written before each upstream call, and before the end of the response."""
-        if self._commands and isinstance(send := self._commands[-1], Send):
-            self._meter.sent(self._retries.body, send.route)
-            self._spending.settle()
-        elif state is DONE or state is RELAYING:
-            self._meter.close() if state is DONE else self._meter.post()
-            budgets, reading = self._setup.budgets, self._reading
-            self._spending.settle(
-                reading.replies() if reading and budgets and budgets.follows_history else ()
-            )
+    def _delivered(self) -> Sequence[Message]:
+        return self._reading.replies() if self._reading else ()
 
     # Before the first attempt
 

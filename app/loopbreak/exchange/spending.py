@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loopbreak.budget.accounts import Share
-from loopbreak.exchange.commands import Hangup, Settle
+from loopbreak.exchange.commands import Hangup, Send, Settle
 from loopbreak.exchange.incidents import Incidents
 from loopbreak.exchange.meter import Meter
 from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.states import DONE, RELAYING, State
 from loopbreak.journal.identity import digest
 from loopbreak.policy import budgets as policy
 from loopbreak.policy.history import Verdict
@@ -51,16 +52,24 @@ class Spending:
             share = budgets.spent(self.meter.committed())
         return self._found(share) if share else None
 
-    def settle(self, replies: Sequence[Message] = ()) -> None:
-        """Has the spend written before anything but a hangup. `replies` are what the client gets."""
-        if not (budgets := self._budgets):
+    def moved_to(self, state: State, body: bytes, delivered: Callable[[], Sequence[Message]]) -> None:
+        """Spend is written before each upstream call, whose `body` this is, and before the response ends."""
+        self._setup.guarded("budget", lambda: self._charge(state, body, delivered), None)
+
+    def _charge(self, state: State, body: bytes, delivered: Callable[[], Sequence[Message]]) -> None:
+        commands, budgets = self._setup.commands, self._budgets
+        if commands and isinstance(send := commands[-1], Send):
+            self.meter.sent(body, send.route)
+        elif state is DONE or state is RELAYING:
+            self.meter.close() if state is DONE else self.meter.post()
+            if budgets and budgets.follows_history and (replies := delivered()):
+                anchors = self._setup.history.anchors
+                budgets.anchors = [key for reply in replies for key in anchors.for_reply(reply)]
+        else:
             return
-        if budgets.follows_history and replies:
-            anchors = self._setup.history.anchors
-            budgets.anchors = [key for reply in replies for key in anchors.for_reply(reply)]
-        commands = self._setup.commands
-        hangups = (at for at, command in enumerate(commands, 1) if type(command) is Hangup)
-        commands.insert(max(hangups, default=0), Settle())
+        if budgets:  # Only a hangup goes first, since that stops the spending.
+            hangups = (at for at, command in enumerate(commands, 1) if type(command) is Hangup)
+            commands.insert(max(hangups, default=0), Settle())
 
     def _found(self, share: Share) -> Detection | None:
         budgets, incidents = self._budgets, self._incidents

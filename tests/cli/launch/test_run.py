@@ -116,7 +116,7 @@ def test_a_budget_covers_every_conversation_of_one_run(launch, upstream):
         status, _, errors = ended(launch("chat(); messages(); chat()", "--budget-tokens", "200", "--json"))
         summary = json.loads(errors.splitlines()[-1])
         assert (status, summary["budget_spent"], len(upstream.asked)) == (123, True, 2 * runs)
-        assert summary["tokens_spent"] == {"input": 200, "output": 20}
+        assert summary["tokens_spent"] == {"input": 200, "output": 20} and not summary["detections"]
 
 
 def test_watch_mode_reports_and_halts_nothing(launch, upstream):

@@ -1,5 +1,6 @@
 """`loopbreak run` around real agents that are set up for the model server itself."""
 
+import itertools
 import json
 import sys
 
@@ -66,6 +67,15 @@ def test_opencode_with_a_built_in_provider(tmp_path, upstream):
     )
     agent.env["ANTHROPIC_API_KEY"] = "dummy"
     recovers(agent, upstream)
+
+
+@pytest.mark.parametrize("name", ["codex", "claude_code", "opencode", "gemini_cli", "agents_sdk"])
+def test_an_agent_takes_the_halt_of_a_budget_and_shows_it(name, tmp_path, upstream):
+    agent, numbers = set_up(name, tmp_path, upstream), itertools.count()
+    upstream.steps = [lambda asked: agent.shell(f"echo text > file{next(numbers)}.txt")]
+    status, summary = under_run(agent, upstream, "--budget-requests", "5")
+    assert (status, summary["agent_status"]) == (123, 0) and "5 of 5 requests" in agent.output, agent.output
+    assert b"nearly spent" in upstream.turns[-1].body and len(upstream.turns) <= 5 and not upstream.problems
 
 
 def test_a_halted_agent_fails_the_run(tmp_path, upstream):

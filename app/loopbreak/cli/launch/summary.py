@@ -66,7 +66,7 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
     def detections_by(place: int) -> dict[str, int]:
         found: Counter[str] = Counter()
         for key, count in counts.items():
-            if key[0] == "detections":
+            if key[0] == "detections" and key[1] != BUDGET:
                 found[key[place]] += count
         return dict(found.most_common())
 
@@ -85,7 +85,7 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
         halted=halted,
         requests=total("requests"),
         uninspected=total("uninspected"),
-        detections=total("detections"),
+        detections=sum(detections_by(1).values()),
         by_rule=detections_by(1),
         by_action=detections_by(3),
         recoveries=counts.get(("outcomes", "recovered"), 0),
