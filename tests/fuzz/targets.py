@@ -6,7 +6,7 @@ import tomllib
 from loopbreak.dialects.base import Changes, Edit, Unreadable
 from loopbreak.dialects.framer import ArrayFramer, LineFramer, SseFramer
 from loopbreak.dialects.registry import DIALECTS
-from loopbreak.exchange.commands import Claim, Consult, Detected, Save, Send
+from loopbreak.exchange.commands import Claim, Consult, Detected, Faulted, Save, Send
 from loopbreak.exchange.inputs import Advised, Begin, Claimed, Ended, Opened, Received, Saved, Stopped, Tick
 from loopbreak.exchange.states import DONE, SENDING
 from loopbreak.journal.records import Entry, decode, encode
@@ -53,8 +53,14 @@ def _play(script, data, kind, until=DONE):
             case _:
                 happened = body.pop() if body else Ended()
         commands = script.play(happened)
-    assert script.faults == []
+    _no_fault(script)
     return script
+
+
+def _no_fault(script):
+    for report in script.reports:
+        if isinstance(report, Faulted):
+            raise report.error
 
 
 def _crosses_unchanged_or_is_acted_on(dialect, data, kind):
@@ -69,7 +75,7 @@ def stream(dialect, data):
     script = Script(dialect=dialect, body=REQUEST)
     for happened in (Begin(), Opened(200), Received(data), Tick(), Stopped()):
         script.after(20).play(happened)
-    assert script.faults == []
+    _no_fault(script)
 
 
 def whole(dialect, data):

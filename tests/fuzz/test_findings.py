@@ -12,6 +12,9 @@ ODD_BODIES = [
     b'event: xdata: {"type":"content_block_start","index":0,"content_block":{"type":"thinking"}}\n\n'
     b'data: {"type":"content_block_delta","index":0,'
     b'"delta":{"type":"thinking_delta","thinking":"Long enough."}}\n\n',
+    # A message was announced twice, and only the second was ended.
+    b'data: {"type":"response.output_item.added","output_index":0,"item":{"type":"message","id":"m"}}\n\n' * 2
+    + b'data: {"type":"response.output_item.done","output_index":0,"item":{"type":"message","id":"m"}}\n\n',
     b'data: {"choices":[{"index":-1,"delta":{"reasoning":"\\ud83d long enough"}}],"usage":"x"}\n\n',
     b'event: x\rdata: {"type":"content_block_delta","index":null,"delta":{"type":"text_delta"}}\r\r',
     b'data: {"type":"response.completed","response":{"output":[{}, null],"usage":[]}}',
