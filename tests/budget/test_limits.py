@@ -173,3 +173,44 @@ def test_watch_mode_only_records_it(upstream, start, paused):
     assert work(chat.Agent(proxy.url), 9) == 9
     eventually(lambda: [each["would"] for each in proxy.events()] == ["advise", "halt"])
     assert "budget" not in json.dumps(upstream.asked[-1].json)
+
+
+def test_a_held_reply_is_delivered_as_far_as_it_was_paid_for(upstream, start):
+    upstream.play(Say(LONG, delta=40))
+    agent = chat.Agent(start(budget={"tokens": 1000}, hold="reply").url).turn()
+    assert agent.truncated and LONG.startswith(agent.text) and len(agent.text) >= 4000
+
+
+def test_each_of_several_choices_is_ended(upstream, start):
+    pieces = Say(delta=40).split(LONG)
+    upstream.play(Raw([chat.chunk({"content": each}, index=at) for each in pieces for at in (0, 1)]))
+    lines = ask(start(budget={"tokens": 1000}), stream=True, n=2).text.splitlines()
+    choices = [
+        each for line in lines if line.startswith("data: {") for each in json.loads(line[6:])["choices"]
+    ]
+    assert {each["index"]: each["finish_reason"] for each in choices} == {0: "length", 1: "length"}
+
+
+def test_a_chain_goes_on_from_a_halted_stream_once_the_limit_is_raised(upstream, start):
+    upstream.play(Say(LONG, delta=40), Say("The rest."))
+    proxy = start(budget={"tokens": 1000})
+    agent = responses.Agent(proxy.url, chain=True).turn()
+    admin(proxy, "/set", {"assignments": ["budget.tokens=9000"]})
+    agent.tell("Go on.")
+    assert agent.turn().text == "The rest." and not upstream.problems
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/completions", {"model": "m", "prompt": "Hi."}),
+        ("/api/generate", {"model": "m", "prompt": "Hi.", "stream": False}),
+        ("/v1beta/models/m:streamGenerateContent", {"contents": [{"parts": [{"text": "Hi."}]}]}),
+    ],
+)
+def test_our_own_reply_fits_the_rarer_forms_too(upstream, start, path, body):
+    proxy = start(run_budget={"requests": 1}, halt="stop")
+    ask(proxy)
+    halted = post(proxy, body, path)
+    assert halted.status_code == 200 and "1 of 1 requests" in json.dumps(halted.json())
+    assert len(upstream.asked) == 1 and not proxy.stats()["internal_errors"]

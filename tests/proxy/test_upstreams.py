@@ -110,6 +110,15 @@ def test_consult_asks_the_advisor_once_and_passes_its_advice_on(upstream, other,
     assert len(other.asked) == 1 and CALLER_KEY not in str(question.headers)
 
 
+def test_the_advisor_is_charged_to_the_budget(upstream, other, start):
+    proxy = start(
+        **with_other(other, advisor={"model": "wise", "upstream": "other"}, budget={"requests": 16})
+    )
+    fail_to_build(upstream, agent := caller(proxy), 7)
+    agent.tell("Go on.")
+    assert (agent.turn().info["rule"], len(upstream.asked), len(other.asked)) == ("budget", 15, 1)
+
+
 @pytest.mark.parametrize("advisor", [{}, {"model": "wise", "upstream": "other"}], ids=["none", "failing"])
 def test_without_advice_the_note_says_to_ask_for_help(upstream, other, start, advisor):
     other.play(refusal(500))
