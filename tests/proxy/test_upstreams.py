@@ -111,12 +111,12 @@ def test_consult_asks_the_advisor_once_and_passes_its_advice_on(upstream, other,
 
 
 def test_the_advisor_is_charged_to_the_budget(upstream, other, start):
-    proxy = start(
-        **with_other(other, advisor={"model": "wise", "upstream": "other"}, budget={"requests": 16})
-    )
-    fail_to_build(upstream, agent := caller(proxy), 7)
-    agent.tell("Go on.")
-    assert (agent.turn().info["rule"], len(upstream.asked), len(other.asked)) == ("budget", 15, 1)
+    advisor = {"model": "wise", "upstream": "other"}
+    agent = caller(start(**with_other(other, advisor=advisor, budget={"requests": 15})))
+    fail_to_build(upstream, agent, 7)
+    assert (len(upstream.asked), len(other.asked)) == (14, 1)
+    with pytest.raises(openai.BadRequestError, match="15 of 15 requests"):
+        agent.turn()
 
 
 @pytest.mark.parametrize("advisor", [{}, {"model": "wise", "upstream": "other"}], ids=["none", "failing"])
