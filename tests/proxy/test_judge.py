@@ -165,6 +165,38 @@ def test_a_text_that_circles_is_cut_and_the_model_advised(upstream, judged, judg
     assert CIRCLING[-100:] in quoted(judge.asked[0])[-1][channel]
 
 
+def think(agent, upstream, proxy, turn, verdicts, sentences=110):
+    """One turn of doubtful reasoning, after which the judge has given this many verdicts in all."""
+    upstream.play(Say(f"Step {turn} is done.", reworded(turn, sentences), delta=500))
+    agent.turn().tell(f"Now do step {turn + 1}.")
+    eventually(lambda: sum(proxy.stats()["judge_questions"].values()) == verdicts)
+
+
+@pytest.mark.parametrize("answer", [verdict("progressing"), Say("Bananas.")], ids=range(2))
+def test_a_model_that_always_reasons_at_length_is_not_asked_about_in_every_turn(
+    upstream, judged, judge, answer
+):
+    judge.play(answer)
+    proxy = judged({"turns": 4})
+    agent = chat.Agent(proxy.url)
+    for turn, verdicts in enumerate([1, 1, 1, 1, 1, 2, 2]):
+        think(agent, upstream, proxy, turn, verdicts)
+    think(agent, upstream, proxy, 7, 3, sentences=250)
+    think(chat.Agent(proxy.url, "Another task."), upstream, proxy, 8, 4)
+    about = [quoted(each)[-1]["reasoning"][-100:] for each in judge.asked]
+    assert all(text in reworded(turn, 250) for text, turn in zip(about, (0, 5, 7, 8), strict=True))
+
+
+def test_reasoning_that_was_found_stuck_clears_none_after_it(upstream, judged, judge):
+    upstream.play(Raw([chat.chunk({"reasoning_content": CIRCLING}), 600]), Say("So that is settled."))
+    judge.play(verdict("stuck"), verdict("progressing"))
+    proxy = judged()
+    agent = chat.Agent(proxy.url).turn()
+    agent.tell("Go on.")
+    think(agent, upstream, proxy, 2, 2)
+    assert quoted(judge.asked[1])[-1]["reasoning"][-100:] in reworded(2, 110)
+
+
 def test_a_text_that_ends_before_the_verdict_is_left_alone(upstream, judged, judge):
     upstream.play(Say(CIRCLING))
     judge.play(Raw([], wait=600))

@@ -12,7 +12,7 @@ from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Ruling
 from loopbreak.policy.history import Verdict
-from loopbreak.policy.referrals import Docket, Referral
+from loopbreak.policy.referrals import Docket, Referral, doubts_about
 from loopbreak.policy.situation import JUDGE
 from loopbreak_detectors import Message
 from loopbreak_detectors.stream.doubt import Circling
@@ -70,7 +70,7 @@ class Hearing:
             if channel == "tool_arguments":
                 continue
             if channel not in self._texts:
-                self._texts[channel] = Circling(reasoning=channel == "reasoning")
+                self._texts[channel] = doubts_about(channel, self._on_earlier_reasoning())
             if self._texts[channel].feed(text) and (docket := self._with_docket(lambda own: own, None)):
                 referral = docket.of_text(
                     attempt.reader.reply().message, channel, self._texts[channel].length
@@ -83,6 +83,11 @@ class Hearing:
         found = referral.upheld(ruling) if referral in self._open else None
         if found and found.span and found.span.channel == self._channel:
             attempt.watch.found.setdefault(0, []).append(found)
+
+    def _on_earlier_reasoning(self) -> list[Ruling]:
+        history = self._setup.history
+        places = sorted(at for at, kind in history.rulings if kind == "reasoning" and at < history.last)
+        return [history.rulings[at, "reasoning"] for at in places]
 
     def _with_docket(self, work: Callable[[Docket], T], otherwise: T) -> T:
         setup = self._setup

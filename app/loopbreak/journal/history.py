@@ -16,6 +16,7 @@ from loopbreak_detectors import Mark, Message
 
 _HALT_REACH = 12
 """How many messages a harness may add to a halted request before it is taken for a new one."""
+_STANDING_RULINGS = ("turns", "call", "reasoning")
 
 
 class History:
@@ -102,7 +103,7 @@ class History:
     def ruling_keys(self, turns: int) -> dict[str, tuple[int, str]]:
         """The keys that may hold `rulings`: those of this request, and of this many before it."""
         ends = (self._nearest(range(at - 1, -1, -1), ("user", "tool")) for at in self.latest_replies(turns))
-        places = [(at, kind) for at in (*ends, self.last) if at >= 0 for kind in ("turns", "call")]
+        places = [(at, kind) for at in (*ends, self.last) if at >= 0 for kind in _STANDING_RULINGS]
         return {self.ruling_key(*place): place for place in places if self.anchors.keys[place[0]]}
 
     def chain_with(self, reply: Message, conversation: str, link: Json | None) -> Chain:

@@ -82,6 +82,8 @@ class Ruling(msgspec.Struct, omit_defaults=True):
     advice: str = ""
     tools: list[str] = []
     """Those whose calls it was asked about."""
+    length: int = 0
+    """That of the text it was asked about."""
 
 
 class Kept(msgspec.Struct, array_like=True):

@@ -16,7 +16,7 @@ from loopbreak.policy.situation import JUDGE
 from loopbreak_detectors import Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel, Level
 from loopbreak_detectors.history import doubt
-from loopbreak_detectors.stream.doubt import WINDOW
+from loopbreak_detectors.stream.doubt import WINDOW, Circling
 
 _AFTER_A_NOTE = 4
 """Turns that the model gets to heed the judge's note."""
@@ -28,7 +28,7 @@ _FIXED_LIMITS = "caps"
 @dataclass(frozen=True, slots=True, eq=False)
 class Referral:
     kind: str
-    """`turns` of the history, a `call` that would be stopped, or a `text` that is being written."""
+    """`turns` of the history, a `call` that would be stopped, or the channel that is being written."""
     question: str
     subject: str
     """Equal for one request's questions that need only one answer."""
@@ -36,12 +36,26 @@ class Referral:
     """What to act on, if the model is stuck."""
     tools: Sequence[str] = ()
 
+    def ruling(self, verdict: str = "", advice: str = "") -> Ruling:
+        """The answer, with what later turns must know of the question."""
+        span = self.detection.span
+        return Ruling(verdict, advice, list(self.tools), span.end if span else 0)
+
     def upheld(self, ruling: Ruling) -> Detection | None:
         """Only `progressing` lifts a rule's stop, and only `stuck` makes one of the judge's own."""
         found = self.detection
         if ruling.verdict == "stuck":
             return _advised(found, ruling)
         return None if ruling.verdict == "progressing" or found.rule == JUDGE else found
+
+
+def doubts_about(channel: Channel, earlier: Sequence[Ruling]) -> Circling:
+    """`earlier` are the standing rulings on reasoning, oldest first.
+
+    Some models reason at length in every turn, and would otherwise cost a question each time.
+    """
+    stands = channel == "reasoning" and earlier and earlier[-1].verdict != "stuck"
+    return Circling(reasoning=channel == "reasoning", cleared=earlier[-1].length if stands else 0)
 
 
 class _Heard(NamedTuple):
@@ -64,7 +78,8 @@ class Docket:
         self._transcript, self._secrets = transcript, secrets
         standing = (_Heard(*place, each) for place, each in rulings.items() if self._age(place[0]) < turns)
         self._heard = sorted(
-            (each for each in standing if each.at >= transcript.start), key=lambda e: (e.at, e.kind == "call")
+            (each for each in standing if each.at >= transcript.start and each.kind != "reasoning"),
+            key=lambda each: (each.at, each.kind == "call"),
         )
         notes = [each.index for each in transcript.marks if (each.rule, each.action) == (JUDGE, "advise")]
         cleared = max((each.at for each in self._heard if each.ruling.verdict == "progressing"), default=-1)
@@ -124,7 +139,7 @@ class Docket:
         start = max(length - WINDOW, text.find("\n", length - WINDOW, length) + 1)
         summary = f"the judge found that the {name} goes in circles"
         found = Detection(JUDGE, "block", summary, "MSG_JUDGE", span=Span(channel, start, start, length))
-        return Referral("text", self._question("text", written), digest(channel, text[:length]), found)
+        return Referral(channel, self._question("text", written), digest(channel, text[:length]), found)
 
     def _tools(self, stop: Verdict, reply: Message) -> list[str]:
         """Those of a stopped reply that might be intended. Reading a file again cannot be."""

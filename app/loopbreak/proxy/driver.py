@@ -238,7 +238,7 @@ class Driver:
                 self._hub.spent(self._tenant, report.usage, report.estimated)
             case commands.ReferMeanwhile():
                 answer = self._judge.begin(report.referral)
-                if report.referral.kind == "text":
+                if report.referral.kind != "turns":
                     self._listeners.append(asyncio.create_task(self._pass_on(report.referral, answer)))
             case commands.Detected():
                 self._hub.detected(report.incident)

@@ -36,9 +36,7 @@ async def rule_on(referral: Referral, judge: Judge, ask: Callable[[], Awaitable[
         problem = "" if ruling else "its answer is not the JSON that was asked for"
     except (Refusal, Unreadable, TimeoutError) as error:
         ruling, problem = None, str(error).removeprefix("loopbreak: ") or "it took too long"
-    ruling = ruling or Ruling("unsure")
-    ruling.tools = list(referral.tools)
-    return ruling, problem
+    return referral.ruling(ruling.verdict, ruling.advice) if ruling else referral.ruling("unsure"), problem
 
 
 class JudgeClient:
@@ -47,8 +45,8 @@ class JudgeClient:
     def __init__(self, helpers: HelperModels, judge: Judge, history: History) -> None:
         self._helpers, self._judge, self._services = helpers, judge, helpers.services
         self._space, self._lifetime = space_of(helpers.tenant), self._services.settings.journal_days * 86_400
-        last = history.last if judge.model else -1
-        self._keys = {kind: history.ruling_key(last, kind) for kind in ("turns", "call", "text") if last >= 0}
+        last, kinds = history.last if judge.model else -1, ("turns", "call", "reasoning", "content")
+        self._keys = {kind: history.ruling_key(last, kind) for kind in kinds if last >= 0}
 
     def begin(self, referral: Referral) -> asyncio.Task[Ruling]:
         task, questions = asyncio.create_task(self._answer(referral)), self._services.questions
@@ -80,7 +78,7 @@ class JudgeClient:
             if (ruling := decode(held, Ruling)).verdict:
                 return ruling
             await asyncio.sleep(_POLL_SECONDS)
-        await self._keep([latest], Ruling(tools=list(referral.tools)))
+        await self._keep([latest], referral.ruling())
         ruling, problem = await rule_on(
             referral, self._judge, lambda: self._helpers.ask(self._judge, referral.question)
         )

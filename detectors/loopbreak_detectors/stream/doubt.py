@@ -18,11 +18,12 @@ _SYMBOL = re.compile(r"[\d#$%&*+/<=>@\[\\\]^_`{|}~()]")
 class Circling:
     """Prose is doubtful once most of its words are old. Other reasoning must be long, with few new ones."""
 
-    def __init__(self, *, reasoning: bool) -> None:
+    def __init__(self, *, reasoning: bool, cleared: int = 0) -> None:
+        """`cleared` is the length of an earlier text of this kind that was doubted and left alone."""
         self._reasoning = reasoning
         self.length = 0
         """Characters that were looked at."""
-        self._due, self._pending = _FIRST, ""
+        self._due, self._pending = max(_FIRST, _GROWTH * cleared), ""
         self._seen: set[str] = set()
         self._before = 1.0, 0
 

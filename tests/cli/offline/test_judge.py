@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tests.cli.offline.samples import HISTORIES, TURNS
-from tests.support.judge import CIRCLING, verdict
+from tests.support.judge import CIRCLING, reworded, verdict
 from tests.support.upstream import Say
 
 
@@ -30,6 +30,15 @@ def test_it_lifts_a_stop_unless_it_talks_nonsense(run, upstream):
         report = analyze(run, upstream, "log.json", history)
         assert [each["action"] for each in report["loops"]] == [action]
     assert report["verdicts"] == {"failed": 1} and "not the JSON" in report["stderr"]
+
+
+def test_long_reasoning_in_every_turn_costs_one_question(run, upstream):
+    upstream.play(verdict("progressing"))
+    history = []
+    for turn in range(5):
+        reply = {"content": f"Step {turn} is done.", "reasoning_content": reworded(turn, 110)}
+        history += [{"role": "user", "content": f"Do step {turn}."}, {"role": "assistant"} | reply]
+    assert analyze(run, upstream, "log.json", json.dumps(history))["verdicts"] == {"progressing": 1}
 
 
 def test_logs_go_to_no_provider_by_default(run):

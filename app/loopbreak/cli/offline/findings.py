@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from loopbreak.cli.offline.model import FoundLoop, SavedConversation
+from loopbreak.journal.records import Ruling
 from loopbreak.policy.history import Verdict
-from loopbreak.policy.referrals import Docket
+from loopbreak.policy.referrals import Docket, doubts_about
 from loopbreak.policy.simulate import Bench, simulate
 from loopbreak.policy.situation import JUDGE
 from loopbreak.store.redact import redact, redacted_unit
 from loopbreak_detectors import Config, Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel
-from loopbreak_detectors.stream.doubt import Circling
 from loopbreak_detectors.stream.watcher import StreamWatcher
 
 _STRENGTH = ("observe", "advise", "cut", "block", "halt")
@@ -29,9 +30,12 @@ _DIGIT = re.compile(r"\d")
 def find(conversation: SavedConversation, config: Config, judge: Bench | None = None) -> list[FoundLoop]:
     """Every loop in the conversation, in order."""
     found = list(_in_history(conversation, config, judge))
+    rulings: deque[Ruling | None] = deque(maxlen=judge.turns if judge else 0)
     for index, message in enumerate(conversation.messages):
         if message.role == "assistant" and index >= conversation.context:
-            found += _ReplayedReply(conversation, index, config, judge).findings()
+            reply = _ReplayedReply(conversation, index, config, judge, list(filter(None, rulings)))
+            found += reply.findings()
+            rulings.append(reply.on_reasoning)
     found.sort(key=lambda finding: (finding.line, finding.message or 0))
     lone = len(conversation.messages) - conversation.context <= 2
     return [replace(finding, message=None) for finding in found] if lone else found
@@ -41,10 +45,18 @@ class _ReplayedReply:
     """The stream rules on one reply."""
 
     def __init__(
-        self, conversation: SavedConversation, index: int, config: Config, judge: Bench | None
+        self,
+        conversation: SavedConversation,
+        index: int,
+        config: Config,
+        judge: Bench | None,
+        earlier: Sequence[Ruling],
     ) -> None:
         self._conversation, self._index, self._config = conversation, index, config
         self._before, self._judge = conversation.messages[:index], judge
+        self._earlier = earlier
+        self.on_reasoning: Ruling | None = None
+        """The judge's last word on this reply's reasoning."""
 
     def findings(self) -> Iterator[FoundLoop]:
         message = self._conversation.messages[self._index]
@@ -86,13 +98,16 @@ class _ReplayedReply:
 
     def _circling(self, channel: Channel, text: str) -> list[FoundLoop]:
         """What the judge finds in a text that no rule cut."""
-        judge, circling = self._judge, Circling(reasoning=channel == "reasoning")
+        judge, circling = self._judge, doubts_about(channel, self._earlier)
         for end in range(_STEP, len(text) + 1, _STEP) if judge else ():
             if judge and circling.feed(text[end - _STEP : end]):
                 docket = Docket(Transcript(self._before, self._config), {}, judge.turns)
                 written = Message("assistant", text[:end], text[:end])
                 referral = docket.of_text(written, channel, circling.length)
-                if (found := referral.upheld(judge.ask(referral))) and found.span:
+                ruling = judge.ask(referral)
+                if channel == "reasoning":
+                    self.on_reasoning = ruling
+                if (found := referral.upheld(ruling)) and found.span:
                     return [self._placed(self._finding(found, len(text) - found.span.keep), text, found.span)]
         return []
 
