@@ -4,31 +4,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from io import StringIO
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat.reader import ChatReader, ChoiceStep, FirstChunk
-from loopbreak.dialects.joint import Joint
-from loopbreak.dialects.think import split_think
+from loopbreak.dialects.sent_text import SentText
 from loopbreak_detectors import Message
 
 _DONE = b"data: [DONE]\n\n"
 
 
-class _SentChoice:
-    """What the client has of one choice."""
-
-    __slots__ = ("calls", "content", "dropped", "finished", "joint", "reasoning", "role")
+class _SentChoice(SentText):
+    __slots__ = ("calls", "dropped", "role")
 
     def __init__(self) -> None:
-        self.content = StringIO(newline="")
-        self.reasoning = StringIO(newline="")
+        super().__init__()
         self.calls: list[bytes] = []
-        self.role = self.finished = self.dropped = False
-        self.joint: Joint | None = None
-        """None until it is cut."""
+        self.role = self.dropped = False
 
     def message(self) -> Json:
         """Perplexity's chunks carry the text so far beside the delta."""
@@ -66,8 +59,8 @@ class ChatWriter(Writer):
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
         self._intervened = True
         sent = self._sent[choice]
-        content, sent.joint = sent.content.getvalue(), Joint()
-        sent.joint.begin(content)
+        sent.cut()
+        content = sent.content.getvalue()
         first = wire.load_object(wire.payload(self._identity.frame) or b"{}")
         if not (content and any("message" in each for each in wire.objects(first.get("choices")))):
             return b""
@@ -77,14 +70,10 @@ class ChatWriter(Writer):
         return wire.sse(chunk)
 
     def fit(self, skip: int, lead: str) -> None:
-        if joint := self._sent[0].joint:
-            joint.skip, joint.lead = skip, lead
+        self._sent[0].fit(skip, lead)
 
     def say(self, text: str, choice: int = 0) -> bytes:
-        sent = self._sent[choice]
-        text = sent.joint.say(text) if sent.joint else text
-        sent.content.write(text)
-        return wire.sse(self._chunk(choice, text))
+        return wire.sse(self._chunk(choice, self._sent[choice].say(text)))
 
     def end_choice(self, choice: int, ending: Ending) -> bytes:
         return b"".join(map(wire.sse, self._finish(choice, ending)))
@@ -108,10 +97,7 @@ class ChatWriter(Writer):
         sent, reader = self._sent[choice], ChatReader(1, FirstChunk())
         for frame in sent.calls:
             reader.read(frame)
-        inline, text, _ = split_think(sent.content.getvalue())
-        return Message(
-            "assistant", text, sent.reasoning.getvalue() + inline, reader.reply(choice).message.calls
-        )
+        return sent.delivered(reader.reply(choice).message.calls)
 
     def _patched(self, event: StreamEvent) -> Json:
         """A chunk as part of our response: our id, one role, and nothing of a choice that we ended."""
@@ -149,10 +135,8 @@ class ChatWriter(Writer):
 
     def _finish(self, index: int, reason: str) -> list[Json]:
         sent = self._sent[index]
-        rest = sent.joint.feed("", last=True) if sent.joint else ""
+        rest, sent.dropped = sent.finish(), True
         chunks = [self._chunk(index, rest)] if rest or not sent.role else []
-        sent.content.write(rest)
-        sent.finished = sent.dropped = True
         return [*chunks, self._chunk(index, finish=reason)]
 
     def _last(self, chunks: list[Json], closing: Closing) -> bytes:

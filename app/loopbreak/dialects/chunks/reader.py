@@ -1,4 +1,4 @@
-"""Reads a stream of chunks, or a whole reply, which is one."""
+"""Reads a stream of chunks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from io import StringIO
 
-from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent, Unreadable, Usage
+from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.chunks.shape import ChunkShape, ChunksNative, ChunkStep
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak_detectors import Call, Message
@@ -91,13 +91,3 @@ class ChunkReader(Reader):
     def _finish(self, draft: ChunkDraft, how: str) -> None:
         self._open -= not draft.finish
         draft.finish = draft.finish or how
-
-
-def read_whole(shape: ChunkShape, body: bytes) -> tuple[list[Reply], Usage | None]:
-    """Each choice of a reply that was not streamed, and its usage. Raises Unreadable."""
-    reader = ChunkReader(shape)
-    event = reader.read(body)
-    if event.failed or not event.data:
-        raise Unreadable("no reply")
-    reader.flush()
-    return [reader.reply(step.choice) for step in event.data], reader.usage

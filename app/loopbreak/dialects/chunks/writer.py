@@ -4,30 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from io import StringIO
 
 from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
 from loopbreak.dialects.chunks.reader import ChunkDraft
 from loopbreak.dialects.chunks.shape import ChunkShape, ChunkStep
-from loopbreak.dialects.joint import Joint
-from loopbreak.dialects.think import split_think
+from loopbreak.dialects.sent_text import SentText
 from loopbreak_detectors import Message
 
 
-class _SentCandidate:
-    """What the client has of one choice."""
-
-    __slots__ = ("calls", "finished", "joint", "reasoning", "text")
+class _SentCandidate(SentText):
+    __slots__ = ("calls",)
 
     def __init__(self) -> None:
-        self.text, self.reasoning = StringIO(newline=""), StringIO(newline="")
+        super().__init__()
         self.calls = ChunkDraft()
-        self.finished = False
-        self.joint: Joint | None = None
-        """None until it is cut."""
 
     def add(self, step: ChunkStep, text: str) -> None:
-        self.text.write(text)
+        self.content.write(text)
         if step.reasoning:
             self.reasoning.write(step.reasoning)
         if step.calls:
@@ -57,20 +50,15 @@ class ChunkWriter(Writer):
         return self._shape.keepalive()
 
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
-        self._intervened, sent = True, self._sent[choice]
-        sent.joint = Joint()
-        sent.joint.begin(sent.text.getvalue())
+        self._intervened = True
+        self._sent[choice].cut()
         return b""
 
     def fit(self, skip: int, lead: str) -> None:
-        if joint := self._sent[0].joint:
-            joint.skip, joint.lead = skip, lead
+        self._sent[0].fit(skip, lead)
 
     def say(self, text: str, choice: int = 0) -> bytes:
-        sent = self._sent[choice]
-        text = sent.joint.say(text) if sent.joint else text
-        sent.text.write(text)
-        return self._frame(self._shape.chunk(choice, text))
+        return self._frame(self._shape.chunk(choice, self._sent[choice].say(text)))
 
     def end_choice(self, choice: int, ending: Ending) -> bytes:
         return self._frame(self._finish(choice, ending))
@@ -87,9 +75,7 @@ class ChunkWriter(Writer):
 
     def delivered(self, choice: int = 0) -> Message:
         sent = self._sent[choice]
-        inline, text, _ = split_think(sent.text.getvalue())
-        calls = tuple(map(self._shape.call, sent.calls.calls))
-        return Message("assistant", text, sent.reasoning.getvalue() + inline, calls)
+        return sent.delivered(tuple(map(self._shape.call, sent.calls.calls)))
 
     def _patched(self, event: StreamEvent) -> Json | None:
         texts: list[str | None] = []
@@ -105,11 +91,7 @@ class ChunkWriter(Writer):
         return self._shape.patch(self._shape.load(event.raw), texts)
 
     def _finish(self, choice: int, ending: Ending) -> Json:
-        sent = self._sent[choice]
-        rest = sent.joint.feed("", last=True) if sent.joint else ""
-        sent.text.write(rest)
-        sent.finished = True
-        return self._shape.chunk(choice, rest, ending)
+        return self._shape.chunk(choice, self._sent[choice].finish(), ending)
 
     def _last(self, chunks: list[Json], ending: Ending, closing: Closing) -> bytes:
         unfinished = [choice for choice in self._sent or [0] if not self._sent[choice].finished]

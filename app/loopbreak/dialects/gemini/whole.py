@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Json, Unreadable, Whole
-from loopbreak.dialects.chunks.reader import read_whole
+from loopbreak.dialects.base import Ending, Json, Unreadable
+from loopbreak.dialects.chunks.whole import ChunkWhole
 from loopbreak.dialects.gemini import parts as part_rules
 from loopbreak.dialects.gemini.shape import FINISH_REASONS, GeminiShape, index_of, with_parts
 from loopbreak.dialects.wire import objects
@@ -17,11 +16,7 @@ from loopbreak_detectors import Message
 _ABOUT_THE_TEXT = ("avgLogprobs", "logprobsResult", "citationMetadata")
 
 
-class GeminiWhole(Whole):
-    def __init__(self, body: bytes, shape: GeminiShape) -> None:
-        self._shape, self._body = shape, wire.load_object(body)
-        self.replies, self.usage = read_whole(shape, body)
-
+class GeminiWhole(ChunkWhole[GeminiShape]):
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         reply = self.replies[choice]
         candidates = self._body["candidates"] = objects(self._body.get("candidates")) or [{}]
@@ -33,9 +28,6 @@ class GeminiWhole(Whole):
             candidate.pop(name, None)
         if ending:
             candidate["finishReason"] = FINISH_REASONS[ending]
-
-    def render(self, closing: Closing) -> bytes:
-        return wire.dumps(self._shape.with_usage(self._body, closing.usage) | {"loopbreak": closing.info})
 
 
 def rebuild(frames: Sequence[bytes], shape: GeminiShape) -> Json:

@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Json, Unreadable, Whole
-from loopbreak.dialects.chunks.reader import read_whole
+from loopbreak.dialects.base import Ending, Json, Unreadable
 from loopbreak.dialects.chunks.shape import ChunkStep
+from loopbreak.dialects.chunks.whole import ChunkWhole
 from loopbreak.dialects.ollama.shape import OllamaShape
 from loopbreak.dialects.think import join_think
 from loopbreak_detectors import Message
 
 
-class OllamaWhole(Whole):
-    def __init__(self, body: bytes, shape: OllamaShape) -> None:
-        self._shape, self._body = shape, wire.load_object(body)
-        self.replies, self.usage = read_whole(shape, body)
-
+class OllamaWhole(ChunkWhole[OllamaShape]):
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         reply = self.replies[0]
         opener = reply.native.opener
@@ -30,9 +26,6 @@ class OllamaWhole(Whole):
         if ending:
             body.pop("context", None)  # It has the loop.
         self._body = self._shape.ended(body, ending) if ending else body
-
-    def render(self, closing: Closing) -> bytes:
-        return wire.dumps(self._shape.with_usage(self._body, closing.usage) | {"loopbreak": closing.info})
 
 
 def rebuild(frames: Sequence[bytes], shape: OllamaShape) -> Json:
