@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from loopbreak.dialects.base import Usage
 from loopbreak.settings.model import Budget
@@ -98,14 +98,16 @@ class Budgets:
         for account in self.accounts:
             account.add(spend)
 
-    def shares(self, less: Spend | None = None) -> Iterator[Share]:
+    def shares(self) -> Iterator[Share]:
         for section, budget, account in self.limited:
             for measure in MEASURES:
                 if limit := getattr(budget, measure):
-                    used = account.total(measure) - (less or {}).get(measure, 0)
-                    yield Share(section, measure, used, limit, account)
+                    yield Share(section, measure, account.total(measure), limit, account)
 
     def spent(self, less: Spend | None = None) -> Share | None:
         """A limit that is reached, even without `less`."""
-        pairs = zip(self.shares(), self.shares(less), strict=True)
-        return next((share for share, reduced in pairs if reduced.part >= 1), None)
+        for share in self.shares():
+            reduced = replace(share, used=share.used - less.get(share.measure, 0)) if less else share
+            if reduced.part >= 1:
+                return share
+        return None

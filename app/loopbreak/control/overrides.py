@@ -78,7 +78,7 @@ class Controls:
         self._profiles = profiles
         self._settings = settings
         self._controls: dict[str, Control] = {}
-        self._layers: dict[str, tuple[Mapping[str, Any], ...]] = {}
+        self._layers: dict[str, Mapping[str, Any]] = {}
         self._paused: set[str] = set()
         self._resets: dict[str, str] = {}
         self._revision: dict[str, bytes] = {}
@@ -101,7 +101,7 @@ class Controls:
     def overrides(self, conversation: str, tenant: str = "") -> Sequence[Mapping[str, Any]]:
         """Layers for `Profiles.get`: all conversations', the tenant's, this one's, and last any pause."""
         scopes = dict.fromkeys(("", tenant_scope(tenant), conversation))
-        layers = tuple(self._layers[scope][-1] for scope in scopes if scope in self._layers)
+        layers = tuple(self._layers[scope] for scope in scopes if scope in self._layers)
         return layers if self._paused.isdisjoint(scopes) else (*layers, PAUSED)
 
     def reset_id(self, conversation: str) -> str:
@@ -236,18 +236,16 @@ class Controls:
         await self._store.put("meta", _SPACE, secrets.token_bytes(8))
         self._adopt(after)
 
-    def _fit(
-        self, controls: Iterable[Control]
-    ) -> tuple[dict[str, tuple[Mapping[str, Any], ...]], dict[str, str]]:
-        """Each conversation's layers where they are valid for every model, and the problem where not."""
-        layers: dict[str, tuple[Mapping[str, Any], ...]] = {}
+    def _fit(self, controls: Iterable[Control]) -> tuple[dict[str, Mapping[str, Any]], dict[str, str]]:
+        """Each conversation's layer where it is valid for every model, and the problem where not."""
+        layers: dict[str, Mapping[str, Any]] = {}
         problems = {}
         for conversation, group in sorted(_groups(controls).items()):
             try:
-                stack = (*layers.get("", ()), nested(group))
+                own = nested(group)
                 for model in ("", *self._settings.models):
-                    self._profiles.get(model, stack)
-                layers[conversation] = stack
+                    self._profiles.get(model, [layers[""], own] if "" in layers else [own])
+                layers[conversation] = own
             except ConfigError as error:
                 problems[conversation] = str(error)
         return layers, problems

@@ -142,9 +142,8 @@ class Meter:
         given = [(each.attempt.reader.usage if each.attempt else each.usage) or Usage() for each in charges]
         known = max(given, key=lambda usage: usage.all_input, default=Usage())
         for charge, usage in zip(charges, given, strict=True):
-            like = usage if usage.all_input else known if known.all_input else Usage(self._guessed(charge))
-            whole = replace(like, output=usage.output or tokens_in(charge.written))
-            yield charge, whole, whole.all_input + whole.output - usage.all_input - usage.output
+            like = known if known.all_input else Usage(self._guessed(charge))
+            yield charge, *with_estimates(usage, like, charge.written)
 
     def _guessed(self, charge: _Charge) -> int:
         """An image's bytes say nothing of its tokens."""
@@ -152,6 +151,12 @@ class Meter:
         if any(message.media for message in messages):
             return tokens_in(sum(map(size_of, messages)))
         return tokens_in(charge.body_size)
+
+
+def with_estimates(given: Usage, like: Usage, written: int) -> tuple[Usage, int]:
+    """`given` with its gaps filled from the input of `like` and the bytes `written`, and the tokens added."""
+    whole = replace(given if given.all_input else like, output=given.output or tokens_in(written))
+    return whole, whole.all_input + whole.output - given.all_input - given.output
 
 
 def size_of(message: Message) -> int:

@@ -97,14 +97,12 @@ class History:
         )
         return sorted(islice(replies, count))
 
-    def ruling_key(self, index: int, kind: str) -> str:
-        return f"ruling:{kind}:{self.anchors.keys[index]}"
-
     def ruling_keys(self, turns: int) -> dict[str, tuple[int, str]]:
         """The keys that may hold `rulings`: those of this request, and of this many before it."""
         ends = (self._nearest(range(at - 1, -1, -1), ("user", "tool")) for at in self.latest_replies(turns))
         places = [(at, kind) for at in (*ends, self.last) if at >= 0 for kind in _STANDING_RULINGS]
-        return {self.ruling_key(*place): place for place in places if self.anchors.keys[place[0]]}
+        anchors = self.anchors.keys
+        return {ruling_key(anchors[at], kind): (at, kind) for at, kind in places if anchors[at]}
 
     def chain_with(self, reply: Message, conversation: str, link: Json | None) -> Chain:
         """What a request that continues this reply will need."""
@@ -197,6 +195,10 @@ class History:
 
     def _nearest(self, indexes: range, roles: tuple[str, ...]) -> int:
         return next((index for index in indexes if self.messages[index].role in roles), -1)
+
+
+def ruling_key(anchor: str, kind: str) -> str:
+    return f"ruling:{kind}:{anchor}"
 
 
 def as_mark(index: int, record: Record, *, watching: bool) -> Mark:

@@ -13,7 +13,7 @@ from loopbreak.journal.records import Route
 from loopbreak.policy.endings import Stop, early_stop, stop_for
 from loopbreak.policy.situation import JUDGE, SERVER_STOP, UNFINISHED, Loop, Partway, Situation
 from loopbreak.settings.profile import Profile
-from loopbreak_detectors import Detection
+from loopbreak_detectors import Config, Detection
 
 Intervention = Literal["resume", "block", "switch", "cut", "halt"]
 _LAST_WORDS = 24
@@ -27,6 +27,11 @@ class Decision:
     route: Route | None = None
 
 
+def allowed_action(found: Detection, config: Config) -> str:
+    """The judge is no rule, and so has no setting."""
+    return "block" if found.rule == JUDGE else config.action(found.rule, found.tool)
+
+
 def on_stream(
     found: Sequence[Detection], profile: Profile, observed: Collection[str]
 ) -> Loop | tuple[Detection, str] | None:
@@ -34,12 +39,8 @@ def on_stream(
 
     `observed` is what this attempt has recorded so far: its first detection counts, and its first cut.
     """
-
-    def action(each: Detection) -> str:
-        return "block" if each.rule == JUDGE else profile.config.action(each.rule, each.tool)
-
-    first = min(found, key=lambda each: action(each) != "block")
-    allowed = action(first)
+    first = min(found, key=lambda each: allowed_action(each, profile.config) != "block")
+    allowed = allowed_action(first, profile.config)
     if allowed == "block" and profile.behaviour.mode == "enforce":
         return Loop(first, cut=True)
     would = "cut" if allowed == "block" else allowed

@@ -72,10 +72,9 @@ class Endpoint:
         """Put the operator's key, if there is one, in place of the caller's."""
         if self._settings.api_key is None:
             return headers
-        key = self._settings.api_key.get_secret_value().encode()
         name = self._settings.api_key_header.lower().encode() or dialect.key_header
-        value = b"Bearer " + key if name == b"authorization" else key
-        return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), (name, value)]
+        key = header_rules.key_header(name, self._settings.api_key.get_secret_value())
+        return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), key]
 
 
 @dataclass(frozen=True, slots=True)

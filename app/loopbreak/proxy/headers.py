@@ -52,6 +52,10 @@ def without(headers: Headers, *names: bytes) -> Headers:
     return [pair for pair in headers if pair[0] not in names]
 
 
+def key_header(name: bytes, key: str) -> tuple[bytes, bytes]:
+    return name, (f"Bearer {key}" if name == b"authorization" else key).encode()
+
+
 def with_list_items(headers: Headers, items: Mapping[str, str]) -> Headers:
     """Add to headers whose values are comma-separated lists."""
     for name, item in items.items():

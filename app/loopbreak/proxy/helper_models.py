@@ -8,7 +8,7 @@ from loopbreak.budget.accounts import Budgets
 from loopbreak.dialects.base import Dialect, Unreadable, Usage
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
-from loopbreak.exchange.meter import size_of, tokens_in
+from loopbreak.exchange.meter import size_of, tokens_in, with_estimates
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
@@ -73,9 +73,7 @@ class HelperModels:
             text, given, size = await ask(
                 self.services.upstreams, self.addressed, self.dialect, helper, question
             )
-            given = given or Usage()
-            usage = replace(given if given.all_input else guess, output=given.output or tokens_in(size))
-            estimated = usage.all_input + usage.output - given.all_input - given.output
+            usage, estimated = with_estimates(given or Usage(), guess, size)
             return text
         except Refusal:
             usage, estimated = Usage(), 0

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from loopbreak.dialects.base import Unreadable
 from loopbreak.events.failures import report_failure
 from loopbreak.exchange.refusal import Refusal
-from loopbreak.journal.history import History
+from loopbreak.journal.history import History, ruling_key
 from loopbreak.journal.records import Ruling, decode, encode
 from loopbreak.journal.storage import space_of
 from loopbreak.policy.questions import ruling_in
@@ -45,8 +45,8 @@ class JudgeClient:
     def __init__(self, helpers: HelperModels, judge: Judge, history: History) -> None:
         self._helpers, self._judge, self._services = helpers, judge, helpers.services
         self._space, self._lifetime = space_of(helpers.tenant), self._services.settings.journal_days * 86_400
-        last, kinds = history.last if judge.model else -1, ("turns", "call", "reasoning", "content")
-        self._keys = {kind: history.ruling_key(last, kind) for kind in kinds if last >= 0}
+        last = history.last if judge.model else -1
+        self._anchor = history.anchors.keys[last] if last >= 0 else None
 
     def begin(self, referral: Referral) -> asyncio.Task[Ruling]:
         task, questions = asyncio.create_task(self._answer(referral)), self._services.questions
@@ -61,17 +61,18 @@ class JudgeClient:
     async def _answer(self, referral: Referral) -> Ruling:
         hub = self._services.hub
         try:
-            if self._keys and self._helpers.can_pay and len(self._services.questions) <= _MOST_OPEN:
-                return await self._once(referral)
+            has_room = len(self._services.questions) <= _MOST_OPEN
+            if self._anchor is not None and self._helpers.can_pay and has_room:
+                return await self._once(referral, ruling_key(self._anchor, referral.kind))
         except StoreError:
             hub.count("store_errors")
         except Exception as error:
             report_failure(hub, "judge", error)
         return Ruling("unsure")
 
-    async def _once(self, referral: Referral) -> Ruling:
-        """The question's own key stops a second asking. Later turns find the ruling under the request's."""
-        store, latest = self._services.store, self._keys[referral.kind]
+    async def _once(self, referral: Referral, latest: str) -> Ruling:
+        """The question's own key stops a second asking. Later turns find the ruling under `latest`."""
+        store = self._services.store
         own, asking = f"{latest}:{referral.subject}", encode(Ruling(advice=os.urandom(8).hex()))
         patience = max(PATIENCE, self._judge.timeout)
         while (held := await store.claim(self._space, own, asking, ttl=patience + 5)) != asking:

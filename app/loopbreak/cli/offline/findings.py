@@ -10,10 +10,10 @@ from itertools import accumulate
 
 from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.journal.records import Ruling
+from loopbreak.policy.decide import allowed_action
 from loopbreak.policy.history import Verdict
 from loopbreak.policy.referrals import Docket, doubts_about
 from loopbreak.policy.simulate import Bench, simulate
-from loopbreak.policy.situation import JUDGE
 from loopbreak.store.redact import redact, redacted_unit
 from loopbreak_detectors import Config, Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel
@@ -98,9 +98,11 @@ class _ReplayedReply:
 
     def _circling(self, channel: Channel, text: str) -> list[FoundLoop]:
         """What the judge finds in a text that no rule cut."""
-        judge, circling = self._judge, doubts_about(channel, self._earlier)
-        for end in range(_STEP, len(text) + 1, _STEP) if judge else ():
-            if judge and circling.feed(text[end - _STEP : end]):
+        if not (judge := self._judge):
+            return []
+        circling = doubts_about(channel, self._earlier)
+        for end in range(_STEP, len(text) + 1, _STEP):
+            if circling.feed(text[end - _STEP : end]):
                 docket = Docket(Transcript(self._before, self._config), {}, judge.turns)
                 written = Message("assistant", text[:end], text[:end])
                 referral = docket.of_text(written, channel, circling.length)
@@ -123,7 +125,7 @@ class _ReplayedReply:
         return found
 
     def _action(self, detection: Detection) -> str:
-        action = "block" if detection.rule == JUDGE else self._config.action(detection.rule, detection.tool)
+        action = allowed_action(detection, self._config)
         return action if action != "block" else "advise" if detection.level == "advise" else "cut"
 
     def _finding(self, detection: Detection, wasted: int) -> FoundLoop:

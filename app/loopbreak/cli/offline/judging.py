@@ -15,6 +15,7 @@ from loopbreak.journal.records import Ruling
 from loopbreak.policy.referrals import Referral
 from loopbreak.policy.simulate import Bench
 from loopbreak.proxy import helper_models
+from loopbreak.proxy.headers import key_header
 from loopbreak.proxy.judge import rule_on
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Judge, Settings
@@ -34,8 +35,7 @@ def judges(settings: Settings, key: str, verdicts: Counter[str]) -> Iterator[Cal
 
     async def answer(judge: Judge, question: str) -> str:
         dialect, endpoint = DIALECTS[judge.dialect or "chat"], upstreams.named[judge.upstream or "default"]
-        value = (f"Bearer {key}" if dialect.key_header == b"authorization" else key).encode()
-        headers = endpoint.with_key([(dialect.key_header, value)] if key else [], dialect)
+        headers = endpoint.with_key([key_header(dialect.key_header, key)] if key else [], dialect)
         target = endpoint.target(dialect.prefix + dialect.path, headers)
         return (await helper_models.ask(upstreams, target, dialect, judge, question))[0]
 
