@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.history_accuracy import Json, read_lines
 from loopbreak.dialects.chat.message import read
-from tests.support.judge import quoted, verdict
+from tests.support.judge import flags_for, quoted, verdict
 from tests.support.proxy import ProxyProcess, free_port
 from tests.support.upstream import Asked, Say, Upstream
 
@@ -69,9 +69,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Upstream(oracle) as judge:
         chosen = Path(folder, "cases.jsonl")
         chosen.write_text("".join(json.dumps(case) + "\n" for case in cases))
-        settings = ("judge.model=judge", "judge.upstream=judge", f"upstreams.judge.url={judge.url}")
-        flags = [f"--set={each}" for each in settings]
-        with ProxyProcess(f"http://127.0.0.1:{port}/v1", Path(folder), *flags) as proxy:
+        with ProxyProcess(f"http://127.0.0.1:{port}/v1", Path(folder), *flags_for(judge)) as proxy:
             scorer = [
                 sys.executable,
                 options.scorer,

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.history_accuracy import read_lines
 from tests.support.formats.chat import Agent
-from tests.support.judge import verdict
+from tests.support.judge import flags_for, verdict
 from tests.support.proxy import ProxyProcess
 from tests.support.upstream import Say, Upstream, eventually
 
@@ -30,21 +30,20 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         Upstream() as model,
         Upstream(verdict("progressing")) as judge,
+        ProxyProcess(model.url, Path(folder), *flags_for(judge)) as proxy,
     ):
-        settings = ("judge.model=judge", "judge.upstream=judge", f"upstreams.judge.url={judge.url}")
-        with ProxyProcess(model.url, Path(folder), *(f"--set={each}" for each in settings)) as proxy:
-            stopped = 0
-            for number, case in enumerate(cases):
-                task = f"Task {number}: {case.get('prompt', '')}"
-                if number % options.turns == 0:
-                    agent = Agent(proxy.url, task)
-                else:
-                    agent.tell(task)
-                model.play(Say(f"Task {number} is done.", case["text"], delta=200))
-                stopped += bool(agent.turn().info)
-                time.sleep(0.1)  # The last question may still be on its way.
-                eventually(lambda: sum(proxy.stats()["judge_questions"].values()) == len(judge.asked))
-            print(json.dumps({"turns": len(cases), "questions": len(judge.asked), "stopped": stopped}))
+        stopped = 0
+        for number, case in enumerate(cases):
+            task = f"Task {number}: {case.get('prompt', '')}"
+            if number % options.turns == 0:
+                agent = Agent(proxy.url, task)
+            else:
+                agent.tell(task)
+            model.play(Say(f"Task {number} is done.", case["text"], delta=200))
+            stopped += bool(agent.turn().info)
+            time.sleep(0.1)  # The last question may still be on its way.
+            eventually(lambda: sum(proxy.stats()["judge_questions"].values()) == len(judge.asked))
+        print(json.dumps({"turns": len(cases), "questions": len(judge.asked), "stopped": stopped}))
 
 
 if __name__ == "__main__":

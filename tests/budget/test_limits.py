@@ -9,12 +9,9 @@ import pytest
 from tests.admin.helpers import api as admin
 from tests.budget.helpers import LONG, ask, statuses, work, works
 from tests.proxy.helpers import post
-from tests.support.formats import chat, gemini, messages, ollama, responses
+from tests.support.apis import both_forms, each_api
+from tests.support.formats import chat, responses
 from tests.support.upstream import LOOP, Raw, Say, eventually, refusal
-
-APIS = {"chat": chat, "messages": messages, "responses": responses, "ollama": ollama, "gemini": gemini}
-each_api = pytest.mark.parametrize("api", APIS.values(), ids=list(APIS))
-both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 def agent_of(api, proxy, **fields):

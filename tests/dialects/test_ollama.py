@@ -4,9 +4,8 @@ import ollama
 import pytest
 
 from tests.proxy.helpers import post
+from tests.support.apis import both_forms
 from tests.support.upstream import LOOP, Say
-
-both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 def generate(proxy, stream, **fields):

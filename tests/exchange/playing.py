@@ -8,10 +8,9 @@ from loopbreak.exchange.commands import Consult, Save, Send
 from loopbreak.exchange.inputs import Advised, Begin, Ended, Opened, Received, Saved
 from loopbreak.exchange.states import CLOSING, DONE, READING, RELAYING
 from tests.exchange.script import Script, address_of
-from tests.support.formats import chat, gemini, messages, ollama, responses
+from tests.support.apis import APIS
+from tests.support.formats import gemini, messages
 from tests.support.upstream import Asked, stream_type, streams
-
-APIS = {"chat": chat, "messages": messages, "responses": responses, "ollama": ollama, "gemini": gemini}
 
 
 @dataclass

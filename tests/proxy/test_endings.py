@@ -3,6 +3,7 @@
 import pytest
 
 from tests.proxy.helpers import HELLO, post
+from tests.support.apis import both_forms
 from tests.support.formats import chat, messages, responses
 from tests.support.upstream import LOOP, Say, refusal
 
@@ -14,7 +15,6 @@ TOOLS = {
 IN_FENCE = Say("Here:\n```python\n" + "total = total + 1\n" * 400, truncated=True)
 THOUGHT = " ".join(f"Step {n} gives {n * n * 7919 % 1009}." for n in range(150))
 each_api = pytest.mark.parametrize("api", [chat, messages, responses], ids=["chat", "messages", "responses"])
-both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 @each_api

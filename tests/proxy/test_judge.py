@@ -6,7 +6,8 @@ import json
 import pytest
 
 from tests.proxy.helpers import SAME, STUCK, post, until
-from tests.support.formats import chat, gemini, messages, ollama, responses
+from tests.support.apis import both_forms, each_api
+from tests.support.formats import chat
 from tests.support.judge import CIRCLING, quoted, reworded, verdict
 from tests.support.upstream import Raw, Say, Upstream, eventually, refusal
 
@@ -88,7 +89,7 @@ def test_work_with_new_results_costs_no_question(upstream, judged, judge):
     assert not judge.asked
 
 
-@pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+@both_forms
 def test_progressing_lifts_a_stop_for_a_while(upstream, judged, judge, stream):
     upstream.play(STUCK)
     judge.play(verdict("progressing"), verdict("stuck", ADVICE))
@@ -133,9 +134,7 @@ def test_a_resent_request_is_not_judged_again_at_any_replica(upstream, judged, j
     assert len(judge.asked) == 1
 
 
-@pytest.mark.parametrize(
-    "api", [chat, messages, responses, ollama, gemini], ids=lambda api: api.__name__[22:]
-)
+@each_api
 def test_the_judge_may_be_the_agents_own_model(upstream, start, api):
     upstream.play(lambda asked: verdict("progressing") if b"<excerpt>" in asked.body else STUCK)
     proxy = start(judge={"model": "m"})

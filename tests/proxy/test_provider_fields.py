@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.proxy.helpers import HELLO, SAME, post, until
+from tests.support.apis import both_forms
 from tests.support.formats import messages, responses
 from tests.support.upstream import LOOP, Raw, Say
 
@@ -14,7 +15,6 @@ PROGRAMS = {
     "responses": (responses, {}, {"type": "program", "caller_id": "call_program1"}),
     "chained": (responses, {"chain": True}, {"type": "program", "caller_id": "call_program1"}),
 }
-both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 @both_forms

@@ -5,12 +5,12 @@ import logging
 import pytest
 
 from tests.proxy.helpers import HELLO, post
+from tests.support.apis import both_forms
 from tests.support.formats import chat, messages, responses
 from tests.support.server_kinds import ServerKind
 from tests.support.upstream import LOOP, Raw, Say, refusal
 
 OURS = ("temperature", "presence_penalty", "frequency_penalty")
-both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 def sent(asked):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.proxy.helpers import HELLO, post
+from tests.support.apis import both_forms
 from tests.support.formats import chat, ollama
 from tests.support.upstream import Raw, Say
 
@@ -10,7 +11,7 @@ STUTTER = "The answer is" + " no" * 31
 STOPS = [(chat, "repetition"), (chat, "silent"), (ollama, "silent"), (ollama, "error")]
 
 
-@pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+@both_forms
 @pytest.mark.parametrize(("api", "stop"), STOPS)
 def test_it_gets_our_recovery(upstream, proxy, api, stop, stream):
     stutter = Say(STUTTER, stop=stop, delta=3)

@@ -4,6 +4,7 @@ import openai
 import pytest
 
 from tests.proxy.helpers import HELLO, assert_each_request_extends_the_last, post
+from tests.support.apis import both_forms
 from tests.support.formats.chat import Agent, chunk
 from tests.support.shared import SHARED, needs_shared
 from tests.support.upstream import LOOP, Raw, Say, eventually, refusal
@@ -14,7 +15,6 @@ SESSION = {"x-loopbreak-session": "s1"}
 TURN = [{"role": "assistant", "content": "Hello."}, {"role": "user", "content": "Now write the report."}]
 LATER = HELLO | {"messages": HELLO["messages"] + TURN}
 TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {}, "strict": True}}]
-both_forms = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 def frames(response):

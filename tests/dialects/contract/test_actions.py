@@ -3,14 +3,11 @@
 import pytest
 
 from tests.proxy.helpers import SAME, STUCK, heeds, until
+from tests.support.apis import both_forms, each_api
 from tests.support.formats import chat, gemini, messages, ollama, responses
 from tests.support.upstream import LOOP, Say
 
-APIS = {"chat": chat, "messages": messages, "responses": responses, "ollama": ollama, "gemini": gemini}
-pytestmark = [
-    pytest.mark.parametrize("api", APIS.values(), ids=list(APIS)),
-    pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"]),
-]
+pytestmark = [each_api, both_forms]
 
 
 @pytest.mark.parametrize("hold", ["none", "auto", "reply"])
