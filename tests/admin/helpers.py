@@ -5,6 +5,7 @@ import random
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from urllib.parse import urlencode
 
 import httpx
 
@@ -94,3 +95,13 @@ def work(proxy, messages, turns, result="FAILED test_load - KeyError: 'timeout'"
 
 def task(text="Make the tests pass."):
     return [{"role": "user", "content": text}]
+
+
+def conversations(proxy, **query):
+    return api(proxy, "/conversations?" + urlencode(query))["conversations"]
+
+
+def live_stream(proxy, length=1):
+    """The one open stream, once it has this many characters."""
+    [stream] = eventually(lambda: [e for e in api(proxy, "/streams")["streams"] if e["length"] >= length])
+    return stream

@@ -9,14 +9,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
-from tests.admin.helpers import SLOW, STUCK, api, ask, ask_meanwhile, client, stored_events, task, work
+from tests.admin.helpers import STUCK, api, ask, client, stored_events, task, work
 from tests.support.proxy import ADMIN_TOKEN, Proxy
 from tests.support.redis import RedisServer, needs_redis
 from tests.support.shared import ROOT
 from tests.support.upstream import LOOP, Say, eventually
 
 READS = "status streams changes fixes settings.toml events events/x events/x/case conversations/x feed"
-WRITES = "set unset save disable enable pause resume reset streams/x/stop"
+READS += " conversations report spend"
+WRITES = "set unset save disable enable pause resume reset streams/x/stop events/x/allow events/x/disallow"
 ROUTES = [*(("GET", each) for each in READS.split()), *(("POST", each) for each in WRITES.split())]
 ROUTES.append(("DELETE", "fixes"))
 
@@ -71,6 +72,10 @@ def test_open_routes_hold_counts_and_no_text(proxy, upstream):
         ("pause", b'{"conversaton": "a"}', 400, "conversaton"),
         ("reset", b"", 400, "conversation"),
         ("unset", b'{"keys": ["mode"]}', 400, "has not been changed"),
+        ("reset", b'{"conversation": "nobody"}', 404, "no conversation has the id"),
+        ("events/none/allow", b"", 404, "no stored event"),
+        ("events/none/allow", b'{"scope": "all"}', 400, "scope"),
+        ("events/none/disallow", b"", 404, "nothing is let through"),
         ("streams/none/stop", b"", 404, "no open stream"),
     ],
     ids=lambda value: str(value)[:20],
@@ -93,6 +98,37 @@ def test_watch_mode_records_one_event_and_can_be_switched_on(start, upstream):
     assert [each["would"] for each in proxy.events(1)] == ["advise"]
     api(proxy, "/set", {"settings": {"mode": "enforce"}})
     assert work(proxy, messages, 5).info["action"] == "halt"
+
+
+def test_resume_says_so_when_nothing_changes(start):
+    proxy = start(tenants={"ci": {"keys": ["agent-key"]}})
+    ask(proxy)
+    scope = {"conversation": api(proxy, "/conversations")["conversations"][0]["id"]}
+    assert api(proxy, "/resume", scope)["details"] == {"changed": False}
+    api(proxy, "/pause", scope)
+    for wider, cause in (("", "all conversations"), ("tenant:ci", "resume tenant:ci")):
+        api(proxy, "/pause", {"conversation": wider})
+        with client(proxy) as operator:
+            refused = operator.post("/resume", json=scope)
+        assert refused.status_code == 400 and cause in refused.text
+        api(proxy, "/resume", {"conversation": wider})
+    assert api(proxy, "/resume", scope)["details"] == {}
+
+
+def test_status_has_the_mode_that_is_really_in_force(start):
+    proxy = start(models={"small*": {"mode": "watch"}}, tenants={"ci": {"keys": ["k"], "mode": "off"}})
+    ask(proxy, model="small-1")
+    id = api(proxy, "/conversations")["conversations"][0]["id"]
+    assert (api(proxy, "/status")["mode"], api(proxy, f"/status?conversation={id}")["mode"]) == (
+        "enforce",
+        "watch",
+    )
+    assert api(proxy, "/status")["other_modes"] == [
+        {"scope": "model:small*", "mode": "watch"},
+        {"scope": "tenant:ci", "mode": "off"},
+    ]
+    api(proxy, "/set", {"settings": {"mode": "enforce"}})
+    assert api(proxy, "/status")["other_modes"] == []
 
 
 def test_a_pause_and_a_disabled_rule_let_a_loop_through(proxy, upstream):
@@ -121,20 +157,6 @@ def test_after_a_reset_earlier_turns_stop_counting_and_new_ones_count(proxy, ups
     api(proxy, "/reset", {"conversation": proxy.events(1)[0]["conversation"]})
     assert work(proxy, messages, 2).calls
     assert work(proxy, messages, 20).info["action"] == "halt"
-
-
-@pytest.mark.parametrize("elsewhere", [False, True], ids=["here", "at another replica"])
-def test_a_live_stream_is_stopped_validly(start, upstream, elsewhere):
-    proxy = start()
-    operator = start() if elsewhere else proxy
-    upstream.play(SLOW)
-    reply = ask_meanwhile(proxy)
-    [stream] = eventually(lambda: [each for each in api(operator, "/streams")["streams"] if each["length"]])
-    api(operator, f"/streams/{stream['id']}/stop", {})
-    heard = reply.result(20)
-    assert heard.finish == "stop" and heard.text.startswith(SLOW.text[: stream["length"]])
-    assert (proxy.events(1)[0]["rule"], proxy.stats()["recovery_rate"]) == ("operator", None)
-    eventually(lambda: upstream.asked[0].abandoned and not api(operator, "/streams")["open"])
 
 
 def next_event(lines):

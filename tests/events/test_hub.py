@@ -6,7 +6,7 @@ from redis import Redis
 
 from loopbreak.events import archive, hub, outbox
 from loopbreak.events.excerpt import case_of, excerpt_of, weight
-from loopbreak.events.payload import tokens_saved
+from loopbreak.events.record import OpenReply
 from loopbreak_detectors import Detection, Message
 from loopbreak_detectors.message import Call as ToolCall
 from tests.events.helpers import call, incident, running, stream_incident
@@ -29,6 +29,10 @@ async def stored(folder, *incidents, **settings):
     async with running(folder, **settings) as second:
         events = await second.archive.events(limit=100)
         return events, await second.archive.contexts(events)
+
+
+async def kept(running_hub, event):
+    return (await running_hub.archive.contexts([event]))[0]
 
 
 async def test_an_event_has_pis_fields_and_ours(tmp_path):
@@ -59,7 +63,14 @@ async def test_an_event_has_pis_fields_and_ours(tmp_path):
         "tenant": "t",
         "request": "r1",
         "dialect": "chat",
+        "kind": "loop",
+        "text": (
+            "loopbreak blocked a repeated step: `one file, 21 times`. "
+            "Model `m`. Tenant `t`. Conversation `c`."
+        ),
         "position": 1,
+        "tokensAfterCut": {"input": 0, "output": 0},
+        "falseAlarm": False,
     }
 
 
@@ -103,14 +114,15 @@ async def test_events_and_their_text_keep_to_the_limit(tmp_path):
 async def test_an_escalation_amends_the_one_event_and_never_lowers_it(tmp_path):
     watched = incident(action="observe", would="advise")
     async with running(tmp_path) as one, running(tmp_path) as other:
-        other.escalated(watched.id, "block")
+        other.escalated(watched.request, watched.id, "block", "note")
         await other.archive.flush()
         one.resolved(watched)
         assert (await until(lambda: one.archive.find(watched.id)))["would"] == "block"
         for each, would in ((other, "halt"), (one, "block")):
-            each.escalated(watched.id, would)
+            each.escalated(watched.request, watched.id, would, f"note to {would}")
             await each.archive.flush()
-        assert [event["would"] for event in await one.archive.events(limit=9)] == ["halt"]
+        [event] = await one.archive.events(limit=9)
+        assert (event["would"], (await until(lambda: kept(one, event)))["note"]) == ("halt", "note to halt")
 
 
 async def test_stats_are_current_here_and_shared_soon(tmp_path):
@@ -177,7 +189,7 @@ async def test_a_full_queue_gives_up_text_first_and_then_counts_drops(tmp_path, 
 
 async def test_a_stream_is_seen_and_stopped_from_another_replica(tmp_path):
     stops = []
-    open_call = call(length=lambda: 42, stop=lambda: stops.append(1))
+    open_call = call(reply=OpenReply(lambda: 42, stop=lambda: stops.append(1)))
     async with running(tmp_path) as one, running(tmp_path) as other:
         one.opened(open_call)
         assert await until(lambda: other.live.stop(open_call.id)) == "c"
@@ -194,23 +206,8 @@ async def test_a_stream_is_seen_and_stopped_from_another_replica(tmp_path):
 
 async def test_a_fault_in_reporting_is_counted_not_raised(tmp_path):
     async with running(tmp_path) as running_hub:
-        running_hub.resolved(stream_incident(of=call(length=lambda: 1 // 0)))
+        running_hub.resolved(stream_incident(of=call(model=None)))
         assert (await running_hub.stats.report())["internal_errors"] == {"events": 1}
-
-
-@pytest.mark.parametrize(
-    ("fields", "saved"),
-    [
-        ({"of": call(token_limit=1000, length=lambda: 800)}, 800),
-        ({"of": call(length=lambda: 800)}, 3896),
-        ({"of": call(token_limit=100, length=lambda: 800)}, 0),
-        ({"action": "observe"}, 0),
-        ({"outcome": "looped_again"}, 0),
-        ({"tail": "the reply came whole " * 200}, 0),
-    ],
-)
-def test_tokens_saved(fields, saved):
-    assert tokens_saved(stream_incident(**fields)) == saved
 
 
 def test_a_streams_excerpt_marks_the_loop_however_long_the_text():

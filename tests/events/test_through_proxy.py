@@ -5,11 +5,13 @@ import shlex
 import shutil
 import subprocess
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from loopbreak.events import hub
 from tests.admin.helpers import ask
 from tests.events.helpers import Receiver
+from tests.proxy.helpers import HELLO, post
 from tests.support.proxy import Proxy
 from tests.support.require import require
 from tests.support.upstream import LOOP, Say, eventually, refusal
@@ -84,3 +86,18 @@ def test_each_attempt_is_a_child_of_the_callers_span(upstream, tmp_path, monkeyp
 def test_without_otel_the_callers_header_passes_as_it_is(proxy, upstream):
     ask(proxy, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
     assert upstream.asked[0].headers["traceparent"] == f"00-{TRACE}-{PARENT}-01"
+
+
+@pytest.mark.parametrize(("actions", "rules"), [("halt", ["output_loop", "budget"]), ("budget", ["budget"])])
+def test_the_webhook_can_be_limited_and_has_a_line_for_a_chat(upstream, tmp_path, actions, rules):
+    with Receiver() as receiver:
+        settings = {"webhook_url": receiver.url, "webhook_actions": actions, "budget": {"requests": 3}}
+        with Proxy(upstream.url, tmp_path, **settings) as proxy:
+            upstream.play(Say(LOOP))
+            for _ in range(2):
+                post(proxy, HELLO | {"model": "`<!channel>\n"}, headers={"x-loopbreak-session": "s"})
+    assert len(proxy.events()) > 3
+    assert sorted(each.json["rule"] for each in receiver.asked) == sorted(rules)
+    for text in (each.json["text"] for each in receiver.asked):
+        assert text.startswith("loopbreak halted a conversation: `") and "Hello" not in text
+        assert "Model `'&lt;!channel&gt;`." in text

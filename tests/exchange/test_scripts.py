@@ -184,12 +184,10 @@ def what_cannot_be_read_is_passed_on():
 
 
 @script
-def an_error_and_all_of_mode_off_are_relayed():
+def an_error_is_relayed():
     sending().then(Opened(429, error=b"slow"), RELAYING, Respond(429, []), Write(b"slow")).then(
         Ended(), DONE, Finish()
     )
-    play = sending(settings={"mode": "off"}).then(STREAM, RELAYING, Respond, Write(b""))
-    play.then(Received(LOOPING), RELAYING, Write(LOOPING))
 
 
 # Loops in a reply

@@ -21,7 +21,7 @@ URL = "http://127.0.0.1:1/v1"
 SPELLINGS = (str.upper, lambda word: word.title().replace("_", "-"))
 NEEDED = {"client_tokens": ["t"], "tls_cert": "other", "tls_key": "other"}
 SPECIAL = {"upstream": URL, "webhook_url": URL, "store": "redis://127.0.0.1:1", "override_headers": ["mode"]}
-SPECIAL |= {"vocabulary.numbers": ["tio=10"]}
+SPECIAL |= {"vocabulary.numbers": ["tio=10"], "webhook_actions": ["halt", "budget"]}
 SPECIAL |= {"fallback.upstream": "default", "advisor.upstream": "default", "judge.upstream": "default"}
 KEYS = [(key, kind) for key, kind in walk(Settings) if not is_table(kind) and key[-1] != "webhook_url_file"]
 

@@ -11,7 +11,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from loopbreak import __version__
+from loopbreak.admin.changes import ChangeLog
 from loopbreak.admin.control import ControlRoutes
+from loopbreak.admin.conversations import conversation_routes
+from loopbreak.admin.false_alarms import false_alarm_routes
 from loopbreak.admin.observe import event_routes
 from loopbreak.admin.replies import HEADERS, problem, reply
 from loopbreak.admin.spend import spend_routes
@@ -43,10 +46,14 @@ async def create_admin(services: Services, ready: Callable[[], bool]) -> FastAPI
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     for kind in (HTTPException, RequestValidationError, ConfigError, StoreError):
         app.add_exception_handler(kind, _explain)
+    changes = ChangeLog(store, hub)
     for router in (
-        event_routes(hub.archive, ready),
+        event_routes(hub, ready),
+        conversation_routes(services, changes),
         spend_routes(services),
-        ControlRoutes(settings, store, hub, services.controls, services.profiles).router(),
+        false_alarm_routes(services, changes),
+        ControlRoutes(services, changes).router(),
+        changes.router(),
     ):
         app.include_router(router, prefix="/loopbreak/api", dependencies=[Depends(operator)])
     app.include_router(_open_routes(hub, ready))

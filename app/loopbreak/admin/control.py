@@ -1,75 +1,48 @@
-"""Routes that change what the proxy does, and the record of those changes."""
+"""Routes that show and change what the proxy does."""
 
 from __future__ import annotations
 
-import json
-import logging
-import time
-from typing import Annotated, Any, TypeVar
+import asyncio
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from loopbreak import __version__
+from loopbreak.admin.bodies import Body, body_of
+from loopbreak.admin.changes import ChangeLog
 from loopbreak.admin.replies import HEADERS, reply
-from loopbreak.control.overrides import Control, Controls, nested
-from loopbreak.events.hub import Hub
-from loopbreak.events.payload import clean, printable, timestamp
+from loopbreak.control.allowances import model_scope
+from loopbreak.control.overrides import Control, nested, tenant_scope
+from loopbreak.events.conversations import ConversationSummary
+from loopbreak.events.hub import SYNC_SECONDS
+from loopbreak.events.live import SHOWN
+from loopbreak.events.payload import timestamp
+from loopbreak.proxy.services import Services
 from loopbreak.settings.load import parse_assignments
 from loopbreak.settings.model import Settings
-from loopbreak.settings.profile import Profiles
 from loopbreak.settings.tables import merge
-from loopbreak.store.base import Store, StoreError
-from loopbreak.store.learned_fixes import Fixes
+from loopbreak.store.base import StoreError
 from loopbreak_detectors import ConfigError
 from loopbreak_detectors.config import all_rules
 
-BODY_BYTES = 256 << 10
-CHANGES = 10_000
-CHANGE_SECONDS = 365 * 86_400
-logger = logging.getLogger("loopbreak")
 
-
-class ControlBody(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class ControlBody(Body):
     conversation: str = Field(default="", max_length=200, pattern=r"^[!-~]*$")
 
 
 class SettingsBody(ControlBody):
-    settings: dict[str, Any] = {}
-    assignments: list[str] = []
+    settings: dict[str, Any] = Field(default_factory=dict)
+    assignments: list[str] = Field(default_factory=list)
 
 
 class KeysBody(ControlBody):
     keys: list[str] = Field(min_length=1)
+    saved: bool | None = None
 
 
 class RuleBody(ControlBody):
     rule: str
-
-
-BodyT = TypeVar("BodyT", bound=ControlBody)
-
-
-async def _body(request: Request, model: type[BodyT]) -> BodyT:
-    """JSON whatever the content type says, and an empty body is an empty object."""
-    raw = b""
-    async for chunk in request.stream():
-        raw += chunk
-        if len(raw) > BODY_BYTES:
-            raise HTTPException(413, f"the body is over {BODY_BYTES} bytes")
-    try:
-        values = json.loads(raw or b"{}")
-        json.dumps(values, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
-        raise ConfigError("the body is not valid JSON") from None
-    if not isinstance(values, dict):
-        raise ConfigError("the body must be a JSON object")
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ConfigError(f"{first['loc'][0]}: {first['msg']}") from None
 
 
 def _shown(control: Control) -> dict[str, Any]:
@@ -82,20 +55,24 @@ def _shown(control: Control) -> dict[str, Any]:
     }
 
 
+def _allowance(control: Control) -> dict[str, Any]:
+    return {
+        "event": control.path[0],
+        "scope": control.conversation,
+        "summary": control.value["summary"],
+        "expires": timestamp(control.expires) if control.expires else None,
+    }
+
+
 class ControlRoutes:
-    def __init__(
-        self, settings: Settings, store: Store, hub: Hub, controls: Controls, profiles: Profiles
-    ) -> None:
-        self._settings = settings
-        self._store = store
-        self._hub = hub
-        self._controls = controls
-        self._profiles = profiles
-        self._fixes = Fixes(store)
+    def __init__(self, services: Services, changes: ChangeLog) -> None:
+        self._settings, self._store, self._hub = services.settings, services.store, services.hub
+        self._controls, self._profiles, self._fixes = services.controls, services.profiles, services.fixes
+        self._changes = changes
 
     def router(self) -> APIRouter:
         router = APIRouter()
-        for get in (self.status, self.streams, self.changes, self.fixes):
+        for get in (self.status, self.streams, self.fixes):
             router.get(f"/{get.__name__}")(get)
         posts = (
             self.set,
@@ -116,7 +93,8 @@ class ControlRoutes:
 
     async def status(self, conversation: str = "") -> Response:
         current = await self._controls.current()
-        profile = self._profiles.get("", self._controls.overrides(conversation))
+        model, tenant = await self._model_and_tenant(conversation)
+        profile = self._profiles.get(model, self._controls.overrides(conversation, tenant), tenant)
         try:
             await self._store.ping()
             store = "ok"
@@ -132,6 +110,9 @@ class ControlRoutes:
             "preset": self._settings.preset,
             "store": store,
             "paused": [control.conversation for control in current if control.kind == "pause"],
+            "paused_by": self._controls.pauses(conversation, tenant),
+            "other_modes": self._other_modes(current),
+            "allowed": [_allowance(control) for control in current if control.kind == "allow"],
             "changed": [_shown(control) for control in current if control.is_setting],
             "ignored": self._controls.ignored,
             "rules": rules,
@@ -149,56 +130,64 @@ class ControlRoutes:
             raise ConfigError("a changed setting holds null, which TOML cannot express") from None
 
     async def set(self, request: Request) -> Response:
-        body = await _body(request, SettingsBody)
+        body = await body_of(request, SettingsBody)
         table = merge(Settings, body.settings, parse_assignments(body.assignments))
         if not table:
             raise ConfigError("give `settings` or `assignments`")
         await self._controls.set(table, body.conversation)
-        return await self._record(request, "set", body.conversation, settings=table)
+        return await self._changes.record(request, "set", body.conversation, settings=table)
 
     async def unset(self, request: Request) -> Response:
-        body = await _body(request, KeysBody)
-        await self._controls.unset(body.keys, body.conversation)
-        return await self._record(request, "unset", body.conversation, keys=body.keys)
+        body = await body_of(request, KeysBody)
+        await self._controls.unset(body.keys, body.conversation, saved=body.saved)
+        return await self._changes.record(request, "unset", body.conversation, keys=body.keys)
 
     async def save(self, request: Request) -> Response:
-        body = await _body(request, ControlBody)
+        body = await body_of(request, ControlBody)
         keys = await self._controls.save(body.conversation)
-        return await self._record(request, "save", body.conversation, keys=keys)
+        return await self._changes.record(request, "save", body.conversation, keys=keys)
 
     async def disable(self, request: Request) -> Response:
-        body = await _body(request, RuleBody)
+        body = await body_of(request, RuleBody)
         await self._controls.disable(body.rule, body.conversation)
-        return await self._record(request, "disable", body.conversation, rule=body.rule)
+        return await self._changes.record(request, "disable", body.conversation, rule=body.rule)
 
     async def enable(self, request: Request) -> Response:
-        body = await _body(request, RuleBody)
+        body = await body_of(request, RuleBody)
         await self._controls.enable(body.rule, body.conversation)
-        return await self._record(request, "enable", body.conversation, rule=body.rule)
+        return await self._changes.record(request, "enable", body.conversation, rule=body.rule)
 
     async def pause(self, request: Request) -> Response:
-        body = await _body(request, ControlBody)
+        body = await body_of(request, ControlBody)
         await self._controls.pause(body.conversation)
-        return await self._record(request, "pause", body.conversation)
+        return await self._changes.record(request, "pause", body.conversation)
 
     async def resume(self, request: Request) -> Response:
-        body = await _body(request, ControlBody)
-        await self._controls.resume(body.conversation)
-        return await self._record(request, "resume", body.conversation)
+        body = await body_of(request, ControlBody)
+        _, tenant = await self._model_and_tenant(body.conversation)
+        was_paused = await self._controls.resume(body.conversation, tenant)
+        details = {} if was_paused else {"changed": False}
+        return await self._changes.record(request, "resume", body.conversation, **details)
 
     async def reset(self, request: Request) -> Response:
-        body = await _body(request, ControlBody)
+        body = await body_of(request, ControlBody)
+        if body.conversation and not await self._has_seen(body.conversation):
+            await asyncio.sleep(SYNC_SECONDS * 1.5)  # It may have only just begun, at another replica.
+            if not await self._has_seen(body.conversation):
+                tenant = body.conversation.removeprefix(tenant_scope(""))
+                what = "conversation has the id" if tenant == body.conversation else "tenant is named"
+                raise HTTPException(404, f"no {what} '{tenant}'")
         await self._controls.reset(body.conversation)
-        return await self._record(request, "reset", body.conversation)
+        return await self._changes.record(request, "reset", body.conversation)
 
-    async def streams(self) -> Response:
-        return reply(await self._hub.live.view())
+    async def streams(self, limit: Annotated[int, Query(ge=1, le=100_000)] = SHOWN) -> Response:
+        return reply(await self._hub.live.view(limit))
 
     async def stop(self, request: Request, id: str) -> Response:
         conversation = await self._hub.live.stop(id)
         if conversation is None:
             raise HTTPException(404, "no open stream has that id")
-        return await self._record(request, "stop", conversation, stream=id)
+        return await self._changes.record(request, "stop", conversation, stream=id)
 
     async def fixes(self, tenant: str = "") -> Response:
         return reply(
@@ -209,24 +198,36 @@ class ControlRoutes:
         if unknown := request.query_params.keys() - {"tenant", "id"}:
             raise ConfigError(f"unknown parameter '{min(unknown)}'; choose from tenant, id")
         count = await self._fixes.clear(tenant, id)
-        return await self._record(request, "clear-fixes", "", tenant=tenant, id=id, count=count)
+        return await self._changes.record(request, "clear-fixes", "", tenant=tenant, id=id, count=count)
 
-    async def changes(self, limit: Annotated[int, Query(ge=1, le=CHANGES)] = 100) -> Response:
-        rows = await self._store.read("changes", limit=limit, newest=True)
-        return reply({"changes": [json.loads(change) for _, change in rows]})
+    async def _model_and_tenant(self, scope: str) -> tuple[str, str]:
+        """Those of a conversation, as far as they are known."""
+        if scope.startswith(tenant_scope("")) or not scope:
+            return "", scope.removeprefix(tenant_scope(""))
+        summary = (await self._hub.conversations.find([scope])).get(scope) or ConversationSummary(scope, "")
+        return summary.model, summary.tenant
 
-    async def _record(self, request: Request, action: str, conversation: str, **details: Any) -> Response:
-        change = {
-            "timestamp": timestamp(time.time()),
-            "action": action,
-            "conversation": conversation,
-            "details": clean(details, depth=8),
-            "address": request.client.host if request.client else "",
+    async def _has_seen(self, scope: str) -> bool:
+        hub, tenant = self._hub, scope.removeprefix(tenant_scope(""))
+        if tenant == scope:
+            return bool(
+                await hub.conversations.find([scope]) or await hub.archive.find(scope, "conversation")
+            )
+        if tenant in (*self._settings.tenants, self._settings.tenant):
+            return True
+        return any(each.tenant == tenant for each in (await hub.conversations.find()).values())
+
+    def _other_modes(self, current: list[Control]) -> list[dict[str, str]]:
+        """Where the mode in force is not that of all conversations. A pause is listed apart."""
+        settings, overrides = self._settings, self._controls.overrides
+        places = {model_scope(model): (model, "", "") for model in settings.models}
+        places |= {tenant_scope(name): ("", "", name) for name in settings.tenants}
+        for scope in (each.conversation for each in current if each.is_setting and each.conversation):
+            places.setdefault(scope, ("", scope, ""))
+        modes = {
+            scope: self._profiles.get(model, overrides(conversation, tenant), tenant).behaviour.mode
+            for scope, (model, conversation, tenant) in places.items()
+            if not self._controls.pauses(conversation, tenant)
         }
-        line = json.dumps(change)
-        logger.info("control: %s", printable(line, 2000))
-        try:
-            await self._store.append("changes", line.encode(), limit=CHANGES, ttl=CHANGE_SECONDS)
-        except StoreError:
-            self._hub.count("store_errors")  # The change is made, and the log line is its record.
-        return reply(change)
+        usual = self._profiles.get("", overrides("")).behaviour.mode
+        return [{"scope": scope, "mode": mode} for scope, mode in modes.items() if mode != usual]

@@ -10,14 +10,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 
-from loopbreak.admin.replies import HEADERS, reply
+from loopbreak.admin.replies import HEADERS, Position, reply
 from loopbreak.events.archive import Archive
 from loopbreak.events.excerpt import case_of
+from loopbreak.events.hub import Hub
 from loopbreak.store.base import StoreError
 
 FEED_SECONDS = 0.25
 _BATCH = 100
-Position = Annotated[int | None, Query(ge=0, lt=1 << 53)]
 
 
 async def _follow(archive: Archive, after: int, ready: Callable[[], bool]) -> AsyncIterator[dict[str, str]]:
@@ -37,37 +37,38 @@ async def _follow(archive: Archive, after: int, ready: Callable[[], bool]) -> As
             await asyncio.sleep(FEED_SECONDS)
 
 
-def event_routes(archive: Archive, ready: Callable[[], bool]) -> APIRouter:
-    router = APIRouter()
+async def with_context(archive: Archive, id: str) -> dict[str, Any]:
+    event = await archive.find(id)
+    if event is None:
+        raise HTTPException(404, "no stored event has that id")
+    return event | {"context": (await archive.contexts([event]))[0]}
 
-    async def with_context(id: str) -> dict[str, Any]:
-        event = await archive.find(id)
-        if event is None:
-            raise HTTPException(404, "no stored event has that id")
-        return event | {"context": (await archive.contexts([event]))[0]}
+
+def event_routes(hub: Hub, ready: Callable[[], bool]) -> APIRouter:
+    router, archive = APIRouter(), hub.archive
 
     @router.get("/events")
     async def events(
-        after: Position = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100, conversation: str = ""
+        after: Position = None,
+        before: Position = None,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        conversation: str = "",
     ) -> Response:
-        return reply({"events": await archive.events(after=after, limit=limit, conversation=conversation)})
+        found = await archive.events(after=after, before=before, limit=limit, conversation=conversation)
+        known = await hub.conversations.find({event["conversation"] for event in found}) if found else {}
+        titles = {id: each.title or each.session for id, each in known.items()}
+        return reply({"events": [each | {"title": titles.get(each["conversation"], "")} for each in found]})
 
     @router.get("/events/{id}")
     async def event(id: str) -> Response:
-        return reply(await with_context(id))
+        return reply(await with_context(archive, id))
 
     @router.get("/events/{id}/case")
     async def case(id: str) -> Response:
-        found = await with_context(id)
+        found = await with_context(archive, id)
         if found["context"] is None:
             raise HTTPException(404, "no text was kept with that event")
         return reply(case_of(found, found["context"]))
-
-    @router.get("/conversations/{id}")
-    async def conversation(id: str) -> Response:
-        found = await archive.events(limit=30, conversation=id)
-        contexts = await archive.contexts(found)
-        return reply({"events": [e | {"context": c} for e, c in zip(found, contexts, strict=True)]})
 
     @router.get("/feed")
     async def feed(

@@ -1,7 +1,10 @@
-"""The route that shows what tenants and sessions have spent."""
+"""The routes that show spend: the report on a period, and how tenants and sessions stand."""
 
 from __future__ import annotations
 
+import re
+import time
+from datetime import UTC, datetime
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -10,10 +13,28 @@ from loopbreak.admin.replies import reply
 from loopbreak.budget.accounts import MEASURES
 from loopbreak.budget.ledger import daily_key, session_key
 from loopbreak.control.overrides import tenant_scope
+from loopbreak.events.report import report
 from loopbreak.proxy.services import Services
 from loopbreak.settings.model import Budget
+from loopbreak_detectors import ConfigError
 
 _COUNTS = ("requests", "input_tokens", "output_tokens", "detections")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_LENGTH = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?([smhdw]) ?")
+
+
+def _start_of(since: str) -> float:
+    text, now = since.strip().lower(), time.time()
+    if text and not _LENGTH.sub("", text):
+        return max(0, now - sum(float(count) * _SECONDS[unit] for count, unit in _LENGTH.findall(text)))
+    try:
+        given = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ConfigError("since: expected a length such as 30m, 12h or 7d, or an ISO 8601 time") from None
+    start = given.replace(tzinfo=given.tzinfo or UTC).timestamp()
+    if start > now:
+        raise ConfigError("since: that time is still to come; one with no offset is taken as UTC")
+    return max(0, start)
 
 
 def spend_routes(services: Services) -> APIRouter:
@@ -23,6 +44,10 @@ def spend_routes(services: Services) -> APIRouter:
         await ledger.sync([account := ledger.account(key)])
         used = {name: round(account.total(name), 6) for name in (*MEASURES, "estimated")}
         return {"used": used, "limits": limits.model_dump()}
+
+    @router.get("/report")
+    async def period(since: str = "24h", halted: bool = True) -> Response:
+        return reply(await report(services.hub, services.prices, _start_of(since), halted=halted))
 
     @router.get("/spend")
     async def spend(conversation: str = "") -> Response:

@@ -89,6 +89,8 @@ class Budgets:
     """The anchor at which it was found."""
     space: str = ""
     """Comes before each anchor, to keep tenants and resets apart."""
+    reset: str = ""
+    """The id of the conversation's last reset."""
 
     @property
     def accounts(self) -> list[Account]:

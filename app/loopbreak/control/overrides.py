@@ -1,4 +1,4 @@
-"""What the operator has changed at run time: settings, pauses and resets. Replicas share them."""
+"""What the operator has changed at run time: settings, pauses, resets and allowances, at all replicas."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from loopbreak.control.allowances import Allowances, model_scope
 from loopbreak.settings.keys import fold, is_table, type_at
 from loopbreak.settings.model import Behaviour, Settings
 from loopbreak.settings.profile import Profiles
@@ -20,6 +21,7 @@ from loopbreak.settings.tables import flatten, merge, nest
 from loopbreak.store.base import Store, StoreError
 from loopbreak_detectors import ConfigError
 from loopbreak_detectors.config import all_rules, suggest
+from loopbreak_detectors.repetition import Repetition
 from loopbreak_detectors.spelling import spelled
 
 POLL_SECONDS = 1.0
@@ -35,7 +37,7 @@ logger = logging.getLogger("loopbreak")
 class Control:
     """One change. Each has a key of its own in the store, so changes at different replicas do not collide."""
 
-    kind: Literal["saved", "set", "pause", "reset"]
+    kind: Literal["saved", "set", "pause", "reset", "allow"]
     conversation: str
     """Empty for all conversations."""
     path: Sequence[str] = ()
@@ -81,6 +83,7 @@ class Controls:
         self._layers: dict[str, Mapping[str, Any]] = {}
         self._paused: set[str] = set()
         self._resets: dict[str, str] = {}
+        self._allowed: dict[str, list[tuple[Repetition, float]]] = {}
         self._revision: dict[str, bytes] = {}
         self._loaded = 0.0
         self._lock = asyncio.Lock()
@@ -108,6 +111,16 @@ class Controls:
         """A fresh id for each reset of that conversation, or an empty string."""
         return self._resets.get(conversation, "")
 
+    def pauses(self, conversation: str, tenant: str) -> list[str]:
+        """The scopes of the pauses that hold for a conversation, widest first."""
+        return [scope for scope in ("", tenant_scope(tenant), conversation) if scope in self._paused]
+
+    def allowances(self, conversation: str, model: str) -> Allowances | None:
+        if not self._allowed:
+            return None
+        found = [*self._allowed.get(conversation, ()), *self._allowed.get(model_scope(model), ())]
+        return Allowances([each for each, _ in found], max(made for _, made in found)) if found else None
+
     async def current(self) -> list[Control]:
         """Every control in force: from the store, or as last seen if it is down."""
         await self._poll()
@@ -118,11 +131,11 @@ class Controls:
             await self._load()
             await self._commit(self._unsaved(table, conversation))
 
-    async def unset(self, keys: Sequence[str], conversation: str = "") -> None:
-        """Drop changes, saved or not. A key such as `rules.tool_loop` drops all that are under it."""
+    async def unset(self, keys: Sequence[str], conversation: str = "", *, saved: bool | None = None) -> None:
+        """Drop changes: the `saved` or the unsaved, or both. `rules.tool_loop` drops all under it."""
         async with self._lock:
             await self._load()
-            mine = self._settings_of(conversation)
+            mine = [c for c in self._settings_of(conversation) if saved in (None, c.kind == "saved")]
             dropped = []
             for key in keys:
                 under = [c for c in mine if (fold(".".join(c.path)) + ".").startswith(fold(key) + ".")]
@@ -172,12 +185,31 @@ class Controls:
     async def pause(self, conversation: str = "") -> None:
         await self._mark(Control("pause", conversation, expires=self._forgotten() if conversation else None))
 
-    async def resume(self, conversation: str = "") -> None:
+    async def resume(self, conversation: str = "", tenant: str = "") -> bool:
+        """`tenant` is the conversation's. False if it was not paused."""
         async with self._lock:
             await self._load()
-            if conversation and "" in self._paused and conversation not in self._paused:
+            if conversation and "" in self._paused:
                 raise ConfigError("all conversations are paused: resume without naming one")
+            if (wider := tenant_scope(tenant)) in self._paused and wider != conversation:
+                raise ConfigError(f"all of this tenant's conversations are paused: resume {wider}")
+            paused = conversation in self._paused
             await self._commit([], [Control("pause", conversation)])
+        return paused
+
+    async def allow(self, event: str, scope: str, repetition: Repetition, summary: str) -> None:
+        """Let an event's repetition through, for a conversation or a `model_scope`."""
+        value = {"repetition": dataclasses.asdict(repetition), "summary": summary, "time": time.time()}
+        expires = None if scope.startswith(model_scope("")) else self._forgotten()
+        await self._mark(Control("allow", scope, (event,), value, expires))
+
+    async def disallow(self, event: str) -> bool:
+        """False if that event has no allowance."""
+        async with self._lock:
+            await self._load()
+            made = [c for c in self._controls.values() if c.kind == "allow" and c.path == (event,)]
+            await self._commit([], made)
+        return bool(made)
 
     async def reset(self, conversation: str) -> None:
         if not conversation:
@@ -260,6 +292,10 @@ class Controls:
         self.ignored = problems
         self._paused = {c.conversation for c in controls.values() if c.kind == "pause"}
         self._resets = {c.conversation: c.value for c in controls.values() if c.kind == "reset"}
+        self._allowed = {}
+        for c in (c for c in controls.values() if c.kind == "allow"):
+            allowed = Repetition(**c.value["repetition"]), c.value["time"]
+            self._allowed.setdefault(c.conversation, []).append(allowed)
 
     async def _load(self) -> None:
         revision = await self._store.get("meta", [_SPACE])

@@ -1,24 +1,32 @@
-"""Events in the store, with their excerpts. The dashboard and the feed read them here."""
+"""Events in the store, with their excerpts and what was learned later. The admin routes read them here."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import zlib
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from loopbreak.dialects.base import Json
 from loopbreak.events.excerpt import redacted
 from loopbreak.events.outbox import Delivery
+from loopbreak.events.payload import timestamp
+from loopbreak.events.record import kind_of
 from loopbreak.events.stats import Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
+from loopbreak.store.logs import newest_first
 
 T = TypeVar("T")
 RETRY_SECONDS = 1.0
-_PAGE = 500
-_LOG, _EXCERPTS, _ESCALATIONS = "events", "excerpts", "escalations"
+_MOST_UNSENT = 10_000
+_OUT_OF_ORDER = 500
+"""An event is stored when its outcome is known, so this many older ones may lie after a newer one."""
+_LOG, _EXCERPTS = "events", "excerpts"
+_ESCALATIONS, _NOTES, _AMENDMENTS = "escalations", "escalation-notes", "amendments"
+"""These lie beside their events, by id, so it does not matter which is written first."""
 
 
 class Archive:
@@ -33,7 +41,9 @@ class Archive:
         self._secrets = secrets
         self._limit = settings.event_limit
         self._ttl = settings.event_days * 86_400
-        self._escalations: dict[str, str] = {}
+        self._escalations: dict[str, tuple[str, str]] = {}
+        self._overruns: dict[str, Counter[str]] = {}
+        self._lock = asyncio.Lock()
         self.closing = False
         """Once set, a store that is down is not waited for."""
 
@@ -49,17 +59,30 @@ class Archive:
     async def close(self) -> None:
         """The store belongs to the server."""
 
-    def escalate(self, id: str, would: str) -> None:
-        if len(self._escalations) < 10_000 and self._escalations.get(id) != "halt":
-            self._escalations[id] = would
+    def escalate(self, id: str, would: str, note: str) -> None:
+        if len(self._escalations) < _MOST_UNSENT and self._escalations.get(id, ("",))[0] != "halt":
+            self._escalations[id] = would, note
+
+    def overrun(self, id: str, input: int, output: int) -> None:
+        if len(self._overruns) < _MOST_UNSENT:
+            self._overruns.setdefault(id, Counter()).update(input=input, output=output)
+
+    async def mark_false_alarm(self, id: str) -> bool:
+        """False if it was marked already."""
+        return (await self._store.accumulate(_AMENDMENTS, id, {"false": 1}, ttl=self._ttl))["false"] == 1
 
     async def flush(self) -> None:
-        """Write the escalations. They lie beside their events, so the order of the two does not matter."""
-        for id, would in list(self._escalations.items()):
-            write = self._store.put if would == "halt" else self._store.claim
-            await write(_ESCALATIONS, id, would.encode(), ttl=self._ttl)
-            if self._escalations.get(id) == would:
-                del self._escalations[id]
+        async with self._lock:
+            for id, (would, note) in list(self._escalations.items()):
+                write = self._store.put if would == "halt" else self._store.claim
+                await write(_NOTES, id, note.encode(), ttl=self._ttl)
+                await write(_ESCALATIONS, id, would.encode(), ttl=self._ttl)
+                if self._escalations.get(id) == (would, note):
+                    del self._escalations[id]
+            for id, tokens in [(id, tokens.copy()) for id, tokens in self._overruns.items()]:
+                await self._store.accumulate(_AMENDMENTS, id, tokens, ttl=self._ttl)
+                if left := self._overruns.pop(id) - tokens:
+                    self._overruns[id] = left
 
     async def head(self) -> int:
         """The newest event's position, or 0."""
@@ -67,21 +90,42 @@ class Archive:
             (position for position, _ in await self._store.read(_LOG, limit=1, newest=True)), default=0
         )
 
-    async def events(self, *, limit: int, after: int | None = None, conversation: str = "") -> list[Json]:
-        """The first events after a position, or else the newest. Oldest first."""
-        if conversation:
-            found = await self._matching("conversation", conversation, after or 0)
-            return await self._amended(found[-limit:] if after is None else found[:limit])
-        rows = await self._store.read(_LOG, after=after or 0, limit=limit, newest=after is None)
-        return await self._amended([_event(*row) for row in rows])
+    async def events(
+        self, *, limit: int, after: int | None = None, before: int | None = None, conversation: str = ""
+    ) -> list[Json]:
+        """The first events after a position, or else the newest before one or of all. Oldest first."""
+        if not conversation and before is None:
+            rows = await self._store.read(_LOG, after=after or 0, limit=limit, newest=after is None)
+            return await self._amended([_event(*row) for row in rows])
+        most = limit if after is None else self._limit
+        found = await self._matching("conversation", conversation, most, after or 0, before)
+        return await self._amended(found[:limit])
 
-    async def find(self, id: str) -> Json | None:
-        return next(iter(await self._amended(await self._matching("id", id, 0))), None)
+    async def find(self, id: str, field: str = "id") -> Json | None:
+        """The newest event with this id, or with it in another field."""
+        return next(iter(await self._amended(await self._matching(field, id, 1))), None) if id else None
+
+    async def since(self, start: float) -> tuple[list[Json], bool]:
+        """The events from this time on, oldest first, and whether none of them has been dropped."""
+        found, older, first, count = [], 0, timestamp(start), 0
+        async for row in newest_first(self._store, _LOG):
+            count += 1
+            if (event := _event(*row))["timestamp"] >= first:
+                found.append(event)
+            elif (older := older + 1) > _OUT_OF_ORDER:
+                break
+        complete = bool(older) or count < self._limit or found[-1]["position"] == 1
+        return await self._amended(found[::-1]), complete
 
     async def contexts(self, events: Sequence[Json]) -> list[Json | None]:
         """The conversation text that was kept with each of these events."""
         found = await self._store.get(_EXCERPTS, [str(event["position"]) for event in events])
-        kept = dict(json.loads(zlib.decompress(packed)) for packed in found.values())
+        kept = await asyncio.to_thread(lambda: dict(json.loads(zlib.decompress(p)) for p in found.values()))
+        watched = [event["id"] for event in events if event["would"] and event["id"] in kept]
+        notes = {id: note.decode() for id, note in (await self._store.get(_NOTES, watched)).items()}
+        notes |= {id: self._escalations[id][1] for id in watched if id in self._escalations}
+        for id, note in notes.items():
+            kept[id]["note"] = note
         return [kept.get(event["id"]) for event in events]
 
     def _pack(self, item: Delivery) -> bytes:
@@ -97,26 +141,36 @@ class Archive:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _matching(self, field: str, value: str, after: int) -> list[Json]:
-        needle = json.dumps(value).encode()
+    async def _matching(
+        self, field: str, value: str, most: int, after: int = 0, before: int | None = None
+    ) -> list[Json]:
+        """The newest that have this value, or any if it is empty. Oldest first."""
+        needle = json.dumps(value).encode() if value else b""
         found: list[Json] = []
-        while rows := await self._store.read(_LOG, after=after, limit=_PAGE):
-            found += [event for row in rows if needle in row[1] and (event := _event(*row))[field] == value]
-            after = rows[-1][0]
-        return found
+        async for position, body in newest_first(self._store, _LOG, before):
+            if position <= after or len(found) >= most:
+                break
+            if needle in body and value in ("", (event := _event(position, body))[field]):
+                found.append(event)
+        return found[::-1]
 
     async def _amended(self, events: list[Json]) -> list[Json]:
-        stored = await self._store.get(_ESCALATIONS, [event["id"] for event in events if event["would"]])
+        async with self._lock:  # Or what is being written would count twice.
+            woulds = await self._store.get(_ESCALATIONS, [event["id"] for event in events if event["would"]])
+            amendments = await self._store.get(_AMENDMENTS, [event["id"] for event in events])
         for event in events:
-            known = (
-                stored.get(event["id"], b"").decode(),
-                self._escalations.get(event["id"]),
-                event["would"],
-            )
+            id = event["id"]
+            known = (woulds.get(id, b"").decode(), self._escalations.get(id, ("",))[0], event["would"])
             event["would"] = "halt" if "halt" in known else next(filter(None, known), None)
+            later = Counter(json.loads(amendments.get(id, b"{}")))
+            later.update(self._overruns.get(id))
+            event["tokensAfterCut"] = {kind: int(later[kind]) for kind in ("input", "output")}
+            event["falseAlarm"] = bool(later["false"])
+            if event["falseAlarm"]:
+                event["tokensSaved"] = 0
         return events
 
 
 def _event(position: int, body: bytes) -> Json:
     event: Json = json.loads(body)
-    return event | {"position": position}
+    return event | {"kind": kind_of(event["rule"], event["action"], event["details"]), "position": position}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Json
-from loopbreak.events.record import OPERATOR, Incident
+from loopbreak.events.record import Incident
+from loopbreak.events.titles import title_of
 from loopbreak.store.redact import head, redact, redacted_unit, tail
-from loopbreak_detectors import Message
+from loopbreak_detectors import Call, Detection, Message
+from loopbreak_detectors.repetition import Repetition, looped_text
 
 MESSAGES = 80
 CALLS = 16
@@ -18,36 +20,70 @@ HISTORY_CHARACTERS = 64_000
 STREAM_CHARACTERS = 64_000
 
 
-def looped_text(incident: Incident) -> str:
-    """The text that the detection's span points into."""
-    span, reply = incident.detection.span, incident.reply
-    if span is None or reply is None:
-        return ""
-    if span.channel != "tool_arguments":
-        return reply.reasoning if span.channel == "reasoning" else reply.text
-    named = [call for call in reply.calls if call.name == incident.detection.tool] or reply.calls
-    reaching = [call.arguments for call in named if len(call.arguments) >= span.end]
-    return reaching[-1] if reaching else max((call.arguments for call in named), key=len, default="")
-
-
 def excerpt_of(incident: Incident) -> Json:
     """Only slices text, so it is cheap on the request path. `redacted` must follow before it is stored."""
     detection = incident.detection
     history = list(incident.request.messages)
     repeated = set(detection.indexes)
     if incident.reply is not None and detection.span is None:
-        if detection.rule not in (OPERATOR, BUDGET):
+        if incident.is_loop:
             repeated.add(len(history))
         history.append(incident.reply)
     chosen = _chosen(history, repeated, 4 if detection.span else MESSAGES)
     texts = sum(bool(m.text) + bool(m.reasoning) + len(m.calls[:CALLS]) for m in (history[i] for i in chosen))
     size = min(4000, HISTORY_CHARACTERS // max(1, texts))
+    # Calls are told apart by all of their text, which is not kept.
+    steps = None
+    if incident.is_loop and not detection.span:
+        steps = Repetition.of_steps(detection, incident.request.messages, incident.reply)
     return {
+        "task": title_of(history, incident.request.secrets),
+        "repetition": dataclasses.asdict(steps) if steps else None,
         "note": _clip(incident.note, 8000),
         "unit": _clip(redacted_unit(detection), 2000),
         "messages": [_message(history[index], index, index in repeated, size) for index in chosen],
         "stream": _stream(incident),
     }
+
+
+def task_in(excerpt: Json | None) -> str:
+    """The first release kept none, and only the latest prompt."""
+    return str(excerpt.get("task") or title_of(_messages_in(excerpt), ())) if excerpt else ""
+
+
+def repetition_in(event: Json, excerpt: Json) -> Repetition:
+    if kept := excerpt.get("repetition"):
+        return Repetition(**kept)
+    found, stream = _detection_in(event, excerpt), excerpt["stream"]
+    if stream:
+        return Repetition.of_passage(found, stream["text"][stream["start"] : stream["end"]])
+    return Repetition.of_steps(found, _messages_in(excerpt), None)
+
+
+def is_covered(event: Json, excerpt: Json, repetition: Repetition) -> bool:
+    """Whether this event would not have been, had that repetition been let through."""
+    found, stream = _detection_in(event, excerpt), excerpt["stream"]
+    if stream:
+        return repetition.covers_passage(found, stream["text"][stream["start"] : stream["end"]])
+    return repetition.covers_steps(found, _messages_in(excerpt), None)
+
+
+def _detection_in(event: Json, excerpt: Json) -> Detection:
+    repeated = tuple(at for at, message in enumerate(excerpt["messages"]) if message["repeated"])
+    tool = event["evidence"]["tool"] or ""
+    return Detection(event["rule"], "block", "", unit=excerpt["unit"], indexes=repeated, tool=tool)
+
+
+def _messages_in(excerpt: Json) -> list[Message]:
+    return [
+        Message(
+            each["role"],
+            each["text"],
+            each["reasoning"],
+            tuple(Call(call["name"], call["arguments"], call["id"]) for call in each["calls"]),
+        )
+        for each in excerpt["messages"]
+    ]
 
 
 def weight(value: Any) -> int:
@@ -107,7 +143,7 @@ def _stream(incident: Incident) -> Json | None:
     span = incident.detection.span
     if span is None:
         return None
-    text = looped_text(incident)
+    text = looped_text(incident.detection, incident.reply)
     end = min(span.end, len(text))
     # Keep a little past the end: a rule may need it to reach the same verdict again.
     stop = min(len(text), end + 500)

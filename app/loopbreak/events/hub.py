@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from loopbreak.budget.accounts import BUDGET
-from loopbreak.dialects.base import Usage
+from loopbreak.budget.accounts import Budgets
+from loopbreak.dialects.base import Json
+from loopbreak.events import tally
 from loopbreak.events.archive import Archive
+from loopbreak.events.conversations import Conversations
 from loopbreak.events.excerpt import excerpt_of, weight
 from loopbreak.events.live import Live
 from loopbreak.events.outbox import Delivery, Outbox, Sink
 from loopbreak.events.payload import event_of, printable
-from loopbreak.events.record import OPERATOR, Incident, RequestInfo
+from loopbreak.events.periods import Periods
+from loopbreak.events.record import Incident, RequestInfo, UpstreamCall
 from loopbreak.events.stats import COUNTERS, OF_TENANT, Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.breaker import Outage
-from loopbreak.store.redact import without_keys
+from loopbreak.store.redact import brief, without_keys
 from loopbreak_detectors import ConfigError
 
 if TYPE_CHECKING:
@@ -29,6 +34,8 @@ if TYPE_CHECKING:
 
 SYNC_SECONDS = 1.0
 CLOSE_SECONDS = 5.0
+_HALTED_BY = {"loop": "halted", "operator_stop": "stopped", "budget_spent": "budget_spent"}
+"""The state that a halt of each kind leaves its conversation in."""
 logger = logging.getLogger("loopbreak")
 
 
@@ -82,7 +89,11 @@ class Hub:
         self._excerpts, self._tenants = settings.excerpts, settings.tenants
         self._secrets = _secrets(settings)
         self.stats = Stats(store)
-        self.live = Live(store, self._secrets)
+        self.live = Live(store, self._secrets, shares_text=settings.titles)
+        self.periods = Periods(store, settings.event_days * 86_400)
+        self.conversations = Conversations(settings, store, self._secrets)
+        self._model_name = functools.lru_cache(256)(lambda name: brief(name, 200, self._secrets) or "unknown")
+        self._webhook_actions = settings.webhook_actions
         self.archive = Archive(settings, store, self.stats, self._secrets)
         self._stored = Outbox(self.archive, self.stats)
         self._outboxes = [Outbox(sink, self.stats) for sink in _sinks(settings)]
@@ -114,18 +125,41 @@ class Hub:
             self.stats.add(name)
 
     def opened(self, request: RequestInfo) -> None:
-        self.stats.add("requests")
+        if request.mode == "off":
+            self.stats.add("uninspected", "off")
+        else:
+            self.stats.add("requests")
         self._count_for(request.tenant, "requests")
         self.live.requests[request.id] = request
+        with self._guard("totals"):
+            self.conversations.opened(request, self._model_name(request.model[:1000]))
 
-    def spent(self, tenant: str, usage: Usage, estimated: int) -> None:
-        for kind, amount in (("input", usage.all_input), ("output", usage.output)):
-            self.stats.add("tokens_spent", kind, amount=amount)
-            self._count_for(tenant, f"{kind}_tokens", amount)
-        self.stats.add("tokens_estimated", amount=estimated)
+    def answered(self, request: RequestInfo, calls: Sequence[UpstreamCall]) -> None:
+        """What all of a request's attempts took."""
+        self.spent(request.tenant, request.conversation, calls)
+        if calls and not request.state:
+            looping = request.mode == "watch" and any(call.looped or call.use == "loops" for call in calls)
+            request.state = "looping" if looping else "ok"
 
-    def closed(self, request: RequestInfo) -> None:
-        self.live.requests.pop(request.id, None)
+    def spent(self, tenant: str, conversation: str, calls: Sequence[UpstreamCall]) -> None:
+        with self._guard("totals"):
+            for call in calls:
+                self._count_tokens(tenant, call)
+                model = self.periods.bounded("model", self._model_name(call.model[:1000]))
+                owner = tenant if tenant in self._tenants else self.periods.bounded("tenant", tenant)
+                entry = tally.entry_of(call, owner, model)
+                self.periods.add(*entry)
+                tally.add(self.conversations.own(conversation, tenant).spend, *entry)
+
+    def overran(self, event_id: str, input: int, output: int) -> None:
+        self.stats.add("tokens_after_cut", "input", amount=input)
+        self.stats.add("tokens_after_cut", "output", amount=output)
+        self.archive.overrun(event_id, input, output)
+
+    def closed(self, request: RequestInfo, budgets: Budgets | None = None) -> None:
+        if self.live.requests.pop(request.id, None):
+            with self._guard("totals"):
+                self.conversations.closed(request, time.time(), budgets)
         if self._tracing:
             self._tracing.forget(request)
 
@@ -146,15 +180,11 @@ class Hub:
     def resolved(self, incident: Incident) -> None:
         with self._guard("events"):
             event = event_of(incident, (*self._secrets, *incident.request.secrets), excerpts=self._excerpts)
-            model = printable(incident.request.model, 100, self._secrets) or "unknown"
-            self.stats.add("detections", event["rule"], model, incident.action)
-            self.stats.add("tokens_saved", amount=event["tokensSaved"])
-            self._count_for(incident.request.tenant, "detections")
-            if incident.action != "observe" and event["rule"] not in (OPERATOR, BUDGET):
-                self.stats.add("outcomes", incident.outcome)
+            self._count_event(incident, event["kind"])
             body = json.dumps(event, separators=(",", ":")).encode()
             for outbox in self._outboxes:
-                outbox.offer(Delivery(incident.id, body, len(body)))
+                if outbox.name != "webhook" or self._is_for_webhook(event):
+                    outbox.offer(Delivery(incident.id, body, len(body)))
             excerpt = None
             with self._guard("excerpt"):
                 # When the store falls behind, events matter more than their text.
@@ -165,8 +195,15 @@ class Hub:
                 )
             self._stored.offer(Delivery(incident.id, body, len(body) + weight(excerpt), excerpt))
 
-    def escalated(self, event_id: str, would: str) -> None:
-        self.archive.escalate(event_id, would)
+    def escalated(self, request: RequestInfo, event_id: str, would: str, note: str) -> None:
+        self.archive.escalate(event_id, would, brief(note, 8000, (*self._secrets, *request.secrets)))
+
+    async def false_alarm(self, event: Json) -> None:
+        """Takes back what was claimed for an event, once. Raises StoreError."""
+        if await self.archive.mark_false_alarm(event["id"]):
+            self.stats.add("false_alarms")
+            self.stats.add("tokens_saved_withdrawn", amount=event["tokensSaved"])
+            self.conversations.own(event["conversation"], event["tenant"]).loops -= 1
 
     def attempt(
         self, request: RequestInfo, number: int, model: str, headers: list[tuple[str, str]]
@@ -175,6 +212,37 @@ class Hub:
             with self._guard("tracing"):
                 return self._tracing.attempt(request, number, printable(model, 200, self._secrets), headers)
         return _nothing
+
+    def _count_tokens(self, tenant: str, call: UpstreamCall) -> None:
+        usage, add = call.usage, self.stats.add
+        for kind, amount in (("input", usage.all_input), ("output", usage.output)):
+            add("tokens_spent", kind, amount=amount)
+            self._count_for(tenant, f"{kind}_tokens", amount)
+        add("tokens_estimated", amount=call.estimated)
+        add("tokens_by_use", call.use, amount=usage.all_input + usage.output - call.looped)
+        if call.looped:
+            add("tokens_by_use", "loops", amount=call.looped)
+
+    def _count_event(self, incident: Incident, kind: str) -> None:
+        request, add = incident.request, self.stats.add
+        if incident.outcome == "halted":
+            request.state = _HALTED_BY.get(kind, "halted")
+        if kind != "loop":
+            add("notices", kind)
+            return
+        model = printable(request.model, 100, self._secrets) or "unknown"
+        add("detections", incident.detection.rule, model, incident.action)
+        add("tokens_saved", amount=incident.saved)
+        self._count_for(request.tenant, "detections")
+        self.conversations.own(request.conversation, request.tenant).loops += 1
+        if incident.action != "observe":
+            add("outcomes", incident.outcome)
+        elif incident.would:
+            request.state = "looping"
+
+    def _is_for_webhook(self, event: Json) -> bool:
+        names = (event["action"], "budget" if event["kind"] == "budget_spent" else "")
+        return not self._webhook_actions or any(name in self._webhook_actions for name in names)
 
     def _count_for(self, tenant: str, name: str, amount: int = 1) -> None:
         if tenant in self._tenants:
@@ -195,6 +263,8 @@ class Hub:
                 await self.stats.flush()
                 await self.archive.flush()
                 await self.live.sync()
+                await self.periods.flush()
+                await self.conversations.flush()
                 self.store_up = True
             except StoreError as error:
                 self.stats.add("store_errors")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import secrets
@@ -10,18 +11,22 @@ from typing import Any
 
 from loopbreak.events.payload import timestamp
 from loopbreak.events.record import RequestInfo
+from loopbreak.events.titles import latest_of, title_of
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.redact import brief
 
 SHOWN = 100
-"""Requests that one replica lists: those open longest."""
-_LIVE, _STOPS = "live", "stops"
+"""Requests that a replica lists unless it is asked for more: those open longest."""
+_LIVE, _STOPS, _VIEWS = "live", "stops", "views"
+_SECONDS = 5
+"""How long a list lasts, so that a replica that died leaves none, and how long a look at them does."""
 
 
 class Live:
-    def __init__(self, store: Store, hidden: Sequence[str]) -> None:
-        self._store = store
-        self._hidden = hidden
+    """Text goes through the store only while an operator is looking, and never if `shares_text` is off."""
+
+    def __init__(self, store: Store, hidden: Sequence[str], *, shares_text: bool) -> None:
+        self._store, self._hidden, self._shares_text = store, hidden, shares_text
         self._replica = secrets.token_hex(4)
         self._published = False
         self.requests: dict[str, RequestInfo] = {}
@@ -29,33 +34,41 @@ class Live:
     async def sync(self) -> None:
         """Tell the other replicas what is open here, and stop what they were asked to. Raises StoreError."""
         if self.requests:
-            # The short life removes the list of a replica that died.
-            await self._store.put(_LIVE, self._replica, json.dumps(self._own()).encode(), ttl=5)
-            self._published = True
             for id in await self._store.scan(_STOPS):
                 if request := self.requests.get(id):
-                    request.stop()
+                    request.reply.stop()
                     await self._store.delete(_STOPS, [id])
+            views = await self._store.scan(_VIEWS)
+            wanted = [int(limit) for replica, limit in views.items() if replica != self._replica]
+            own = self._own(max([SHOWN, *wanted]), text=self._shares_text and bool(wanted))
+            await self._store.put(_LIVE, self._replica, json.dumps(own).encode(), ttl=_SECONDS)
+            self._published = True
         elif self._published:
             await self._store.delete(_LIVE, [self._replica])
             self._published = False
 
-    async def view(self) -> dict[str, Any]:
-        """How many are open, and those open longest. With the store down, only this replica's."""
-        try:
+    async def view(self, limit: int = SHOWN) -> dict[str, Any]:
+        """How many are open, and those open longest at each replica. With the store down, only this one's."""
+        others: list[dict[str, Any]] = []
+        with contextlib.suppress(StoreError):
             others = await self._others()
-        except StoreError:
-            others = []
-        views = [self._own(), *others]
-        streams = sorted(
-            (each for view in views for each in view["streams"]), key=lambda each: each["started"]
-        )
+            await self._store.put(_VIEWS, self._replica, b"%d" % limit, ttl=_SECONDS)
+        views = [self._own(limit, text=True), *others]
+        streams = [each for view in views for each in view["streams"][:limit]]
+        streams.sort(key=lambda each: each["started"])
         return {"open": sum(view["open"] for view in views), "streams": streams}
+
+    async def conversations(self) -> set[str]:
+        """Those that have a request open."""
+        found = {request.conversation for request in self.requests.values()}
+        with contextlib.suppress(StoreError):
+            found.update(id for view in await self._others() for id in view.get("conversations", ()))
+        return found
 
     async def stop(self, id: str) -> str | None:
         """The request's conversation, if it is open. Another replica stops it at its next sync."""
         if request := self.requests.get(id):
-            request.stop()
+            request.reply.stop()
             return request.conversation
         for stream in (each for view in await self._others() for each in view["streams"]):
             if stream["id"] == id:
@@ -67,19 +80,26 @@ class Live:
         views = await self._store.scan(_LIVE)
         return [json.loads(view) for replica, view in views.items() if replica != self._replica]
 
-    def _own(self) -> dict[str, Any]:
-        streams = [
-            {
-                "id": request.id,
-                "started": timestamp(request.started),
-                "model": brief(request.model, 200, self._hidden),
-                "dialect": request.dialect,
-                "mode": request.mode,
-                "conversation": request.conversation,
-                "turn": request.turn,
-                "length": request.length(),
-                "replica": self._replica,
-            }
-            for request in itertools.islice(self.requests.values(), SHOWN)
-        ]
-        return {"open": len(self.requests), "streams": streams}
+    def _own(self, limit: int, *, text: bool) -> dict[str, Any]:
+        requests = self.requests.values()
+        return {
+            "open": len(requests),
+            "streams": [self._stream(each, text=text) for each in itertools.islice(requests, limit)],
+            "conversations": list({each.conversation for each in requests}),
+        }
+
+    def _stream(self, request: RequestInfo, *, text: bool) -> dict[str, Any]:
+        hidden = (*self._hidden, *request.secrets)
+        return {
+            "id": request.id,
+            "started": timestamp(request.started),
+            "model": brief(request.model, 200, hidden),
+            "dialect": request.dialect,
+            "mode": request.mode,
+            "conversation": request.conversation,
+            "turn": request.turn,
+            "length": request.reply.length(),
+            "replica": self._replica,
+            "title": title_of(request.messages, hidden) if text else "",
+            "latest": latest_of(request.reply.written(), hidden) if text else "",
+        }

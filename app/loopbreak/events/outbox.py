@@ -42,7 +42,7 @@ class Sink(Protocol):
 
 class Outbox:
     def __init__(self, sink: Sink, stats: Stats) -> None:
-        self._sink = sink
+        self._sink, self.name = sink, sink.name
         self._stats = stats
         self._queue: asyncio.Queue[Delivery] = asyncio.Queue()
         self._size = 0

@@ -9,13 +9,11 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from loopbreak.events.excerpt import looped_text
-from loopbreak.events.record import Incident
+from loopbreak.events.chat_text import chat_text
+from loopbreak.events.record import Incident, kind_of
+from loopbreak.events.titles import title_of
 from loopbreak.store.redact import brief, redacted_unit
 
-CHARACTERS_A_TOKEN = 4
-ASSUMED_LIMIT = 4096
-"""Tokens at which a loop is taken to end when the request has no limit."""
 _STREAMS = {"reasoning": "thinking", "content": "output", "tool_arguments": "tool_arguments"}
 
 
@@ -42,18 +40,6 @@ def clean(value: Any, secrets: Sequence[str] = (), depth: int = 3) -> Any:
     return brief(str(value), 300, secrets)
 
 
-def tokens_saved(incident: Incident) -> int:
-    """What a cut stream had left of its token limit. Tool loops have no such end, and count nothing."""
-    request, span = incident.request, incident.detection.span
-    # A retry that loops again is counted by its own incident.
-    if span is None or incident.action in ("observe", "advise") or incident.outcome == "looped_again":
-        return 0
-    if len(looped_text(incident)) > span.end + 2000:
-        return 0  # The reply came whole, so its tokens were spent.
-    spent = max(request.length(), span.end) // CHARACTERS_A_TOKEN
-    return max(0, min(request.token_limit or ASSUMED_LIMIT, 128_000) - spent)
-
-
 def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> dict[str, Any]:
     request, detection = incident.request, incident.detection
     model = brief(request.model, 200, secrets)
@@ -72,6 +58,7 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
         "consecutiveLoops": incident.consecutive,
         "details": details,
         "rule": detection.rule,
+        "kind": kind_of(detection.rule, incident.action, detection.details),
         "action": incident.action,
         "would": incident.would or None,
         "mode": request.mode,
@@ -82,7 +69,7 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
             "messages": list(detection.indexes[-50:]),
             "span": dataclasses.asdict(detection.span) if detection.span else None,
         },
-        "tokensSaved": tokens_saved(incident),
+        "tokensSaved": incident.saved,
         "conversation": request.conversation,
         "tenant": brief(request.tenant, 200, secrets),
         "request": request.id,
@@ -90,5 +77,5 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
     }
     if excerpts:
         unit, note = brief(redacted_unit(detection, secrets), 2000), brief(incident.note, 4000, secrets)
-        event["excerpt"] = {"unit": unit, "note": note}
-    return event
+        event["excerpt"] = {"unit": unit, "note": note, "task": title_of(request.messages, secrets)}
+    return event | {"text": chat_text(event)}

@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from loopbreak.budget.accounts import BUDGET
+from loopbreak.dialects.base import Usage
 from loopbreak_detectors import Detection, Message
 
 Outcome = Literal["recovered", "looped_again", "halted", "unknown"]
+Use = Literal["loops", "retries", "judge", "advisor", "other"]
+"""What tokens went on."""
 OPERATOR = "operator"
 """Stands for the rule when the operator stopped a reply, which is no loop."""
 
 
+@dataclass(frozen=True, slots=True)
+class OpenReply:
+    """The operator's hold on a request that is under way."""
+
+    length: Callable[[], int] = int
+    """Characters that the model has produced so far."""
+    written: Callable[[], Message] = lambda: Message("assistant")
+    stop: Callable[[], None] = lambda: None
+    """Ends the response validly."""
+
+
 @dataclass(slots=True, eq=False)
 class RequestInfo:
-    """One inspected client request, from its arrival to its end."""
+    """One model request, from its arrival to its end."""
 
     id: str
     started: float
@@ -24,6 +39,7 @@ class RequestInfo:
     """The upstream's name, or `default`."""
     model: str
     mode: str
+    """`off` under a pause too."""
     tenant: str
     conversation: str
     """An id of our own, within the tenant."""
@@ -31,14 +47,27 @@ class RequestInfo:
     """The client's session header, if it sent one."""
     turn: int = 0
     """Model turns in the history."""
-    token_limit: int | None = None
+    offers_tools: Callable[[], bool] = bool
     messages: Sequence[Message] = ()
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """The request's credentials, to be masked wherever the conversation quotes them."""
-    length: Callable[[], int] = int
-    """Characters that the model has produced so far."""
-    stop: Callable[[], None] = lambda: None
-    """Ends the response validly, as the operator's act."""
+    reply: OpenReply = field(default_factory=OpenReply)
+    state: str = ""
+    """The state that it leaves its conversation in. Empty if it says nothing of that."""
+
+
+@dataclass(slots=True)
+class UpstreamCall:
+    """One that the upstream took."""
+
+    upstream: str
+    model: str
+    use: Use
+    usage: Usage
+    estimated: int = 0
+    """How many of its tokens are estimates."""
+    looped: int = 0
+    """How many of its output tokens went on a loop, where `use` is another."""
 
 
 @dataclass(slots=True, eq=False)
@@ -54,10 +83,25 @@ class Incident:
     would: str = ""
     """In watch mode, what enforce mode would have done."""
     note: str = ""
-    """The exact text that the model was given."""
+    """The exact text that the model was given, or would have been."""
     reply: Message | None = None
     """The reply that was judged, as far as it got. None when the history alone was judged."""
     consecutive: int = 0
     """Stream cuts in a row, this one included."""
     escalated: bool = False
     outcome: Outcome = "unknown"
+    saved: int = 0
+    """The most tokens that it can have saved."""
+
+    @property
+    def is_loop(self) -> bool:
+        return kind_of(self.detection.rule, self.action, self.detection.details) == "loop"
+
+
+def kind_of(rule: str, action: str, details: Mapping[str, Any]) -> str:
+    """What an event is about. Only a `loop` is a detection."""
+    if rule == BUDGET:
+        return {"advise": "budget_low", "halt": "budget_spent"}.get(action, "budget_watched")
+    if rule == OPERATOR:
+        return "operator_stop"
+    return "error_cleared" if details.get("kind") == "cleared" else "loop"

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from loopbreak.events.record import Outcome
+from loopbreak.events.record import Outcome, Use
 from loopbreak.store.base import Store, StoreError
 
 Key = tuple[str, ...]
@@ -16,11 +16,16 @@ Key = tuple[str, ...]
 COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "requests": ((), "Model requests that were inspected."),
     "detections": (("rule", "model", "action"), "Loops that were detected."),
+    "false_alarms": ((), "Those of them that the operator called no loop."),
+    "notices": (("kind",), "Events that are no loop: an operator's stop, a budget or a cleared error."),
     "outcomes": (("outcome",), "What came of the loops that were acted on."),
     "tokens_spent": (("kind",), "Input and output tokens of all upstream calls."),
+    "tokens_by_use": (("use",), "The same tokens, by what they went on."),
     "tokens_estimated": ((), "Those of them that are estimates, since the upstream reported none."),
     "judge_questions": (("verdict",), "Questions that the judge was asked."),
-    "tokens_saved": ((), "An estimate of the output tokens that cuts saved."),
+    "tokens_saved": ((), "The most tokens that cuts can have saved, less what their retries took."),
+    "tokens_saved_withdrawn": ((), "Those of them that were counted for a false alarm."),
+    "tokens_after_cut": (("kind",), "In watch mode, tokens past the point where enforce mode would act."),
     "retries": ((), "Extra upstream calls."),
     "refused_retries": ((), "Retries and requests to the fallback model that the upstream did not take."),
     "retractions": ((), "Edits that were taken back because the upstream refused them."),
@@ -115,6 +120,9 @@ def _shaped(totals: Counter[Key]) -> dict[str, Any]:
     return report | {
         "detections": {"total": sum(views["by_rule"].values())} | views,
         "tokens_spent": {"input": 0, "output": 0} | report["tokens_spent"],
+        "tokens_by_use": dict.fromkeys(get_args(Use), 0) | report["tokens_by_use"],
+        "tokens_saved": max(0, report["tokens_saved"] - report["tokens_saved_withdrawn"]),
+        "tokens_after_cut": {"input": 0, "output": 0} | report["tokens_after_cut"],
         "outcomes": outcomes,
         "recoveries": outcomes["recovered"],
         "recovery_rate": round(outcomes["recovered"] / known, 4) if known else None,

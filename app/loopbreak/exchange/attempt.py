@@ -13,6 +13,9 @@ from loopbreak.exchange.watch import Watch
 from loopbreak.policy.fit import Flaw
 from loopbreak.policy.situation import Loop
 
+_LAST_FRAMES = 3
+"""The finish reason, the usage and an end mark."""
+
 
 class Attempt:
     """Each byte that the client does not have yet is in one place: `framer`, `frames` or `queue`.
@@ -30,7 +33,7 @@ class Attempt:
         suspects: bool = False,
     ) -> None:
         self.framer, self.reader, self.watch = framer, reader, Watch(setup, reader, suspects=suspects)
-        self._opened = opened
+        self._opened, self._request = opened, setup.request
         self.opening = b""
         """The first bytes of the body."""
         self.began = setup.clock()
@@ -54,6 +57,13 @@ class Attempt:
     def clear_queue(self) -> None:
         self.queue.clear()
         self.queued = 0
+
+    def has_arrived(self) -> bool:
+        """Whether the reply's ending is here, read or not, so that a hangup saves nothing."""
+        if self.finished or self.body_ended:
+            return True
+        reader = self._request.reader()
+        return any(reader.read(frame).ending for frame in list(self.frames)[-_LAST_FRAMES:])
 
     def replies(self) -> dict[int, Reply]:
         return {choice: self.reader.reply(choice) for choice in self.watch.choices}

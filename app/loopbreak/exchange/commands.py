@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from loopbreak.dialects.base import Usage
 from loopbreak.dialects.servers import UNKNOWN, ModelServer
-from loopbreak.events.record import Incident
+from loopbreak.events.record import Incident, UpstreamCall
 from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.journal.records import Chain, Entry, Halts, Looped, Route
 from loopbreak.policy.referrals import Referral
@@ -132,9 +131,15 @@ class Count(Report, frozen=True):
 class Spent(Report, frozen=True):
     """What all of a request's attempts took."""
 
-    usage: Usage
-    estimated: int
-    """How many of those tokens are estimates."""
+    calls: Sequence[UpstreamCall]
+
+
+class Overran(Report, frozen=True):
+    """In watch mode, what was spent past the point where this event's loop would have been stopped."""
+
+    event: str
+    input: int
+    output: int
 
 
 class ReferMeanwhile(Report, frozen=True):
@@ -156,6 +161,7 @@ class Escalated(Report, frozen=True):
 
     event: str
     would: str
+    note: str
 
 
 class Faulted(Report, frozen=True):

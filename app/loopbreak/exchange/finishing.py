@@ -18,6 +18,7 @@ from loopbreak.journal.records import Ruling
 from loopbreak.policy import rejections
 from loopbreak.policy.endings import Stop
 from loopbreak.policy.fit import Flaw
+from loopbreak.policy.situation import SERVER_STOP
 from loopbreak_detectors import Detection
 
 
@@ -95,7 +96,7 @@ class Finishing:
         outlet, attempt, response = self._outlet, self._outlet.attempt, self._outlet.response
         loop = attempt.loops.popitem()[1]
         self._looped = attempt, response
-        self._meter.end_attempt()
+        self._meter.end_attempt(cut_short=loop.detection.rule != SERVER_STOP and not attempt.has_arrived())
         hangup = self._hangup()
         stop = self._interventions.act(
             loop, attempt.reader.reply(), 0, response.sent(), finished=attempt.finished
@@ -188,10 +189,9 @@ class Finishing:
         choices = [each for each in attempt.watch.choices if each not in self._interventions.stops] or [0]
         # What a budget has paid for is delivered, even if it was still held.
         paid = found is not BY_OPERATOR and not self._retries.count
-        texts = {
-            each: attempt.reader.reply(each).message.text if paid else response.sent(each) for each in choices
-        }
-        *others, (last, stop) = self._interventions.stopped(found, texts).items()
+        written = {each: attempt.reader.reply(each).message for each in choices}
+        given = written if paid else {each: response.so_far(each) for each in choices}
+        *others, (last, stop) = self._interventions.stopped(found, given, written[choices[0]]).items()
         for choice, other in others:
             outlet.write(response.cut(choice) + response.end_choice(choice, other))
         outlet.write(response.cut(last))

@@ -35,10 +35,12 @@ class Hearing:
         """About the current attempt's text."""
 
     def note(self) -> Verdict | None:
-        return self._with_docket(Docket.note, None)
+        verdict = self._with_docket(Docket.note, None)
+        return None if verdict and self._setup.allows(verdict.detection) else verdict
 
     def refer_turns(self) -> None:
-        if referral := self._with_docket(Docket.of_turns, None):
+        referral = self._with_docket(Docket.of_turns, None)
+        if referral and not self._setup.allows(referral.detection):
             self._setup.commands.append(ReferMeanwhile(referral))
 
     def judges_text(self) -> bool:
@@ -51,7 +53,8 @@ class Hearing:
     def refer_call(self, stop: Verdict | None, reply: Message) -> Referral | None:
         """Sets `waiting`. A rule's stop is put to the judge once for each request."""
         asks = self._setup.enforcing and not (stop and self._asked_about_a_rule)
-        self.waiting = self._with_docket(lambda docket: docket.of_call(stop, reply), None) if asks else None
+        referral = self._with_docket(lambda docket: docket.of_call(stop, reply), None) if asks else None
+        self.waiting = None if referral and self._setup.allows(referral.detection, reply) else referral
         return self.waiting
 
     def heard(self, ruling: Ruling) -> Referral:
@@ -75,8 +78,9 @@ class Hearing:
                 referral = docket.of_text(
                     attempt.reader.reply().message, channel, self._texts[channel].length
                 )
-                self._open.append(referral)
-                self._setup.commands.append(ReferMeanwhile(referral))
+                if not self._setup.allows(referral.detection):
+                    self._open.append(referral)
+                    self._setup.commands.append(ReferMeanwhile(referral))
 
     def heard_meanwhile(self, referral: Referral, ruling: Ruling, attempt: Attempt) -> None:
         """A model that has gone on to its answer or a call is no longer stuck."""

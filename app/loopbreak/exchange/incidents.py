@@ -9,6 +9,7 @@ from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Json
 from loopbreak.events.record import Incident, Outcome
 from loopbreak.exchange.commands import Detected, Escalated, Resolved
+from loopbreak.exchange.meter import Meter
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Record
 from loopbreak.policy import notes
@@ -17,7 +18,7 @@ from loopbreak_detectors import Detection, Message
 
 class Incidents:
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+        self._setup, self.meter = setup, Meter(setup)
         self._open: list[Incident] = []
         """Interventions whose outcome is not yet known."""
         self.latest: Record | None = None
@@ -29,19 +30,23 @@ class Incidents:
         event = "" if action == "remember" else uuid.uuid4().hex[:16]
         return Record(found.rule, action, self._setup.clock(), found.incident, dict(found.state), event)
 
-    def record_in_mode(self, found: Detection, action: str) -> Record:
+    def record_in_mode(self, found: Detection, action: str, note: str = "") -> Record:
         """In watch mode an incident is only observed, in one event that is amended if it gets worse."""
         record = self.record(found, action)
         if self._setup.enforcing or action in ("remember", "observe"):
             return record
         record.action, record.would = "observe", action
-        records = self._setup.history.records() if found.incident else ()
-        earlier = [each for _, each in records if each.incident == found.incident]
-        if first := next((each for each in earlier if each.event), None):
+        earlier = self._earlier(found)
+        if first := _event_of(earlier):
             record.event = ""
-            if action in ("block", "halt") and all(each.would != action for each in earlier):
-                self._setup.commands.append(Escalated(first.event, action))
+            if action != "advise" and all(each.would != action for each in earlier):
+                self._setup.commands.append(Escalated(first, action, note))
         return record
+
+    def would_have_stopped(self, found: Detection) -> str:
+        """In watch mode, the event of this incident, if enforce mode would not have let it get this far."""
+        earlier = self._earlier(found)
+        return _event_of(earlier) if any(each.would not in ("", "advise") for each in earlier) else ""
 
     def report(
         self, found: Detection, record: Record, note: str = "", reply: Message | None = None, cuts: int = 0
@@ -71,4 +76,15 @@ class Incidents:
         incidents, self._open = self._open, []
         for incident in incidents:
             incident.outcome = outcome(incident) if callable(outcome) else outcome
+            # The request's last loop carries what its cut saved, since only then are all retries known.
+            if incident is incidents[-1] and incident.outcome != "looped_again" and incident.is_loop:
+                incident.saved = self._setup.guarded("totals", self.meter.saved, 0)
             self._setup.commands.append(Resolved(incident))
+
+    def _earlier(self, found: Detection) -> list[Record]:
+        records = self._setup.history.records() if found.incident else ()
+        return [each for _, each in records if each.incident == found.incident]
+
+
+def _event_of(records: list[Record]) -> str:
+    return next((each.event for each in records if each.event), "")

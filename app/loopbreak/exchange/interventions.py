@@ -11,6 +11,7 @@ from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.commands import Claim, Count
 from loopbreak.exchange.hearing import Hearing
 from loopbreak.exchange.incidents import Incidents
+from loopbreak.exchange.rehearsal import rehearse
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
 from loopbreak.exchange.setup import Setup
@@ -54,7 +55,10 @@ class Interventions:
         """For the next request, since this response is past telling."""
         self.cut_a_loop = False
         self._mending: _Mending | None = None
-        self._observed: set[str] = set()
+        self._observed = False
+        """The current attempt has had a detection that called for no cut. Only its first is recorded."""
+        self._claimed_note = ""
+        """For the history's verdicts. In watch mode it is only reported."""
         self._cuts = 0
         """Stream cuts in a row."""
         self._failed: set[Method] = set()
@@ -64,16 +68,18 @@ class Interventions:
 
     def claim(self, verdicts: Sequence[Verdict], advice: Sequence[str]) -> Claim:
         """The entry that acts on the history's verdicts."""
-        entry = Entry([self.incidents.record_in_mode(each.detection, each.action) for each in verdicts])
-        for verdict, record in zip(verdicts, entry.records, strict=True):
-            if record.action == "advise":
-                found = verdict.detection
+        entry = Entry()
+        for verdict in verdicts:
+            found, action = verdict.detection, str(verdict.action)
+            if action == "advise":
                 note = notes.note(self._profile, found, self._cuts, () if entry.note else advice)
                 entry.note = "\n\n".join(filter(None, (entry.note, note)))
                 if found.effects.trim:
                     entry.trim = self._profile.templates.fill("MSG_TRIMMED")
                 if found.effects.switch and (route := decide.switch_route(found, self._situation())):
-                    entry.route, record.action = route, "switch"
+                    entry.route, action = route, "switch"
+            entry.records.append(self.incidents.record_in_mode(found, action))
+        self._claimed_note, entry = entry.note, entry if self._setup.enforcing else Entry(entry.records)
         anchors = self._history.anchors.for_message(self._history.last)
         return Claim(anchors, entry, [each.detection for each in verdicts])
 
@@ -82,18 +88,34 @@ class Interventions:
         self._history.entries[self._history.last] = entry
         self._review.refresh()
         for found, record in zip(claim.lessons, entry.records, strict=True) if entry is claim.entry else ():
-            self.incidents.report(found, record, entry.note if record.action != "observe" else "")
+            noted = record.action != "observe" or record.would
+            self.incidents.report(found, record, self._claimed_note if noted else "")
 
     # While the model replies
 
     def in_stream(self, found: Sequence[Detection], reply: Reply) -> Loop | None:
         """The loop to cut on, if the stream rules' detections call for a cut."""
-        result = decide.on_stream(found, self._profile, self._observed)
+        result = decide.on_stream(found, self._profile.config)
         if not isinstance(result, tuple):
             return result
-        self._observed.add(result[1])
-        self._let_through(*result, reply.message)
+        if not self._observed:
+            self._observed = True
+            self._let_through(*result, reply.message)
         return None
+
+    def only_watch(self, loop: Loop, reply: Reply, sent: str, *, finished: bool) -> None:
+        """In watch mode, in place of `act`."""
+        found, meter = loop.detection, self.spending.meter
+        would, note = self._setup.guarded(
+            "watch",
+            lambda: rehearse(loop, reply, sent, self._situation(agent=True), finished=finished),
+            ("cut" if loop.cut else "block", ""),
+        )
+        stopped_by = self.incidents.would_have_stopped(found)
+        record = self._let_through(found, would, reply.message, note)
+        meter.looped(found, reply.message)
+        if stopped_by or (loop.cut and not finished):
+            meter.overruns(stopped_by or record.event, whole=bool(stopped_by))
 
     def is_too_late(self, loop: Loop, reply: Reply, sent: str) -> bool:
         """For a loop that shows only once the reply has ended. If so, it is only recorded."""
@@ -110,8 +132,11 @@ class Interventions:
         if self.answer.continues:
             reply = replace(reply, message=self.answer.joined(reply))
         for verdict in self._review.of_reply(reply, held=held):
-            if not (self._setup.enforcing and verdict.action in ("block", "halt")):
+            if verdict.action not in ("block", "halt"):
                 self._let_through(verdict.detection, verdict.action, reply.message)
+            elif not self._setup.enforcing:
+                loop = Loop(verdict.detection, cut=False, final=verdict.action == "halt")
+                self.only_watch(loop, reply, "", finished=True)
             elif not self.hearing.lifts(verdict, reply.message):
                 stop = verdict
         can_block = bool(stop) or (bool(reply.message.calls or held) and not reply.truncated)
@@ -134,6 +159,7 @@ class Interventions:
         retries, found = self.retries, loop.detection
         answer = self.answer if self._request.choices == 1 else Answer(self._request)
         progress = answer.cut(loop, reply, sent, finished=finished)
+        self.spending.meter.looped(found, reply.message)
         self._made_calls = self._made_calls or bool(reply.message.calls)
         decision = decide.decide(loop, progress, self._situation(agent=True))
         record = self.incidents.record(found, decision.action)
@@ -207,18 +233,24 @@ class Interventions:
     def awaits_report(self) -> bool:
         return bool(self._mending and self._mending.loop.reports)
 
-    def stopped(self, found: Detection, texts: Mapping[int, str]) -> dict[int, Stop]:
-        """By the operator or a budget: the ending for each choice, which has this text."""
-        incidents, at = self.incidents, self._situation(agent=True)
+    def report_stop(self, found: Detection, written: Message) -> None:
+        """By the operator or a budget, of a reply that has got this far."""
+        incidents = self.incidents
         incidents.resolve("unknown")
-        incidents.report(found, incidents.record(found, "halt"), reply=Message("assistant"))
+        incidents.report(found, incidents.record(found, "halt"), reply=written)
         incidents.resolve("halted")
+
+    def stopped(self, found: Detection, given: Mapping[int, Message], written: Message) -> dict[int, Stop]:
+        """The same, with the ending for each choice, of which the client gets what is `given`."""
+        at = self._situation(agent=True)
+        self.report_stop(found, written)
         if found is BY_OPERATOR:
-            return {choice: endings.by_operator(text, at) for choice, text in texts.items()}
+            return {choice: endings.by_operator(each, at) for choice, each in given.items()}
         words = self._profile.templates.fill(found.message, found.values)
         self.retries.finish(keep=False)
         stops = {
-            each: endings.ending(Message("assistant", text), text, words, at) for each, text in texts.items()
+            choice: endings.ending(Message("assistant", each.text), each.text, words, at)
+            for choice, each in given.items()
         }
         self.stops |= stops
         return stops
@@ -249,7 +281,7 @@ class Interventions:
         asks = asking.ask(method), asking.ask(plain, plain=True)
         self.retries.add(*asks, resample=recovery.changes_sampling(loop, at))
         self._concluded = self._concluded or loop.concludes
-        self._observed.clear()
+        self._observed = False
         self._setup.commands.append(Count("retries"))
 
     def _best(self, decision: decide.Decision) -> Stop:
@@ -279,16 +311,18 @@ class Interventions:
         self.stops[choice] = stop
         return stop
 
-    def _let_through(self, found: Detection, action: str, reply: Message) -> None:
-        record, note = self.incidents.record_in_mode(found, action), ""
+    def _let_through(self, found: Detection, action: str, reply: Message, note: str = "") -> Record:
+        note = notes.note(self._profile, found, self._cuts) if action == "advise" else note
+        record = self.incidents.record_in_mode(found, action, note)
         if found.effects.learn:
             self.lessons.append(found)
         if record.action == "advise":
             if not self._setup.can_edit:
-                return
-            note = self.next_note = notes.note(self._profile, found, self._cuts)
+                return record
+            self.next_note = note
         self.records.append(record)
         self.incidents.report(found, record, note, reply)
+        return record
 
     def _situation(self, *, agent: bool = False) -> Situation:
         """Finding out whether the client is an `agent` takes a look at its history."""

@@ -75,7 +75,7 @@ class Exchange:
     def __init__(self, setup: Setup) -> None:
         self.state = NEW
         self._setup, self._commands = setup, setup.commands
-        self._watched = setup.makes_reply and setup.info.mode != "off"
+        self._watched = setup.makes_reply
         self._review, self._retries, self._incidents = (
             Review(setup),
             Retries(setup, may_stream=self._watched),
@@ -93,6 +93,13 @@ class Exchange:
     def length(self) -> int:
         """Characters that the model has produced so far."""
         return self._reading.length if self._reading else 0
+
+    def written(self) -> Message:
+        """The current attempt's reply so far."""
+        attempt = self._reading.attempt if self._reading else None
+        if not (attempt and attempt.watch.length):
+            return Message("assistant")
+        return attempt.reader.reply(attempt.watch.choices[0]).message
 
     def unread(self) -> int:
         """Bytes that wait for the end of their frame, which for a whole reply is all of them."""
@@ -116,8 +123,8 @@ class Exchange:
                 self._spending.moved_to(state, self._retries.body, self._delivered)
             self.state = state
         elif kind is Closed:
-            self._incidents.resolve("unknown")
             self._setup.guarded("budget", self._meter.close, None)
+            self._incidents.resolve("unknown")
             self.state = DONE
         elif kind not in (Tick, Stopped, JudgedMeanwhile):
             raise IllegalMove(f"{kind.__name__} came in the state {self.state}")
@@ -296,7 +303,11 @@ class Exchange:
         words = self._setup.profile.templates.fill(spent.message, spent.values)
         info = {"rule": spent.rule, "action": "halt", "budget": dict(spent.details)}
         if self._spending.reported:
-            stop, latest = self._interventions.stopped(spent, {0: ""})[0], self._incidents.latest
+            nothing = Message("assistant")
+            stop, latest = (
+                self._interventions.stopped(spent, {0: nothing}, nothing)[0],
+                self._incidents.latest,
+            )
             assert latest
             closing = self._meter.closing(latest, info)
             # The upstream would not know the id of our reply, if a later request named it.
@@ -320,11 +331,13 @@ class Exchange:
     def _stopped(self, _: Stopped) -> State:
         text = self._setup.profile.templates.fill("MSG_STOPPED")
         refusal = final_refusal("stopped_by_operator", text)
-        if self.state is RELAYING:
-            return self._break_off(refusal, explain=True)
-        if streaming := self._streaming():
+        streaming = self._streaming()
+        if streaming and self.state is not RELAYING:
             return streaming.finishing.stop(BY_OPERATOR)
-        return self._refuse(refusal)
+        if self.state is RELAYING and streaming and streaming.attempt.finished:
+            return self._break_off(refusal, explain=True)  # The client has its reply, so nothing is stopped.
+        self._interventions.report_stop(BY_OPERATOR, self.written())
+        return self._break_off(refusal, explain=True) if self.state is RELAYING else self._refuse(refusal)
 
     def _break_off(self, cause: Refusal, *, explain: bool) -> State:
         """End a response that passes unread: with an error event where we know it for a stream of events."""

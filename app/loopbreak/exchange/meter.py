@@ -8,15 +8,19 @@ from dataclasses import dataclass, field, replace
 
 from loopbreak.budget.accounts import Spend
 from loopbreak.dialects.base import Closing, Json, Piece, Usage
+from loopbreak.events.record import UpstreamCall
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Spent
+from loopbreak.exchange.commands import Overran, Spent
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Record, Route
-from loopbreak_detectors import Message
+from loopbreak_detectors import Detection, Message
+from loopbreak_detectors.repetition import looped_text
 
 _BYTES_A_TOKEN = 4
 _STEP = 256
 """Bytes of text between two charges of a stream."""
+_ASSUMED_LIMIT, _HIGHEST_LIMIT = 4096, 128_000
+"""Tokens at which a loop is taken to end when the request has no limit, and whatever its limit."""
 
 
 @dataclass(slots=True)
@@ -35,6 +39,22 @@ class _Charge:
     refused: bool = False
     unread: deque[bytes] = field(default_factory=lambda: deque(maxlen=8))
     """The end of a stream that passed unread, where the usage may be."""
+    length: int = 0
+    """Characters of the model's text, once the attempt is over."""
+    cut_short: bool = False
+    loops_from: int | None = None
+    """Characters before its text began to repeat."""
+    is_loop: bool = False
+    """All of it repeats an earlier turn."""
+    overruns: tuple[str, int | None] | None = None
+    """In watch mode, the event, and the length at which it would have been cut or None if never sent."""
+
+    @property
+    def length_now(self) -> int:
+        return self.attempt.watch.length if self.attempt else self.length
+
+    def output_after(self, length: int, usage: Usage) -> int:
+        return round(usage.output * (1 - length / self.length)) if self.length > length else 0
 
 
 class Meter:
@@ -76,10 +96,32 @@ class Meter:
         if self._charges:
             self._charges[-1].unread.append(data)
 
-    def end_attempt(self) -> None:
+    def looped(self, found: Detection, reply: Message) -> None:
+        """The latest call's reply, which has got this far, is a loop."""
+        charge = self._charges[-1]
+        if found.span is None:
+            charge.is_loop = True
+        elif charge.loops_from is None:
+            charge.loops_from = charge.length_now - max(0, len(looped_text(found, reply)) - found.span.keep)
+
+    def overruns(self, event: str, *, whole: bool) -> None:
+        """Enforce mode would have ended the latest call here or, if `whole`, an earlier one."""
+        charge = self._charges[-1]
+        charge.overruns = charge.overruns or (event, None if whole else charge.length_now)
+
+    def saved(self) -> int:
+        """At most what the first call had left to write, less all that the others took."""
+        paid = list(self._paid())
+        if not (paid and paid[0][0].cut_short):
+            return 0
+        limit = min(self._setup.request.token_limit or _ASSUMED_LIMIT, _HIGHEST_LIMIT)
+        retries = sum(usage.all_input + usage.output for _, usage, _ in paid[1:])
+        return max(0, limit - paid[0][1].output - retries)
+
+    def end_attempt(self, *, cut_short: bool = False) -> None:
         if not (self._charges and (attempt := (charge := self._charges[-1]).attempt)):
             return
-        charge.attempt = None
+        charge.attempt, charge.length, charge.cut_short = None, attempt.watch.length, cut_short
         if attempt.streamed and b"usage" in (rest := b"".join(charge.unread)):
             for frame in attempt.framer.feed(rest):
                 attempt.reader.read(frame)
@@ -117,9 +159,21 @@ class Meter:
         self._closed = True
         self.end_attempt()
         self.post()
-        paid = list(self._paid())
-        total = Usage(sum(each.all_input for _, each, _ in paid), sum(each.output for _, each, _ in paid))
-        self._setup.commands.append(Spent(total, sum(estimated for _, _, estimated in paid)))
+        calls: list[UpstreamCall] = []
+        for charge, usage, estimated in self._paid():
+            call = UpstreamCall(charge.upstream, charge.model, "other", usage, estimated)
+            if calls or charge.is_loop:
+                call.use = "retries" if calls else "loops"
+            elif charge.loops_from is not None:
+                call.looped = charge.output_after(charge.loops_from, usage)
+            calls.append(call)
+            if charge.overruns:
+                event, cut = charge.overruns
+                past = (
+                    (usage.all_input, usage.output) if cut is None else (0, charge.output_after(cut, usage))
+                )
+                self._setup.commands.append(Overran(event, *past))
+        self._setup.commands.append(Spent(calls))
 
     def closing(self, latest: Record, changed: Json) -> Closing:
         """Agents read input tokens as their context size, so `usage` has only the last attempt's."""

@@ -11,6 +11,7 @@ from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.outlet import Outlet
 from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.rehearsal import would_have_sent
 from loopbreak.exchange.response import Response
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import CLOSING, DONE, READING, State
@@ -194,14 +195,23 @@ class Reading:
             released = True
         return released
 
-    def _find_loops(self) -> bool:
-        attempt = self.attempt
+    def _find_loops(self, *, ended: bool = False) -> bool:
+        attempt, interventions, setup = self.attempt, self._interventions, self._setup
         while attempt.watch.found:
             choice = min(attempt.watch.found)
             found, reply = attempt.watch.found.pop(choice), attempt.reader.reply(choice)
-            if loop := self._interventions.in_stream(found, reply):
+            if not (loop := interventions.in_stream(found, reply)):
+                continue
+            attempt.watch.drop(choice)
+            sent = self.response.sent(choice)
+            sent = sent if setup.enforcing else would_have_sent(loop, sent, setup.profile.behaviour.hold)
+            if ended and interventions.is_too_late(loop, reply, sent):
+                continue
+            if setup.enforcing:
                 attempt.loops[choice] = loop
-                attempt.watch.drop(choice)
+            else:
+                self.finishing.recognise()
+                interventions.only_watch(loop, reply, sent, finished=ended or not attempt.streamed)
         return bool(attempt.loops)
 
     def _intervene(self) -> State:
@@ -235,7 +245,7 @@ class Reading:
         attempt.watch.finish(whole=not attempt.streamed)
         if not self._setup.known(interventions.retries.route).server.name:
             self.finishing.recognise()
-        self._find_last_loops()
+        self._find_loops(ended=True)
         attempt.finished, attempt.finished_at = True, self._setup.clock()
         if interventions.retries.count and not attempt.loops:
             reply = attempt.reader.reply()
@@ -249,20 +259,12 @@ class Reading:
             return CLOSING
         return self.finishing.let_go()
 
-    def _find_last_loops(self) -> bool:
-        attempt, interventions = self.attempt, self._interventions
-        if self._find_loops():
-            for choice, loop in list(attempt.loops.items()):
-                if interventions.is_too_late(loop, attempt.reader.reply(choice), self.response.sent(choice)):
-                    del attempt.loops[choice]
-        return bool(attempt.loops)
-
     def _server_gave_up(self, *, stated: bool) -> bool:
         """Whether to act on a stream that stops short as on a loop."""
         if self._setup.request.choices > 1:
             return False
         self.attempt.watch.abandoned(stated=stated)
-        return self._find_last_loops()
+        return self._find_loops(ended=True)
 
     def _unusable_retry(self, body: bytes) -> State | None:
         """For a retry's whole reply that is an error in spite of its status, or should have been a stream."""

@@ -40,9 +40,13 @@ class Response(ABC):
         """See `Writer.joined`."""
         return False
 
+    def so_far(self, choice: int = 0) -> Message:
+        """What can no longer be taken back."""
+        return self.delivered(choice) if self.streamed else Message("assistant")
+
     def sent(self, choice: int = 0) -> str:
-        """The answer text that can no longer be taken back."""
-        return ""
+        """The answer text of that."""
+        return self.so_far(choice).text
 
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
         """Leave a choice where it is."""
@@ -104,9 +108,6 @@ class StreamedResponse(Response):
     @property
     def joined(self) -> bool:
         return self.writer.joined
-
-    def sent(self, choice: int = 0) -> str:
-        return self.writer.delivered(choice).text
 
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
         self.spliced = True

@@ -40,16 +40,18 @@ class Review:
         )
 
     def of_history(self) -> list[Verdict]:
-        if self._history.last < 1:
+        setup = self._setup
+        if self._history.last < 1 or not setup.profile.inspects:
             return []
-        return self._setup.guarded(_PLACE, lambda: policy.on_request(self.transcript()), [])
+        return setup.guarded(_PLACE, lambda: policy.on_request(self.transcript(), setup.allows), [])
 
     def halts_in_a_row(self) -> int:
         setup = self._setup
         if not (setup.enforcing and setup.profile.inspects and self._history.halts):
             return 0
+        since = setup.allowances.latest if setup.allowances else 0
         return setup.guarded(
-            _PLACE, lambda: resends.halts_in_a_row(self._history, self.transcript(), setup.clock()), 0
+            _PLACE, lambda: resends.halts_in_a_row(self._history, self.transcript(), setup.clock(), since), 0
         )
 
     def judges_text(self, verdicts: Sequence[Verdict]) -> bool:
@@ -61,10 +63,12 @@ class Review:
         )
 
     def of_reply(self, reply: Reply, *, held: bool) -> list[Verdict]:
-        if reply.truncated and reply.message.calls:
-            return []  # The client will not run half a call.
-        return self._setup.guarded(
-            _PLACE, lambda: policy.on_reply(self.transcript(), reply.message, held=held), []
+        setup, message = self._setup, reply.message
+        # The client will not run half a call.
+        if (reply.truncated and message.calls) or not setup.profile.inspects:
+            return []
+        return setup.guarded(
+            _PLACE, lambda: policy.on_reply(self.transcript(), message, held=held, allows=setup.allows), []
         )
 
     def acts_by(self) -> str:

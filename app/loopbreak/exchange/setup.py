@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from loopbreak.budget.accounts import Budgets
+from loopbreak.control.allowances import Allowances
 from loopbreak.dialects.base import Request
 from loopbreak.dialects.servers import SERVERS, ModelServer
 from loopbreak.events.record import RequestInfo
@@ -16,6 +17,7 @@ from loopbreak.journal.history import History
 from loopbreak.journal.records import Route
 from loopbreak.settings.model import Limits
 from loopbreak.settings.profile import Profile
+from loopbreak_detectors import Detection, Message
 
 T = TypeVar("T")
 
@@ -36,6 +38,7 @@ class Setup:
     models: KnownModels = field(default_factory=KnownModels)
     budgets: Budgets | None = None
     """None if none is set."""
+    allowances: Allowances | None = None
     commands: list[Command] = field(default_factory=list)
     """Those that the input in hand has caused so far."""
 
@@ -46,6 +49,14 @@ class Setup:
     @property
     def enforcing(self) -> bool:
         return self.profile.behaviour.mode == "enforce"
+
+    def allows(self, found: Detection, reply: Message | None = None, passage: str = "") -> bool:
+        """Whether the operator has called this repetition no loop. `passage` is the text of its span."""
+        if not (allowances := self.allowances):
+            return False
+        if found.span:
+            return allowances.cover_passage(found, passage)
+        return allowances.cover_steps(found, self.history.messages, reply)
 
     def known(self, route: Route | None) -> KnownModel:
         """Of the request's model, or of the one that it was switched to."""

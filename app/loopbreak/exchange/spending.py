@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from loopbreak.budget.accounts import Share
 from loopbreak.exchange.commands import Hangup, Send, Settle
 from loopbreak.exchange.incidents import Incidents
-from loopbreak.exchange.meter import Meter
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import DONE, RELAYING, State
 from loopbreak.journal.identity import digest
@@ -19,7 +18,7 @@ from loopbreak_detectors import Detection, Message
 class Spending:
     def __init__(self, setup: Setup, incidents: Incidents) -> None:
         self._setup, self._incidents, self._budgets = setup, incidents, setup.budgets
-        self.meter = Meter(setup)
+        self.meter = incidents.meter
         self.reported = False
         """This request is the one that found the budget spent."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from loopbreak.dialects.base import Piece, Reader
 from loopbreak.exchange.commands import Faulted
@@ -105,6 +106,7 @@ class Watch:
                 conversation=setup.history.messages,
                 json_mode=setup.request.json_mode,
                 suspects=self._suspects,
+                excuse=partial(_is_allowed, setup, self._reader, choice) if setup.allowances else None,
             )
         return self._watchers[choice]
 
@@ -121,3 +123,7 @@ class Watch:
     def _give_up(self, choice: int, error: Exception) -> None:
         self.drop(choice)
         self._setup.commands.append(Faulted("stream_rules", error))
+
+
+def _is_allowed(setup: Setup, reader: Reader, choice: int, found: Detection, passage: str) -> bool:
+    return setup.allows(found, None if found.span else reader.reply(choice).message, passage)

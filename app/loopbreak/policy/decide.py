@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +12,6 @@ from loopbreak.dialects.base import Reply
 from loopbreak.journal.records import Route
 from loopbreak.policy.endings import Stop, early_stop, stop_for
 from loopbreak.policy.situation import JUDGE, SERVER_STOP, UNFINISHED, Loop, Partway, Situation
-from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Config, Detection
 
 Intervention = Literal["resume", "block", "switch", "cut", "halt"]
@@ -32,19 +31,11 @@ def allowed_action(found: Detection, config: Config) -> str:
     return "block" if found.rule == JUDGE else config.action(found.rule, found.tool)
 
 
-def on_stream(
-    found: Sequence[Detection], profile: Profile, observed: Collection[str]
-) -> Loop | tuple[Detection, str] | None:
-    """The loop to cut on, or else a detection to record with what it would have caused, or nothing.
-
-    `observed` is what this attempt has recorded so far: its first detection counts, and its first cut.
-    """
-    first = min(found, key=lambda each: allowed_action(each, profile.config) != "block")
-    allowed = allowed_action(first, profile.config)
-    if allowed == "block" and profile.behaviour.mode == "enforce":
-        return Loop(first, cut=True)
-    would = "cut" if allowed == "block" else allowed
-    return (first, would) if not observed or (would == "cut" and would not in observed) else None
+def on_stream(found: Sequence[Detection], config: Config) -> Loop | tuple[Detection, str]:
+    """The loop to cut on, or else a detection with the milder action that its rule is set to."""
+    first = min(found, key=lambda each: allowed_action(each, config) != "block")
+    allowed = allowed_action(first, config)
+    return Loop(first, cut=True) if allowed == "block" else (first, allowed)
 
 
 def is_too_late(loop: Loop, reply: Reply, at: Situation, *, sent: bool) -> bool:

@@ -76,10 +76,11 @@ def early_stop(loop: Loop, reply: Partway, at: Situation) -> Stop | None:
     return None
 
 
-def by_operator(text: str, at: Situation) -> Stop:
-    """For a streamed reply, of which the client has this text."""
+def by_operator(sent: Message, at: Situation) -> Stop:
+    """For a streamed reply. Where calls are not held, the client may have half of one, which must not run."""
+    text = sent.text
     unsafe = at.profile.behaviour.halt == "auto" and at.acts_by != "calls" and open_block(text)
-    if at.request.json_mode or unsafe:
+    if at.request.json_mode or unsafe or sent.calls:
         return Stop(Message("assistant"), text, "length")
     return Stop(Message("assistant"), _then(_closed(text), at.profile.templates.fill("MSG_STOPPED")))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,8 @@ from loopbreak_detectors.history.base import KEEP, RANK
 from loopbreak_detectors.history.judge import check, review
 
 Act = Literal["remember", "observe", "advise", "block", "halt"]
+Allows = Callable[[Detection, Message | None], bool]
+"""Whether a detection, about the history or about this reply, is one that the operator lets through."""
 _SPOKEN = ("advise", "switch")
 _STOPS = ("halt", "block")
 _JUDGED_BY_NEXT_CALL = ("tool_loop", "loop-stop", "identical_calls")
@@ -22,18 +24,21 @@ class Verdict:
     action: Act
 
 
-def on_request(transcript: Transcript) -> list[Verdict]:
+def on_request(transcript: Transcript, allows: Allows | None = None) -> list[Verdict]:
     """At most one note for the last message, and anything to observe or remember."""
-    return _decide(transcript, review(transcript), len(transcript.messages) - 1, can_block=False)
+    found = [each for each in review(transcript) if not (allows and allows(each, None))]
+    return _decide(transcript, found, len(transcript.messages) - 1, can_block=False)
 
 
-def on_reply(transcript: Transcript, reply: Message, *, held: bool) -> list[Verdict]:
+def on_reply(
+    transcript: Transcript, reply: Message, *, held: bool, allows: Allows | None = None
+) -> list[Verdict]:
     """At most one note, block or halt for this reply, and anything to observe or remember.
 
     Text that was not held has already reached the client, so it can only earn a note.
     """
-    can_block = held or bool(reply.calls)
-    return _decide(transcript, check(transcript, reply), len(transcript.messages), can_block=can_block)
+    found = [each for each in check(transcript, reply) if not (allows and allows(each, reply))]
+    return _decide(transcript, found, len(transcript.messages), can_block=held or bool(reply.calls))
 
 
 def holds_reply(transcript: Transcript, verdicts: Sequence[Verdict]) -> bool:

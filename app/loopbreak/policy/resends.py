@@ -10,15 +10,18 @@ HALT_SECONDS = 60
 """After HALT_LIMIT halts in a row with no progress, requests are refused for this long."""
 
 
-def halts_in_a_row(history: History, transcript: Transcript, now: float) -> int:
-    """Those of the latest halted request that this one repeats, or extends with no progress."""
+def halts_in_a_row(history: History, transcript: Transcript, now: float, since: float = 0) -> int:
+    """Those of the latest halted request that this one repeats, or extends with no progress.
+
+    None counts if it came before `since`, when the operator last overruled a detection.
+    """
     stuck_at = _stuck_at(history, transcript)
     places = [at for at in history.halts if at >= stuck_at > history.reset_at]
     if not history.session and all(message.role != "assistant" for message in history.messages):
         # The same first prompt again may be another sample of it, or another person's.
         places = [at for at in places if at < len(history.messages) - 1]
     halts = history.halts[max(places)] if places else None
-    return halts.count if halts and now - halts.time < HALT_SECONDS else 0
+    return halts.count if halts and halts.time > max(since, now - HALT_SECONDS) else 0
 
 
 def refusal(halts: int) -> str:

@@ -50,7 +50,9 @@ async def open_budgets(
         """A rule may switch to a model of its own, which must not be free either."""
         return (prices.find(upstream, model[:256]) or own_price)(usage) if own_price else 0.0
 
-    budgets = Budgets(own, limited, price, follows_history=not history.session, source=source, space=space)
+    budgets = Budgets(
+        own, limited, price, follows_history=not history.session, source=source, space=space, reset=reset
+    )
     await ledger.settle(budgets)
     return budgets
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from loopbreak.events.failures import report_failure
+from loopbreak.events.record import RequestInfo
 from loopbreak.exchange import commands
 from loopbreak.exchange.commands import Command, Hangup, Question, Report, Write
 from loopbreak.exchange.inputs import (
@@ -50,6 +51,7 @@ class Driver:
     def __init__(
         self,
         helpers: HelperModels,
+        info: RequestInfo,
         exchange: Exchange,
         client: Downstream,
         sender: Sender,
@@ -60,7 +62,7 @@ class Driver:
         size: int,
     ) -> None:
         """`size` is that of the request's body."""
-        services, self._tenant, self._budgets = helpers.services, helpers.tenant, helpers.budgets
+        services, self._info, self._budgets = helpers.services, info, helpers.budgets
         self._hub, self._timeouts, self._ledger = services.hub, services.settings.timeouts, services.ledger
         self._judge = judge
         self._listeners: list[asyncio.Task[None]] = []
@@ -235,7 +237,9 @@ class Driver:
                 if report.warning:
                     log.warning("%s", report.warning)
             case commands.Spent():
-                self._hub.spent(self._tenant, report.usage, report.estimated)
+                self._hub.answered(self._info, report.calls)
+            case commands.Overran():
+                self._hub.overran(report.event, report.input, report.output)
             case commands.ReferMeanwhile():
                 answer = self._judge.begin(report.referral)
                 if report.referral.kind != "turns":
@@ -245,7 +249,7 @@ class Driver:
             case commands.Resolved():
                 self._hub.resolved(report.incident)
             case commands.Escalated():
-                self._hub.escalated(report.event, report.would)
+                self._hub.escalated(self._info, report.event, report.would, report.note)
             case commands.Faulted():
                 report_failure(self._hub, report.place, report.error)
 

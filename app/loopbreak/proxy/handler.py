@@ -7,6 +7,7 @@ import logging
 
 from loopbreak.dialects.base import Dialect, Unreadable
 from loopbreak.events.failures import report_failure
+from loopbreak.events.record import OpenReply
 from loopbreak.exchange.machine import Exchange
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy import body as bodies
@@ -46,15 +47,15 @@ async def handle(
         return
     exchange, info = Exchange(setup), setup.info
     sender = Sender(services, info, dialect, target, received)
-    helpers = HelperModels(services, info.tenant, dialect, sender.addressed, setup.budgets)
+    helpers = HelperModels(services, info.tenant, info.conversation, dialect, sender.addressed, setup.budgets)
     consultant = Consultant(helpers, setup.profile, info)
     judge = JudgeClient(helpers, setup.profile.behaviour.judge, setup.history)
-    driver = Driver(helpers, exchange, client, sender, keeper, consultant, judge, size=len(body))
-    info.length, info.stop = exchange.length, driver.stop
+    driver = Driver(helpers, info, exchange, client, sender, keeper, consultant, judge, size=len(body))
+    info.reply = OpenReply(exchange.length, exchange.written, driver.stop)
     hub.opened(info) if makes_reply else hub.count("passed")
     try:
         await driver.run()
     finally:
-        hub.closed(info)
-        # These close a circle of references, which would keep the body in memory until a collection.
-        info.length, info.stop = int, lambda: None
+        hub.closed(info, setup.budgets)
+        # It closes a circle of references, which would keep the body in memory until a collection.
+        info.reply = OpenReply()

@@ -8,13 +8,14 @@ from loopbreak.budget.accounts import Budgets
 from loopbreak.dialects.base import Dialect, Unreadable, Usage
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
+from loopbreak.events.record import UpstreamCall, Use
 from loopbreak.exchange.meter import size_of, tokens_in, with_estimates
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
-from loopbreak.settings.model import Advisor
+from loopbreak.settings.model import Advisor, Judge
 
 _MOST_BYTES = 4 << 20
 _OF_THE_REQUEST = (b"accept", b"content-type", b"content-encoding", b"content-md5", b"content-digest")
@@ -55,6 +56,7 @@ class HelperModels:
 
     services: Services
     tenant: str
+    conversation: str
     dialect: Dialect
     addressed: Target
     budgets: Budgets | None
@@ -81,12 +83,17 @@ class HelperModels:
         finally:
             self._charge(helper, guess, guess.input, sign=-1)
             self._charge(helper, usage, estimated)
-            self.services.hub.spent(self.tenant, usage, estimated)
+            use: Use = "judge" if isinstance(helper, Judge) else "advisor"
+            call = UpstreamCall(self._upstream(helper), helper.model, use, usage, estimated)
+            self.services.hub.spent(self.tenant, self.conversation, [call] if usage != Usage() else [])
+
+    def _upstream(self, helper: Advisor) -> str:
+        return helper.upstream or self.addressed.endpoint.name
 
     def _charge(
         self, helper: Advisor, usage: Usage, estimated: int, *, sign: int = 1, requests: int = 0
     ) -> None:
         if budgets := self.budgets:
-            cost = budgets.price(helper.upstream or self.addressed.endpoint.name, helper.model, usage)
+            cost = budgets.price(self._upstream(helper), helper.model, usage)
             spend = {"tokens": usage.all_input + usage.output, "estimated": estimated, "cost": cost}
             budgets.charge({name: sign * amount for name, amount in spend.items()} | {"requests": requests})

@@ -58,12 +58,12 @@ async def prepare(
         dialect=dialect.name,
         upstream=target.endpoint.name,
         model=request.model,
-        mode=profile.behaviour.mode,
+        mode=profile.behaviour.mode if profile.inspects else "off",
         tenant=tenant,
         conversation=conversation,
         session=session,
         turn=sum([message.role == "assistant" for message in history.messages]),
-        token_limit=request.token_limit,
+        offers_tools=lambda: request.offers_tools,
         messages=history.messages,
         secrets=secrets,
     )
@@ -77,6 +77,7 @@ async def prepare(
         guard.works,
         makes_reply,
         services.models,
+        allowances=services.controls.allowances(conversation, request.model),
     )
     if makes_reply and has_budget(profile.behaviour):
         setup.budgets = await open_budgets(services, profile.behaviour, history, info)
@@ -87,12 +88,12 @@ def _profile(services: Services, client: Downstream, model: str, conversation: s
     try:
         layers = [*services.callers.overrides(client), *services.controls.overrides(conversation, tenant)]
         profile = services.profiles.get(model, layers, tenant)
-        if profile.behaviour.mode != "off" or not has_budget(profile.behaviour):
+        if profile.behaviour.mode != "off":
             return profile
-        # A budget holds while nobody looks for loops.
-        return without_rules(
-            services.profiles.get(model, [each for each in layers if each is not PAUSED], tenant)
-        )
+        # A budget holds while nobody looks for loops. With none, nothing may be held or changed.
+        unpaused = services.profiles.get(model, [each for each in layers if each is not PAUSED], tenant)
+        enforces = has_budget(profile.behaviour) and unpaused.behaviour.mode != "watch"
+        return without_rules(profile, "enforce" if enforces else "watch")
     except ConfigError as error:
         if not client.header(b"x-loopbreak-set"):
             raise

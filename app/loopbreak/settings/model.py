@@ -40,6 +40,7 @@ from loopbreak_detectors.vocabulary import BUILT_IN
 
 MB = 1 << 20
 Mode = Literal["enforce", "watch", "off"]
+WebhookAction = Literal["observe", "advise", "resume", "block", "switch", "cut", "halt", "budget"]
 HelperDialect = Literal["", "chat", "responses", "messages", "ollama", "gemini"]
 
 
@@ -262,9 +263,11 @@ class Settings(Behaviour, BaseSettings):
     journal_days: float = Field(default=14, gt=0)
     """Days that an edit is kept after its last use."""
     event_days: float = Field(default=30, gt=0)
-    """Days that an event is kept."""
+    """Days that an event is kept, and the figures of conversations and reports."""
     event_limit: int = Field(default=10_000, gt=0)
     """Most events that are kept."""
+    titles: bool = True
+    """Keep each conversation's [title](events.md#what-text-is-kept), to find it by on the dashboard."""
     tenant: str = ""
     """One fixed tenant for all callers, in place of their credential."""
     tenant_header: HeaderName = ""
@@ -285,6 +288,8 @@ class Settings(Behaviour, BaseSettings):
     """Milliseconds after which the command is killed and the webhook abandoned."""
     webhook_url: WebhookUrl = ""
     """URL that gets each detection as a POST."""
+    webhook_actions: tuple[WebhookAction, ...] = ()
+    """If set, it gets only events with these actions, such as `halt`. `budget` means a spent budget."""
     webhook_secret: SigningKey | None = None
     """Key that signs the webhook."""
     excerpts: bool = False

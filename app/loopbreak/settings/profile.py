@@ -27,10 +27,9 @@ class Profile:
     inspects: bool = True
 
 
-def without_rules(profile: Profile) -> Profile:
-    """For a request that is read only for its budget."""
+def without_rules(profile: Profile, mode: str) -> Profile:
+    """For a request that is read only to count its tokens, keep its budget, and let the operator stop it."""
     quiet = {"hold": "none", "stream_upstream": "never", "judge": Judge()}
-    mode = "watch" if profile.behaviour.mode == "watch" else "enforce"
     return Profile(
         profile.behaviour.model_copy(update=quiet | {"mode": mode}), _no_rules(), profile.templates, False
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopbreak_detectors.detection import Channel, Detection
@@ -27,15 +27,21 @@ _LONGEST_WAIT = 4096
 _DEFAULTS = Rulebook(RULES)
 
 _Fired = set[tuple[str, Channel]]
+Excuse = Callable[[Detection, str], bool]
+"""Takes a detection and the text of its span, and says whether that is no loop after all."""
 
 
 class _TextLane:
     """One channel, or one call's arguments. Text waits here until a rule is due to look at it."""
 
-    __slots__ = ("detectors", "due", "fired", "pending", "size", "suspicion", "tape")
+    __slots__ = ("detectors", "due", "excuse", "excused", "fired", "pending", "size", "suspicion", "tape")
 
-    def __init__(self, channel: Channel, detectors: dict[str, TapeDetector], fired: _Fired) -> None:
-        self.detectors, self.fired = detectors, fired
+    def __init__(
+        self, channel: Channel, detectors: dict[str, TapeDetector], fired: _Fired, excuse: Excuse | None
+    ) -> None:
+        self.detectors, self.fired, self.excuse = detectors, fired, excuse
+        self.excused: dict[str, range] = {}
+        """By rule, where a finding starts that is the last excused one again."""
         self.tape = Tape(channel, max([TapeDetector.reach, *(each.reach for each in detectors.values())]))
         self.pending: list[str] = []
         self.size = 0
@@ -67,6 +73,8 @@ class _TextLane:
         return found
 
     def _fire(self, detection: Detection) -> list[Detection]:
+        if self._is_excused(detection):
+            return []
         del self.detectors[detection.rule]
         key = (detection.rule, self.tape.channel)
         if key in self.fired:
@@ -74,13 +82,23 @@ class _TextLane:
         self.fired.add(key)
         return [detection]
 
+    def _is_excused(self, detection: Detection) -> bool:
+        span = detection.span
+        if not (self.excuse and span):
+            return False
+        if span.start not in self.excused.get(detection.rule, ()):
+            if not self.excuse(detection, self.tape.since(span.start)):
+                return False
+            self.excused[detection.rule] = range((span.start + span.end) // 2 + 1)
+        return True
+
 
 class StreamWatcher:
     """Watches one reply: one choice of one attempt.
 
     `conversation` is what the reply answers, which may ask for repetition or hold text to be copied. `prompt`
     is one more user message after it. Each rule fires at most once for each channel, and the others keep
-    watching. No verdict depends on how the text is split.
+    watching. No verdict depends on how the text is split. A rule whose detection is excused watches on.
     """
 
     def __init__(
@@ -91,10 +109,11 @@ class StreamWatcher:
         json_mode: bool = False,
         suspects: bool = False,
         conversation: Sequence[Message] = (),
+        excuse: Excuse | None = None,
     ) -> None:
         self.suspect: int | None = None
         """With `suspects`, the offset in the content where text begins that may turn out to be a loop."""
-        self._suspects = suspects
+        self._suspects, self._excuse = suspects, excuse
         self._config = config or _DEFAULTS
         if prompt:
             conversation = [*conversation, Message("user", prompt)]
@@ -163,6 +182,8 @@ class StreamWatcher:
     def _once(self, detection: Detection | None, channel: Channel) -> Sequence[Detection]:
         if detection is None or (detection.rule, channel) in self._fired:
             return ()
+        if self._excuse and self._excuse(detection, detection.unit * 3):
+            return ()
         self._fired.add((detection.rule, channel))
         return (detection,)
 
@@ -174,7 +195,7 @@ class StreamWatcher:
             for rule, spec, options in _plan(self._config, channel)
             if (rule, channel) not in self._fired
         }
-        lane = self._lanes[key] = _TextLane(channel, detectors, self._fired)
+        lane = self._lanes[key] = _TextLane(channel, detectors, self._fired, self._excuse)
         if self._suspects and key == "content":
             cutting = [rule for rule in detectors if self._config.action(rule) == "block"]
             if cutting:

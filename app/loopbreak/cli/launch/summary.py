@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from loopbreak.budget.accounts import BUDGET
 from loopbreak.events.stats import Key
 
 NOTHING_INSPECTED = 121
@@ -39,7 +38,7 @@ class Summary:
             for counts in (self.by_rule, self.by_action)
         )
         lines = [f"{_count(self.requests, 'request')} inspected, {_count(self.detections, 'loop')} detected"]
-        if not self.requests:
+        if not (self.requests or any(self.tokens_spent.values())):
             lines = [
                 "no request was inspected, so nothing was guarded. The agent must take its base URL from "
                 "a variable such as OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or be Codex or opencode."
@@ -66,18 +65,16 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
     def detections_by(place: int) -> dict[str, int]:
         found: Counter[str] = Counter()
         for key, count in counts.items():
-            if key[0] == "detections" and key[1] != BUDGET:
+            if key[0] == "detections":
                 found[key[place]] += count
         return dict(found.most_common())
 
     status = own = returncode if returncode >= 0 else 128 - returncode
     halted = bool(counts.get(("outcomes", "halted")))
-    spent = bool(counts.get(("refused", "budget_exceeded"))) or any(
-        key[:2] == ("detections", BUDGET) and key[3] == "halt" for key in counts
-    )
+    spent = bool(counts.get(("refused", "budget_exceeded")) or counts.get(("notices", "budget_spent")))
     if (spent or halted) and returncode >= 0:
         status = BUDGET_SPENT if spent else HALTED
-    elif not (own or total("requests")):
+    elif not (own or total("requests") or counts.get(("uninspected", "off"))):
         status = NOTHING_INSPECTED
     return Summary(
         status=status,
@@ -90,7 +87,7 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
         by_action=detections_by(3),
         recoveries=counts.get(("outcomes", "recovered"), 0),
         retries=total("retries"),
-        tokens_saved=total("tokens_saved"),
+        tokens_saved=max(0, total("tokens_saved") - total("tokens_saved_withdrawn")),
         tokens_spent={kind: counts.get(("tokens_spent", kind), 0) for kind in ("input", "output")},
         tokens_estimated=total("tokens_estimated"),
         budget_spent=spent,

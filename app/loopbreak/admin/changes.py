@@ -1,0 +1,68 @@
+"""The record of what operators have changed."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from loopbreak.admin.replies import Position, reply
+from loopbreak.dialects.base import Json
+from loopbreak.events.hub import Hub
+from loopbreak.events.payload import clean, printable, timestamp
+from loopbreak.store.base import Store, StoreError
+from loopbreak.store.logs import newest_first
+
+CHANGES = 10_000
+CHANGE_SECONDS = 365 * 86_400
+_LOG = "changes"
+logger = logging.getLogger("loopbreak")
+
+
+class ChangeLog:
+    def __init__(self, store: Store, hub: Hub) -> None:
+        self._store, self._hub = store, hub
+
+    def router(self) -> APIRouter:
+        router = APIRouter()
+
+        @router.get("/changes")
+        async def changes(
+            limit: Annotated[int, Query(ge=1, le=CHANGES)] = 100, before: Position = None
+        ) -> Response:
+            return reply({"changes": await self.latest(limit, before)})
+
+        return router
+
+    async def latest(
+        self, limit: int = CHANGES, before: int | None = None, wanted: Callable[[Json], bool] = bool
+    ) -> list[Json]:
+        """Oldest first. Raises StoreError."""
+        found: list[Json] = []
+        async for position, line in newest_first(self._store, _LOG, before):
+            if wanted(change := json.loads(line)):
+                found.append(change | {"position": position})
+            if len(found) == limit:
+                break
+        return found[::-1]
+
+    async def record(self, request: Request, action: str, conversation: str, **details: Any) -> Response:
+        """The answer to the request that made the change."""
+        change = {
+            "timestamp": timestamp(time.time()),
+            "action": action,
+            "conversation": conversation,
+            "details": clean(details, depth=8),
+            "address": request.client.host if request.client else "",
+        }
+        line = json.dumps(change)
+        logger.info("control: %s", printable(line, 2000))
+        try:
+            await self._store.append(_LOG, line.encode(), limit=CHANGES, ttl=CHANGE_SECONDS)
+        except StoreError:
+            self._hub.count("store_errors")  # The change is made, and the log line is its record.
+        return reply(change)

@@ -1,0 +1,88 @@
+"""What a period cost, which loops it had, and which conversations did not get through it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from loopbreak.budget.prices import Prices
+from loopbreak.dialects.base import Json
+from loopbreak.events.excerpt import task_in
+from loopbreak.events.hub import Hub
+from loopbreak.events.payload import timestamp
+from loopbreak.events.record import Outcome
+from loopbreak.events.tally import Appraiser, Tally
+
+_CONTEXTS_AT_ONCE = 50
+
+
+async def report(hub: Hub, prices: Prices, since: float, *, halted: bool = True) -> Json:
+    """Raises StoreError."""
+    counted_from, tally = await hub.periods.since(since)
+    events, complete = await hub.archive.since(since)
+    figures = await asyncio.to_thread(_figures, Appraiser(prices), tally, events)
+    period = {"since": timestamp(since), "until": timestamp(time.time())}
+    found = period | {"spend_since": timestamp(counted_from), "events_complete": complete} | figures
+    return found | {"halted": await _halted(hub, events)} if halted else found
+
+
+def _figures(appraiser: Appraiser, tally: Tally, events: Sequence[Json]) -> Json:
+    loops = [event for event in events if event["kind"] == "loop" and not event["falseAlarm"]]
+
+    def by(name: Callable[[Json], Any], among: Sequence[Json] = loops) -> dict[str, int]:
+        return dict(Counter(filter(None, map(name, among))).most_common())
+
+    acted = [event for event in loops if event["action"] != "observe"]
+    return appraiser.total(tally) | {
+        "by_model": appraiser.by("model", tally),
+        "by_tenant": appraiser.by("tenant", tally),
+        "tokens_saved": sum(event["tokensSaved"] for event in loops),
+        "tokens_after_cut": {
+            kind: sum(event["tokensAfterCut"][kind] for event in loops) for kind in ("input", "output")
+        },
+        "loops": {
+            "total": len(loops),
+            "by_rule": by(lambda event: event["rule"]),
+            "by_model": by(lambda event: event["model"]["id"] or "unknown"),
+            "by_tenant": by(lambda event: event["tenant"]),
+            "by_action": by(lambda event: event["action"]),
+            "by_would": by(lambda event: event["would"]),
+            "outcomes": dict.fromkeys(get_args(Outcome), 0) | by(lambda event: event["outcome"], acted),
+            "false_alarms": sum(event["falseAlarm"] for event in events),
+        },
+    }
+
+
+async def _halted(hub: Hub, events: Sequence[Json]) -> list[Json]:
+    """Each conversation once, with its last halt, the latest first."""
+    halts = [event for event in events if event["outcome"] == "halted" or event["would"] == "halt"]
+    latest = {event["conversation"]: event for event in halts}
+    counts = Counter(event["conversation"] for event in halts)
+    summaries = await hub.conversations.find(latest) if latest else {}
+    tasks = {id: each.title for id, each in summaries.items() if each.title}
+    untitled = [event for id, event in latest.items() if id not in tasks]
+    for start in range(0, len(untitled), _CONTEXTS_AT_ONCE):
+        some = untitled[start : start + _CONTEXTS_AT_ONCE]
+        for event, context in zip(some, await hub.archive.contexts(some), strict=True):
+            tasks[event["conversation"]] = task_in(context)
+    return [
+        {
+            "conversation": id,
+            "task": tasks[id],
+            "session": "" if event["sessionId"] == id else event["sessionId"],
+            "tenant": event["tenant"],
+            "model": event["model"]["id"],
+            "timestamp": event["timestamp"],
+            "rule": event["rule"],
+            "reason": event["evidence"]["summary"],
+            "event": event["id"],
+            "halts": counts[id],
+            "only_watched": bool(event["would"]),
+            "false_alarm": event["falseAlarm"],
+            "went_on": id in summaries and summaries[id].state == "ok",
+        }
+        for id, event in sorted(latest.items(), key=lambda each: each[1]["timestamp"], reverse=True)
+    ]
