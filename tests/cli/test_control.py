@@ -62,11 +62,14 @@ def test_saved_settings_outlast_a_restart_and_make_a_settings_file(upstream, tmp
     assert (saved.tools, saved.rules["tool_loop"]) == ({"a.b": {"class": "read"}}, {"action": "off"})
 
 
-def test_changes_are_made_and_listed(control):
+def test_changes_are_made_and_listed(control, proxy):
+    ask(proxy)
+    [known] = api(proxy, "/conversations")["conversations"]
+    assert "no conversation has the id 'c1'" in control("reset", "c1", status=1)
     control("pause")
     assert "Paused: all conversations" in control("status")
     control("resume")
-    control("reset", "c1")
+    control("reset", known["id"])
     assert json.loads(control("status", "--json"))["paused"] == []
     assert [line.split()[2] for line in control("changes").splitlines()] == [
         "ACTION",
