@@ -1,6 +1,6 @@
 // The admin API. The token stays in this tab's session storage and travels only in a header.
 
-import { $, h } from "./dom.js";
+import { $, changed, h } from "./dom.js";
 
 const KEY = "loopbreak-admin-token";
 
@@ -24,28 +24,41 @@ async function request(path, method = "GET", body = undefined) {
   throw new Error(answer?.error?.message ?? `loopbreak answered ${response.status}.`);
 }
 
-export const get = async (path) => (await request(path)).json();
+export const get = async (path, query) => (await request(query ? `${path}?${new URLSearchParams(query)}` : path)).json();
+
+// As `get`, for an answer that is dear to make: it is used for this long, or until something is changed.
+export function cached(milliseconds) {
+  let last = {};
+  addEventListener("changed", () => (last = {}));
+  return async (path, query) => {
+    const key = JSON.stringify([path, query]);
+    if (last.key === key && Date.now() - last.time < milliseconds) return last.answer;
+    const own = (last = { key, time: 0 });
+    return Object.assign(own, { answer: await get(path, query), time: Date.now() }).answer;
+  };
+}
 
 let toastTimer;
 
-function toast(text, failed = false) {
+export function toast(text, failed = false) {
   $("toast").textContent = text;
   $("toast").className = failed ? "bad" : "";
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => ($("toast").textContent = ""), failed ? 12000 : 4000);
 }
 
-// Makes a change and says how it went. Resolves to whether it worked.
+// Makes a change and says how it went: `done` is the words, or makes them from the answer.
+// Resolves to whether it worked.
 export async function act(path, body, done, method = "POST") {
   try {
-    await request(path, method, body);
-    toast(done);
+    const answer = await (await request(path, method, body)).json();
+    toast(typeof done === "function" ? done(answer) : done);
     return true;
   } catch (error) {
     toast(error.message, true);
     return false;
   } finally {
-    dispatchEvent(new Event("changed"));
+    changed();
   }
 }
 

@@ -1,6 +1,7 @@
 // Detections over time, as stacked bars.
 
-import { h, number, svg } from "./dom.js";
+import { h, svg } from "./dom.js";
+import { number } from "./words.js";
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [680, 190, 34, 8, 22];
 const BARS = 30;
@@ -67,6 +68,6 @@ export function chart(events, group, range, truncated) {
   return [
     svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": summary }, axes(top, start, span, y), bars),
     h("ul", { class: "legend" }, legend),
-    truncated && shown.length === events.length && h("p", { class: "dim" }, `Only the latest ${number(events.length)} are drawn.`),
+    truncated && shown.length === events.length && h("p", { class: "dim" }, `Only the latest ${number(events.length)} are drawn. Show more, below, adds older ones.`),
   ];
 }

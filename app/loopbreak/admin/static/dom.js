@@ -25,26 +25,50 @@ export function show(parent, ...children) {
   const present = new Map([...parent.childNodes].map((node, index) => [identity(node, index), node]));
   const next = wanted.map((node, index) => update(present.get(identity(node, index)), node));
   const kept = new Set(next);
+  const places = new Map([...parent.childNodes].map((node, index) => [node, index]));
   for (const node of [...parent.childNodes]) if (!kept.has(node)) node.remove();
   next.forEach((node, index) => {
     if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
+    // A row that takes another's place may get a click that was meant for that one.
+    if (node.nodeName === "TR" && index < places.size && places.get(node) !== index) steady(node);
   });
 }
+
+const STEADY_MS = 700;
+const settling = new WeakMap();
+
+function steady(row) {
+  for (const control of row.querySelectorAll("button")) {
+    clearTimeout(settling.get(control));
+    control.setAttribute("aria-disabled", "true");
+    settling.set(control, setTimeout(() => control.removeAttribute("aria-disabled"), STEADY_MS));
+  }
+}
+
+// A key press has no `detail`, and goes to the button that has the focus wherever that has moved.
+addEventListener("click", (event) => {
+  const control = event.target.closest?.("button");
+  if (!control || !(event.detail > 1 || (event.detail && control.hasAttribute("aria-disabled")))) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 
 function update(old, node) {
   if (old?.isEqualNode(node)) return old;
   if (!old || node.nodeType !== Node.ELEMENT_NODE) return node;
-  for (const name of old.getAttributeNames()) if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+  const stale = old.getAttributeNames().filter((name) => !node.hasAttribute(name));
+  for (const name of stale) if (name !== "open" && name !== "aria-disabled") old.removeAttribute(name);
   for (const name of node.getAttributeNames()) old.setAttribute(name, node.getAttribute(name));
   show(old, ...node.childNodes);
   return old;
 }
 
-// Each row is its key, then its cells.
+// Each row is its key, then its cells. On a narrow screen it is a block, in which each cell names itself.
 export function table(headings, rows, empty) {
   if (!rows.length) return h("p", { class: "empty" }, empty);
   const heading = (text) => h("th", { scope: "col" }, text || h("span", { class: "unseen" }, "Actions"));
-  const row = ([key, ...cells]) => h("tr", { "data-key": key }, cells.map((cell) => h("td", {}, cell)));
+  const cell = (content, index) => h("td", { "data-label": headings[index] }, content);
+  const row = ([key, ...cells]) => h("tr", { "data-key": key }, cells.map(cell));
   return h("table", {}, h("thead", {}, h("tr", {}, headings.map(heading))), h("tbody", {}, rows.map(row)));
 }
 
@@ -53,20 +77,7 @@ export const button = (key, text, onclick, attributes = {}) =>
 
 export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
 
-export const number = (value) => value.toLocaleString("en");
+export const more = (text, onclick) => h("p", { class: "more", "data-key": "more" }, button("more", text, onclick));
 
-export function when(timestamp) {
-  const date = new Date(timestamp);
-  const today = date.toDateString() === new Date().toDateString();
-  const text = date.toLocaleString("en-GB", { dateStyle: today ? undefined : "medium", timeStyle: "medium" });
-  return h("time", { datetime: timestamp }, text);
-}
-
-export const conversationLink = (id) =>
-  h("a", { href: `#/conversation/${encodeURIComponent(id)}`, class: "id", title: id }, id.slice(0, 16));
-
-const OUTCOMES = { recovered: "good", looped_again: "warn", halted: "bad" };
-
-export const actionBadge = (event) => badge(event.would ? `would ${event.would}` : event.action, "info");
-
-export const outcomeBadge = (event) => badge(event.outcome.replace("_", " "), OUTCOMES[event.outcome]);
+// Asks for the page to be drawn again from fresh answers.
+export const changed = () => dispatchEvent(new Event("changed"));

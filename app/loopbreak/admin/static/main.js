@@ -3,10 +3,13 @@
 import { SignedOut, act, get, signIn, signOut, signedIn } from "./api.js";
 import { control } from "./control.js";
 import { conversation } from "./conversation.js";
-import { $, badge, show } from "./dom.js";
+import { conversations } from "./conversations.js";
+import { $, badge, button, h, show } from "./dom.js";
 import { overview } from "./overview.js";
+import { resumed, scopeName } from "./words.js";
 
-const PAGES = { overview, conversation, control };
+const PAGES = { overview, conversations, conversation, control };
+const LISTED = 5;
 const MODES = { enforce: "good", watch: "info", off: "warn" };
 const REFRESH_MS = 1000;
 let paused = false;
@@ -14,7 +17,7 @@ let shown = "";
 let queue = Promise.resolve();
 
 function route() {
-  const [, page, id = ""] = location.hash.match(/^#\/(conversation(?=\/.)|control)(?:\/(.+))?$/) ?? [];
+  const [, page, id = ""] = location.hash.match(/^#\/(conversations|conversation(?=\/.)|control)(?:\/(.+))?$/) ?? [];
   try {
     return [page ?? "overview", decodeURIComponent(id)];
   } catch {
@@ -26,7 +29,7 @@ function open(page) {
   if (page === shown) return;
   for (const name of ["sign-in", ...Object.keys(PAGES)]) $(name).hidden = name !== page;
   for (const part of document.querySelectorAll(".private")) part.hidden = page === "sign-in";
-  for (const name of ["overview", "control"]) $(`to-${name}`).setAttribute("aria-current", name === page && "page");
+  for (const name of ["overview", "conversations", "control"]) $(`to-${name}`).setAttribute("aria-current", name === page && "page");
   if (page === "sign-in") $("token").focus();
   else if (shown) $(page).querySelector("h1").focus();
   shown = page;
@@ -37,15 +40,30 @@ function trouble(text) {
   $("trouble").hidden = !text;
 }
 
+// The mode is that of the page's conversation, if it has one. Everything that departs from it is listed.
+function showState(status) {
+  paused = status.paused.includes("");
+  const mode = status.paused_by.length ? badge("paused", "warn") : badge(`${status.mode} mode`, MODES[status.mode]);
+  show($("badges"), status.store !== "ok" && badge("store down", "bad"), " ", mode);
+  $("pause").textContent = paused ? "Resume all" : "Pause all";
+  const resume = (scope) => button("resume", "Resume", () => act("resume", { conversation: scope }, resumed), { "aria-label": `Resume ${scope}` });
+  const items = [
+    paused && h("li", { "data-key": "all" }, "All conversations are paused. Traffic flows, and no loop is stopped."),
+    ...status.paused.filter(Boolean).map((scope) =>
+      h("li", { "data-key": `pause ${scope}` }, "Paused: ", scopeName(scope), " ", !paused && resume(scope))),
+    ...status.other_modes.map(({ scope, mode: own }) => h("li", { "data-key": `mode ${scope}` }, `Mode ${own}: `, scopeName(scope))),
+  ].filter(Boolean);
+  const rest = items.length > LISTED &&
+    h("details", {}, h("summary", {}, `${items.length - LISTED} more`), h("ul", {}, items.slice(LISTED)));
+  show($("exceptions"), items.length > 0 && h("ul", {}, items.slice(0, LISTED)), rest);
+}
+
 async function render() {
   if (!signedIn()) return open("sign-in");
   const [page, id] = route();
   try {
-    const status = await get(`status?${new URLSearchParams({ conversation: id })}`);
-    paused = status.paused.includes("");
-    const mode = paused ? badge("paused", "warn") : badge(`${status.mode} mode`, MODES[status.mode]);
-    show($("badges"), status.store !== "ok" && badge("store down", "bad"), " ", mode);
-    $("pause").textContent = paused ? "Resume all" : "Pause all";
+    const status = await get("status", { conversation: id });
+    showState(status);
     open(page);
     await PAGES[page](id, status);
     trouble("");
@@ -77,7 +95,7 @@ $("sign-out").addEventListener("click", () => {
   location.reload(); // Leaves no conversation text in the page.
 });
 $("pause").addEventListener("click", () =>
-  paused ? act("resume", {}, "Resumed.") : act("pause", {}, "Paused. Traffic flows, and no loop is stopped."));
+  paused ? act("resume", {}, resumed) : act("pause", {}, "Paused. Traffic flows, and no loop is stopped."));
 addEventListener("hashchange", refresh);
 addEventListener("changed", refresh);
 keepRefreshing();
