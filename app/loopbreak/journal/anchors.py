@@ -16,15 +16,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from loopbreak.dialects.base import Request
+from loopbreak.journal.chains import Earlier
 from loopbreak.journal.identity import call_id, digest, full_identity, identity, random_ids
-from loopbreak.journal.records import Chain
 from loopbreak_detectors import Message
 
 
 class Anchors:
     """Indexes count from the first message of `earlier`, the part of the history that lives upstream."""
 
-    def __init__(self, request: Request, session: str, earlier: Chain | None = None) -> None:
+    def __init__(self, request: Request, session: str, earlier: Earlier | None = None) -> None:
         """`session` is the client's own id for this one conversation, if it gives one."""
         self._messages = request.messages
         # Nobody prunes a history that lives upstream, and the id of its last response is its own.
@@ -32,11 +32,11 @@ class Anchors:
         self._seen: dict[str, int] = {}
         self._random: Collection[str] = ()
         self._prompt = self._reply = ""
-        kept = [""] * len(earlier.messages) if earlier else []
+        kept = earlier.steps if earlier else ()
         self._offset = len(kept)
-        self.keys = list(earlier.anchors or kept) if earlier else []
+        self.keys = [step.anchor for step in kept]
         """Each message's anchor. A system message has none, as it is never edited."""
-        self.prefixes = list(earlier.prefixes or kept) if earlier else []
+        self.prefixes = [step.prefix for step in kept]
         """For each message, a digest of the session and of everything up to and including it."""
         prefix, context = digest(session, request.previous), request.context
         for index, message in enumerate(request.messages):

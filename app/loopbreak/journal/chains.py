@@ -1,13 +1,19 @@
-"""The end of a history that lives upstream, kept so that the rules can still read it."""
+"""The end of a history that lives upstream, kept so that the rules can still read it.
+
+It is stored in parts, one for each turn, under a name that covers all that came before. The record of a
+response only lists its parts, so each message is stored once.
+"""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
-from loopbreak.journal.identity import identity, with_identity
-from loopbreak.journal.records import Kept
+from loopbreak.dialects.base import Json
+from loopbreak.journal.identity import digest, identity, with_identity
+from loopbreak.journal.records import Chain, Kept, decode
 from loopbreak.store.redact import without_keys
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.message import Role
@@ -15,6 +21,71 @@ from loopbreak_detectors.message import Role
 MESSAGES = 120
 _TEXT = 4_000
 _ARGUMENTS = 16_000
+
+
+class Anchored(NamedTuple):
+    """A message, with the anchor and the prefix that it had while it was whole."""
+
+    message: Message
+    anchor: str
+    prefix: str
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """A stored chain, read."""
+
+    conversation: str
+    link: Json | None
+    steps: Sequence[Anchored]
+    parts: Collection[str] = ()
+    """Those that the store has."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewChain:
+    conversation: str
+    link: Json | None
+    parts: dict[str, list[Anchored]]
+    stored: Collection[str]
+    """The parts that the store is known to have."""
+    secrets: Sequence[str]
+
+    def record(self) -> Chain:
+        return Chain(self.conversation, [], self.link, parts=" ".join(self.parts))
+
+    def part(self, name: str) -> Chain:
+        messages, anchors, prefixes = zip(*self.parts[name], strict=True)
+        return Chain("", [keep(each, self.secrets) for each in messages], None, list(anchors), list(prefixes))
+
+
+def in_parts(steps: Sequence[Anchored]) -> dict[str, list[Anchored]]:
+    """The latest turns by name. `steps` ends with a reply, as each part does."""
+    parts: list[list[Anchored]] = []
+    for count, step in enumerate(each for each in reversed(steps) if each.message.role != "system"):
+        if step.message.role == "assistant":
+            if count >= MESSAGES:
+                break
+            parts.append([])
+        if len(parts[-1]) < MESSAGES:
+            parts[-1].append(step)
+    return {_name(part): part[::-1] for part in reversed(parts)}
+
+
+def _name(newest_first: Sequence[Anchored]) -> str:
+    """The first release kept no prefixes, and a name must not be shared by two conversations."""
+    return (newest_first[0].prefix or digest(*(repr(step.message) for step in newest_first)))[:16]
+
+
+def steps_in(chain: Chain) -> list[Anchored]:
+    none = [""] * len(chain.messages)
+    rows = zip(chain.messages, chain.anchors or none, chain.prefixes or none, strict=True)
+    return [Anchored(restore(kept), anchor, prefix) for kept, anchor, prefix in rows]
+
+
+def parse_part(stored: bytes) -> list[Anchored]:
+    """Raises ValueError."""
+    return steps_in(decode(stored, Chain))
 
 
 def restore(kept: Kept) -> Message:

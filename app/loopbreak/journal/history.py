@@ -11,7 +11,7 @@ from loopbreak.dialects.base import Changes, Edit, Json, Request
 from loopbreak.journal import chains, format_1
 from loopbreak.journal.anchors import Anchors
 from loopbreak.journal.identity import digest, identity
-from loopbreak.journal.records import Chain, Entry, Halts, Looped, Record, Route, Ruling
+from loopbreak.journal.records import Entry, Halts, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
 
 _HALT_REACH = 12
@@ -27,7 +27,7 @@ class History:
         request: Request,
         dialect: str,
         session: str = "",
-        earlier: Chain | None = None,
+        earlier: chains.Earlier | None = None,
         secrets: Sequence[str] = (),
     ) -> None:
         """`session` is the client's own id for this one conversation, if it gives one."""
@@ -35,7 +35,7 @@ class History:
         self.messages = request.messages
         if earlier:
             new = (chains.shortened(message, secrets) for message in request.messages)
-            self.messages = [*map(chains.restore, earlier.messages), *new]
+            self.messages = [*(step.message for step in earlier.steps), *new]
         self.anchors = Anchors(request, session, earlier)
         self.format_1_anchors = format_1.anchors(self.messages)
         self.entries: dict[int, Entry] = {}
@@ -104,16 +104,13 @@ class History:
         anchors = self.anchors.keys
         return {ruling_key(anchors[at], kind): (at, kind) for at, kind in places if anchors[at]}
 
-    def chain_with(self, reply: Message, conversation: str, link: Json | None) -> Chain:
+    def chain_with(self, reply: Message, conversation: str, link: Json | None) -> chains.NewChain:
         """What a request that continues this reply will need."""
         anchors = self.anchors
-        rows = [
-            *zip(self.messages, anchors.keys, anchors.prefixes, strict=True),
-            (reply, anchors.for_reply(reply)[0], anchors.prefix_with(reply)),
-        ]
-        rows = [row for row in rows[-chains.MESSAGES :] if row[0].role != "system"]
-        kept = [chains.keep(message, self._secrets) for message, _, _ in rows]
-        return Chain(conversation, kept, link, [row[1] for row in rows], [row[2] for row in rows])
+        steps = [*map(chains.Anchored, self.messages, anchors.keys, anchors.prefixes)]
+        steps.append(chains.Anchored(reply, anchors.for_reply(reply)[0], anchors.prefix_with(reply)))
+        stored = self.earlier.parts if self.earlier else ()
+        return chains.NewChain(conversation, link, chains.in_parts(steps), stored, self._secrets)
 
     def changes(self, note: str = "") -> Changes:
         """Every earlier edit, to be made again exactly, and this note as the next reply's `prior_note`."""

@@ -102,7 +102,7 @@ class Kept(msgspec.Struct, array_like=True):
 
 
 class Chain(msgspec.Struct, omit_defaults=True):
-    """What a request needs when it names an earlier response in place of its history."""
+    """What a request needs when it names an earlier response in place of its history, or one part of that."""
 
     conversation: str
     messages: list[Kept]
@@ -110,6 +110,8 @@ class Chain(msgspec.Struct, omit_defaults=True):
     anchors: list[str] = []
     prefixes: list[str] = []
     """Each message's, as `Anchors` had them, since the shortened messages would give others."""
+    parts: str = ""
+    """The names of the parts that come before `messages`, with spaces between."""
 
 
 def encode(value: msgspec.Struct) -> bytes:

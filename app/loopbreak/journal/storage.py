@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from loopbreak.dialects import wire
+from loopbreak.dialects.cache import MessageCache
+from loopbreak.journal import chains
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
 from loopbreak.journal.records import Chain, Entry, Halts, Looped, Ruling, decode, encode
@@ -15,6 +17,10 @@ from loopbreak.store.base import Store
 from loopbreak_detectors import Message
 
 S = TypeVar("S", bound=msgspec.Struct)
+StoredChain = tuple[Chain, dict[str, bytes]]
+"""A response's record, and its parts by name."""
+Values = dict[str, bytes]
+_PART = "chain-part:"
 
 
 def space_of(tenant: str) -> str:
@@ -55,13 +61,41 @@ class Journal:
         for key in anchors:
             await self._store.put(self._space, key, self._hidden(entry), ttl=self._lifetime)
 
-    async def chain(self, response_id: str) -> Chain | None:
-        found = await self._store.get(self._space, [_chain_key(response_id)], touch=self._lifetime)
-        return next((self._filled(value, Chain) for value in found.values()), None)
+    async def try_writing(self) -> None:
+        await self._store.put(self._space, "probe", b"", ttl=60)
 
-    async def keep_chain(self, response_id: str, chain: Chain) -> None:
-        value = self._placeholders.hide(encode(chain).decode(), chain=True).encode()
-        await self._store.put(self._space, _chain_key(response_id), value, ttl=self._lifetime)
+    async def chain(self, response_id: str) -> StoredChain | None:
+        found = await self._store.get(self._space, [_chain_key(response_id)], touch=self._lifetime)
+        if not (record := next((self._filled(value, Chain) for value in found.values()), None)):
+            return None
+        names = record.parts.split()
+        found = await self._store.get(self._space, [_PART + name for name in names], touch=self._lifetime)
+        return record, {name: found[_PART + name] for name in names if _PART + name in found}
+
+    def unpacked(self, stored: StoredChain, cache: MessageCache) -> chains.Earlier:
+        """The cache keeps the analysis of each part for the next turn."""
+        record, parts = stored
+        filled = (self._placeholders.fill(value.decode()).encode() for value in parts.values())
+        steps = [step for part in cache.parse(filled, chains.parse_part) for step in part]
+        return chains.Earlier(
+            record.conversation, record.link, [*steps, *chains.steps_in(record)], set(parts)
+        )
+
+    async def keep_chain(
+        self,
+        response_id: str,
+        chain: chains.NewChain,
+        run: Callable[[Callable[[], Values]], Awaitable[Values]],
+    ) -> None:
+        """`run` takes the work of encoding, which is long for a large message."""
+
+        def encoded() -> Values:
+            records = {_PART + name: chain.part(name) for name in chain.parts if name not in chain.stored}
+            records[_chain_key(response_id)] = chain.record()
+            hide = self._placeholders.hide
+            return {key: hide(encode(each).decode(), chain=True).encode() for key, each in records.items()}
+
+        await self._store.put_all(self._space, await run(encoded), ttl=self._lifetime)
 
     async def keep_halts(self, key: str, halts: Halts, lifetime: float) -> None:
         await self._store.put(self._space, key, encode(halts), ttl=lifetime)

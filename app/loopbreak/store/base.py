@@ -30,7 +30,7 @@ def check_format(found: int, where: str) -> None:
 class Store(Protocol):
     """Values by space and key, counters, and ordered logs.
 
-    No call blocks the event loop or outlasts the store timeout, and each fails only with StoreError.
+    No call blocks the event loop, and each fails only with StoreError. The timeout runs from a call's turn.
     A write is durable when it returns. `ttl` is in seconds, and None means for ever.
     """
 
@@ -39,6 +39,9 @@ class Store(Protocol):
 
     async def put(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> None:
         """Write a value, replacing any other."""
+
+    async def put_all(self, space: str, values: Mapping[str, bytes], *, ttl: float | None = None) -> None:
+        """The same for several, in one call."""
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
         """Write a value if the key has none, and return the value that it now has."""

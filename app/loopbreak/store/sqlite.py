@@ -24,6 +24,7 @@ SWEEP_SECONDS = 60.0
 SWEEP_ROWS = 500
 KEYS_A_QUERY = 512
 FEW_KEYS = 48
+CALLS_AT_ONCE = 16
 SCHEMA = (
     "CREATE TABLE IF NOT EXISTS entries"
     " (space TEXT, key TEXT, expires REAL, value BLOB, PRIMARY KEY (space, key))",
@@ -90,7 +91,7 @@ class _ConnectionThread:
         self._db: Db | None = None
         self._thread = ThreadPoolExecutor(1, "loopbreak-store")
         name = f"{'writing' if writes else 'reading'} the store"
-        self._breaker = Breaker(name, timeout, lambda: self._submit(_touch_nothing))
+        self._breaker = Breaker(name, timeout, lambda: self._submit(_touch_nothing), CALLS_AT_ONCE)
 
     async def run(self, work: Callable[[Db], T]) -> T:
         return await self._breaker.call(lambda: self._submit(work))
@@ -185,10 +186,11 @@ class SqliteStore:
         return {key: value for key, value, _ in rows}
 
     async def put(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> None:
-        row = (space, key, _expiry(ttl), value)
-        await self._writer.run(
-            lambda db: db.execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", row).rowcount
-        )
+        await self.put_all(space, {key: value}, ttl=ttl)
+
+    async def put_all(self, space: str, values: Mapping[str, bytes], *, ttl: float | None = None) -> None:
+        rows = [(space, key, _expiry(ttl), value) for key, value in values.items()]
+        await self._change("REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
         def work(db: Db) -> bytes:
