@@ -184,7 +184,7 @@ def test_exported_cases_show_the_same_loops_offline(proxy, upstream, tmp_path):
     loop_once(proxy, upstream)
     upstream.play(STUCK)
     work(proxy, task(), 20)
-    events = stored_events(proxy, len(proxy.events(3)))
+    events = stored_events(proxy, proxy.stats()["detections"]["total"])
     stream, history = (api(proxy, f"/events/{each['id']}/case") for each in (events[0], events[-1]))
     assert (stream["label"], stream["channel"], stream["prompt"]) == ("healthy", "content", "Fix the build.")
     assert (history["label"], history["style"]) == ("healthy", "native")

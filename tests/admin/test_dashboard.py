@@ -94,7 +94,7 @@ def test_a_loop_with_markup_is_shown_as_text_and_exported(page, proxy, upstream)
 def test_a_tool_loop_is_a_timeline_that_can_be_paused_and_reset(page, proxy, upstream):
     upstream.play(STUCK)
     work(proxy, task(), 20, result=MARKUP)
-    events = stored_events(proxy, len(proxy.events(2)))
+    events = stored_events(proxy, proxy.stats()["detections"]["total"])
     sign_in(page)
     press(page, "link", "Make the tests pass.")
     page.locator("#timeline mark").first.wait_for()

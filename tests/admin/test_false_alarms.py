@@ -71,9 +71,9 @@ def test_that_call_goes_on_and_another_is_still_stopped(proxy, upstream, which):
     upstream.play(STUCK)
     assert work(proxy, messages := task(), 20).info["action"] == "halt"
     assert ask(proxy, messages).info["action"] == "halt"
-    events = stored_events(proxy, len(proxy.events(4)))
+    events = stored_events(proxy, proxy.stats()["detections"]["total"])
     api(proxy, f"/events/{events[which]['id']}/allow", {})
-    assert work(proxy, messages, 60).calls and len(proxy.events()) == len(events)
+    assert work(proxy, messages, 60).calls and proxy.stats()["detections"]["total"] == len(events)
     upstream.play(Say(calls=[("run_tests", {"path": "tests/test_other.py"})]))
     assert work(proxy, messages, 1).info is None
     assert work(proxy, messages, 20).info["action"] == "halt"

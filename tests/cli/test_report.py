@@ -30,7 +30,7 @@ def test_the_night_in_three_forms(start, upstream, titles):
     ask(proxy, "A task that recovers.", model="small")
     upstream.play(STUCK)
     work(proxy, task(HOSTILE), 20, model="large")
-    events = stored_events(proxy, len(proxy.events(3)))
+    events = stored_events(proxy, proxy.stats()["detections"]["total"])
     eventually(lambda: not conversations(proxy, state="running"))
 
     found = json.loads(report(proxy, "--since", "12h", "--json"))

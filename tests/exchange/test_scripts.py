@@ -283,8 +283,6 @@ def an_extra_call_that_fails_leaves_the_ending_that_the_reply_had():
         play.then(Advised(), SENDING, Send)
         if opened:
             play.then(STREAM, READING)
-        else:
-            play.then(BROKE, SENDING, Send)
         play.then(BROKE, SAVING, Hangup("refused"), Save).then(Saved(), DONE, Finish)
         assert b'"finish_reason":"length"' in play.sent and b"error" not in play.sent
 
@@ -393,11 +391,15 @@ def a_rejected_retry_goes_without_its_extras_and_then_halts():
 
 
 @script
+def a_retry_that_could_not_be_written_is_not_made():
+    play = retrying().then(Advised(can_edit=False), SAVING, Hangup("refused"), Save)
+    assert play.then(Saved(written=False), DONE, Finish).outcomes == [("halt", "halted")]
+
+
+@script
 def a_retry_that_fails_is_an_error_event():
     for happened, code in ((Opened(429), "retry_failed"), (BROKE, "upstream_broken")):
         play = retrying().then(Advised(), SENDING, Send)
-        if happened is BROKE:
-            play.then(BROKE, SENDING, Send)
         play.then(happened, DONE, Hangup("failed"), Finish)
         assert code.encode() in play.last.data and ("upstream_errors", code) in play.counts
         assert play.then(Closed(), DONE).outcomes == [("resume", "unknown")]

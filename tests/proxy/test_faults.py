@@ -89,19 +89,6 @@ def test_a_failure_during_a_retry_is_an_error_event(upstream, proxy, step, code)
     assert proxy.events(1)[0]["outcome"] == "unknown"
 
 
-def hang_up(asked):
-    raise ConnectionError
-
-
-def test_a_retry_whose_connection_closes_before_any_reply_is_sent_once_more(upstream, proxy):
-    upstream.play(Say(LOOP), hang_up, Say("Then build."))
-    assert Agent(proxy.url).turn().text.endswith("Then build.")
-    assert upstream.asked[1].body == upstream.asked[2].body
-    upstream.play(Say(LOOP), hang_up)
-    with pytest.raises(openai.APIError, match="closed the connection"):
-        Agent(proxy.url).turn()
-
-
 def test_a_failure_during_the_retry_of_a_whole_reply_is_relayed(upstream, proxy):
     upstream.play(Say(LOOP), refusal(429, headers=[("retry-after", "3")]))
     response = post(proxy, HELLO | {"stream": False})

@@ -24,19 +24,27 @@ class MessageCache:
 
     def parse(self, raws: Iterable[Any], parser: Callable[[bytes], T]) -> list[T]:
         """`parser(raw)` for each. The parser is a module-level function whose results are never changed."""
+        return self.parse_telling(raws, parser, int)
+
+    def parse_telling(
+        self, raws: Iterable[Any], parser: Callable[[bytes], T], new: Callable[[int], object]
+    ) -> list[T]:
+        """The same. `new` gets the size of each one that must really be parsed, beforehand."""
         found = []
         for raw in raws:
             key = (parser, bytes(raw))
             value = self._young.get(key)
-            found.append(self._load(key) if value is None else value)
+            found.append(self._load(key, new) if value is None else value)
         return found
 
     def digest(self, raws: Iterable[Any]) -> str:
         """One digest of these JSON values, for `Request.context`."""
         return "".join(self.parse(raws, stable_digest))
 
-    def _load(self, key: tuple[Callable[[bytes], Any], bytes]) -> Any:
+    def _load(self, key: tuple[Callable[[bytes], Any], bytes], new: Callable[[int], object]) -> Any:
         parser, raw = key
+        if key not in self._old:
+            new(len(raw))
         value = self._old.get(key) or parser(raw)
         cost = 2 * len(raw) + _OVERHEAD
         if cost <= self._half // 4:
@@ -46,3 +54,22 @@ class MessageCache:
                 self._young[key] = value
                 self._used += cost
         return value
+
+
+class TooMuchIsNew(Exception):
+    """What was parsed until then is in the cache."""
+
+
+class RationedCache(MessageCache):
+    """A view of a cache, for work that must be short. Raises TooMuchIsNew past this many new bytes."""
+
+    def __init__(self, cache: MessageCache, ration: int) -> None:
+        self._cache, self._left = cache, ration
+
+    def parse(self, raws: Iterable[Any], parser: Callable[[bytes], T]) -> list[T]:
+        return self._cache.parse_telling(raws, parser, self._take)
+
+    def _take(self, size: int) -> None:
+        self._left -= size + _OVERHEAD // 2
+        if self._left < 0:
+            raise TooMuchIsNew

@@ -9,7 +9,8 @@ from msgspec import Struct
 from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import Incident, UpstreamCall
 from loopbreak.exchange.refusal import Headers, Refusal
-from loopbreak.journal.records import Chain, Entry, Halts, Looped, Route
+from loopbreak.journal.chains import NewChain
+from loopbreak.journal.records import Entry, Halts, Looped, Route
 from loopbreak.policy.referrals import Referral
 from loopbreak_detectors import Detection, Message
 
@@ -79,12 +80,15 @@ class Send(Question, frozen=True):
     """Items to add to headers that are comma-separated lists."""
     streams: bool = False
     """It asks for a stream, and the client did not."""
+    is_retry: bool = False
 
 
 class Consult(Question, frozen=True):
     """Get the learned fix and the advisor's opinion that a detection asks for. Answered by `Advised`."""
 
     detection: Detection
+    for_retry: bool = False
+    """First find out whether its edit could be written."""
 
 
 class Refer(Question, frozen=True):
@@ -108,7 +112,7 @@ class Save(Question, frozen=True):
     entries: Sequence[tuple[Sequence[str], Entry]] = ()
     replies: Sequence[Message] = ()
     """What the client gets, and so will send back."""
-    chain: tuple[str, Chain] | None = None
+    chain: tuple[str, NewChain] | None = None
     halts: tuple[str, Halts] | None = None
     lessons: Sequence[Detection] = ()
     looped: Mapping[str, Looped] = {}

@@ -32,6 +32,8 @@ class Finishing:
         self._looped: tuple[Attempt, Response] | None = None
         """The last attempt that looped, which a halt falls back on."""
         self._after_saving: tuple[list[Command], State] = ([], DONE)
+        self._rests_on_an_edit = False
+        """The reply that waits answers a request that the client's next one would not lead back to."""
 
     # A reply gets through
 
@@ -87,8 +89,13 @@ class Finishing:
         attempt.loops = {0: loop} if loop else {}
         return self.conclude()
 
-    def saved(self) -> State:
-        return self._outlet.issue(*self._after_saving)
+    def saved(self, *, written: bool) -> State:
+        if written or not self._rests_on_an_edit:
+            return self._outlet.issue(*self._after_saving)
+        words = "loopbreak: a loop was mended, but the store failed before that was written. Try again."
+        cause = Refusal(503, "store_unavailable", words, headers=[(b"retry-after", b"1")])
+        self._commands += [Hangup("failed"), *self._outlet.response.fail(cause, self._closing().info)]
+        return DONE
 
     # A reply does not
 
@@ -107,7 +114,7 @@ class Finishing:
         self._cut()
         if stop:
             return self._halt(stop)
-        self._commands.append(Consult(loop.detection))
+        self._commands.append(Consult(loop.detection, for_retry=True))
         return RETRYING
 
     def end_choices(self) -> bool:
@@ -224,7 +231,9 @@ class Finishing:
         """The client may come back with this reply at once, so its edits are written first."""
         keeping = Keeping(self._setup, self._interventions, self._outlet.attempt, self._outlet.response)
         self._after_saving = commands, state
-        self._commands.append(self._setup.guarded("journal", keeping.save, Save()))
+        self._commands.append(save := self._setup.guarded("journal", keeping.save, Save()))
+        mended = bool(self._retries.count) and not self._interventions.stops
+        self._rests_on_an_edit = mended and any(entry.edits for _, entry in save.entries)
         return SAVING
 
     def _closing(self) -> Closing:

@@ -23,6 +23,8 @@ class Advised(Input, frozen=True):
     """Answers `Consult`."""
 
     paragraphs: Sequence[str] = ()
+    can_edit: bool = True
+    """False if the store takes no write, so that a retry could not be replayed."""
 
 
 class Judged(Input, frozen=True):
@@ -44,6 +46,8 @@ class Claimed(Input, frozen=True):
 
 class Saved(Input, frozen=True):
     """Answers `Save`."""
+
+    written: bool = True
 
 
 class Opened(Input, frozen=True):

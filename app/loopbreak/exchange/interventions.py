@@ -196,6 +196,12 @@ class Interventions:
         found, note = mending.loop.detection, self.retries.ask.note
         self.incidents.report(found, mending.record, note, mending.reply.written, self._cuts)
 
+    def forgo_retry(self) -> None:
+        """In place of `retry`, before `give_up`."""
+        assert self._mending
+        mending, self._setup.can_edit = self._mending, False
+        self.incidents.report(mending.loop.detection, mending.record, "", mending.reply.written, self._cuts)
+
     def misfit(self, flaw: Flaw, sent: str) -> Stop | None:
         """How the choice ends, or None if another retry is set up for the same loop."""
         assert self._mending

@@ -101,6 +101,11 @@ class Exchange:
             return Message("assistant")
         return attempt.reader.reply(attempt.watch.choices[0]).message
 
+    def unfinished_event(self) -> int:
+        """Bytes of a stream that wait for the end of their frame."""
+        reading = self._reading
+        return reading.attempt.framer.pending if reading and reading.attempt.streamed else 0
+
     def unread(self) -> int:
         """Bytes that wait for the end of their frame, which for a whole reply is all of them."""
         reading = self._reading
@@ -159,6 +164,10 @@ class Exchange:
     def _advised(self, advice: Advised) -> State:
         if self.state is ADVISING:
             return self._note(advice.paragraphs)
+        if not advice.can_edit:
+            assert self._reading
+            self._interventions.forgo_retry()
+            return self._reading.finishing.give_up()
         self._interventions.retry(advice.paragraphs)
         return self._send()
 
@@ -276,9 +285,9 @@ class Exchange:
         assert reading
         return reading.finishing.fail(cause) if self.state is SENDING else reading.broken(cause)
 
-    def _saved(self, _: Saved) -> State:
+    def _saved(self, saved: Saved) -> State:
         assert self._reading
-        return self._reading.finishing.saved()
+        return self._reading.finishing.saved(written=saved.written)
 
     def _judged(self, judged: Judged) -> State:
         assert self._reading

@@ -47,8 +47,6 @@ class Retries:
         """The answer to the client's request, before we sent it again with other edits."""
         self._lost_edit_error = b""
         """The rejection that the dialect knows a way past. Every later request needs that way too."""
-        self._reconnected = 0
-        """The latest retry that was sent again because its connection closed."""
         self._left_out = -1
         """The message whose edit the upstream seems to reject."""
 
@@ -99,7 +97,9 @@ class Retries:
             body, headers = request.rescue(body, self._lost_edit_error) or (body, headers)
         self.body, self._sent = body, self._sent + 1
         self._first_size = self._first_size or len(body)
-        return Send(None if body is request.body else body, self.route, headers, self.streams)
+        return Send(
+            None if body is request.body else body, self.route, headers, self.streams, bool(self.count)
+        )
 
     def add(self, ask: Ask, plain: Ask, *, resample: bool) -> None:
         """Set up a retry."""
@@ -156,11 +156,7 @@ class Retries:
         return self._own_error if rejections.is_about_the_request(status) else None
 
     def resends_after(self, failure: Refusal) -> bool:
-        """Whether a request that got no reply is sent again, as it is or without another model."""
-        # llama.cpp closes its connection just after a stream, which is just when a retry takes it up.
-        if failure.code == "upstream_broken" and self._reconnected < self.count:
-            self._reconnected = self.count
-            return True
+        """Whether a request that the fallback model did not answer goes to the client's own."""
         if self.route:
             self._log(failure.status, failure.reason)
         return self._leave_fallback()

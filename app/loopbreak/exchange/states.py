@@ -76,7 +76,7 @@ MOVES: Mapping[State, Mapping[type[Input], tuple[State, ...]]] = {
         Stopped: (DONE,),
     },
     JUDGING: {Judged: (RETRYING, SAVING, RELAYING, DONE), Tick: (JUDGING,), Stopped: (DONE,)},
-    RETRYING: {Advised: (SENDING,), Tick: (RETRYING,), Stopped: (DONE,)},
+    RETRYING: {Advised: (SENDING, SAVING), Tick: (RETRYING,), Stopped: (DONE,)},
     SAVING: {Saved: (RELAYING, DONE)},
     RELAYING: {Received: (RELAYING,), Ended: (DONE,), Failed: (DONE,), Stopped: (DONE,)},
     DONE: {},

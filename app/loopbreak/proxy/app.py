@@ -14,6 +14,7 @@ from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Downstream, Scope
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.handler import handle
+from loopbreak.proxy.memory import overloaded
 from loopbreak.proxy.relay import relay
 from loopbreak.proxy.services import Services
 
@@ -31,7 +32,7 @@ _OLLAMA_ROUTE = re.compile(r"/api/[a-z]+$")
 class Proxy:
     def __init__(self, services: Services, admin: App) -> None:
         self._services, self._admin = services, admin
-        self._open = 0
+        self._open: set[Downstream] = set()
         self._warned: set[str] = set()
         self._tasks: set[asyncio.Task[object]] = set()
 
@@ -43,6 +44,14 @@ class Proxy:
             await self._route(scope, receive, send)
         finally:
             self._tasks.discard(task)
+
+    async def drop_stalled_readers(self) -> None:
+        """Runs until it is cancelled."""
+        period = min(1.0, self._services.settings.timeouts.read / 4)
+        while True:
+            await asyncio.sleep(period)
+            for client in self._open:
+                client.passed(period)
 
     async def break_off(self) -> None:
         """End the requests that are still open, and wait while they record that."""
@@ -57,10 +66,10 @@ class Proxy:
         if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(_NAMED)):
             await self._admin(scope, receive, send)
             return
-        client = Downstream(scope, receive, send)
+        client = Downstream(scope, receive, send, self._services.settings.timeouts)
         found = dialect_for(path)
         dialect = found[0] if found else _usual_dialect(client, path)
-        self._open += 1
+        self._open.add(client)
         try:
             await self._guarded(client, path, dialect, found)
         except asyncio.CancelledError:
@@ -68,7 +77,7 @@ class Proxy:
             if not client.left:
                 log.warning("broke off a request that outlasted timeouts.shutdown")
         finally:
-            self._open -= 1
+            self._open.remove(client)
             client.close()
 
     async def _guarded(
@@ -83,9 +92,15 @@ class Proxy:
                 await self._pass(client, path, target)
             return
         except Refusal as error:
-            refusal = error
-            hub.count("upstream_errors" if error.code.startswith("upstream") else "refused", error.code)
-            log.warning("answered %d: %s", error.status, error.reason)
+            # A relayed upload that stalls looks like a failure of the upstream call.
+            refusal = (client.stalled_upload or error).with_traceback(None)
+            refusal.__context__ = refusal.__cause__ = None  # Their frames hold the request.
+            hub.count("upstream_errors" if refusal.code.startswith("upstream") else "refused", refusal.code)
+            log.warning("answered %d: %s", refusal.status, refusal.reason)
+        except MemoryError:
+            refusal = overloaded("the proxy is out of memory")
+            hub.count("refused", refusal.code)
+            log.error("out of memory; set limits.bodies lower")
         except Exception as error:
             report_failure(hub, "proxy", error)
             refusal = Refusal(502, "internal_error", "loopbreak: an internal error; see the proxy's log.")
@@ -99,7 +114,7 @@ class Proxy:
             raise Refusal(426, "websocket_unsupported", "loopbreak: WebSocket is not supported; use HTTP.")
         headers = services.callers.admit(client)
         limit = services.settings.limits.streams
-        if self._open > limit:
+        if len(self._open) > limit:
             message = f"loopbreak: more than limits.streams ({limit}) requests are open."
             raise Refusal(503, "too_many_streams", message, headers=[(b"retry-after", b"1")])
         name = "default"

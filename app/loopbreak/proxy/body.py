@@ -12,7 +12,7 @@ import zstandard
 from loopbreak.dialects.base import Unreadable
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy.downstream import Downstream
-from loopbreak.proxy.offload import compute
+from loopbreak.proxy.memory import BodyRoom, Place
 
 _STEP = 1 << 20
 
@@ -22,17 +22,20 @@ def _too_large(limit: str, size: int, when: str = "") -> Refusal:
     return Refusal(413, f"{limit}_too_large", message)
 
 
-async def read(client: Downstream, limit: int) -> bytes:
+async def read(client: Downstream, limit: int, room: BodyRoom, place: Place) -> bytes:
+    """Until there is room for it, the body waits with the client."""
     declared = client.header(b"content-length")
-    if declared.isdecimal() and int(declared) > limit:
-        raise _too_large("body", limit)
-    chunks, size = [], 0
-    async for chunk in client.chunks():
-        size += len(chunk)
-        if size > limit:
+    if declared.isdecimal():
+        if int(declared) > limit:
             raise _too_large("body", limit)
-        chunks.append(chunk)
-    return await compute(size, lambda: b"".join(chunks))
+        await room.grow(place, int(declared))
+    body = io.BytesIO()  # It gives up its bytes without the copy that joining chunks would make.
+    async for chunk in client.chunks():
+        if (size := body.tell() + len(chunk)) > limit:
+            raise _too_large("body", limit)
+        await room.grow(place, size)
+        body.write(chunk)
+    return body.getvalue()
 
 
 def decompress(body: bytes, encoding: str, limit: int) -> bytes:

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from typing import Any
 
 from loopbreak.dialects.base import Dialect
 from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.patience import patience
+from loopbreak.settings.model import Timeouts
 
 Scope = MutableMapping[str, Any]
 AsgiReceive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 AsgiSend = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 _PIECE = 1 << 20
+log = logging.getLogger("loopbreak")
 
 
 class Downstream:
     """Make it in the request's task, which it cancels if the caller leaves."""
 
-    def __init__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
+    def __init__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend, timeouts: Timeouts) -> None:
         self.method: str = scope["method"]
         self.headers: Headers = scope["headers"]
         self.query: bytes = scope["query_string"]
         self.started = self.finished = self.left = False
+        self.stalled_upload: Refusal | None = None
+        self._timeouts = timeouts
+        self._blocked: float | None = None
+        """Seconds for which a write has waited, while one does."""
         self._named: dict[bytes, bytes] = dict(reversed(self.headers))
         self._receive, self._send = receive, send
         self._task = asyncio.current_task()
@@ -32,10 +40,18 @@ class Downstream:
         return self._named.get(name, b"").decode("latin-1")
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """The request body. From its end on, we notice at once if the caller leaves."""
-        more = True
+        """The request body. From its end on, we notice at once if the caller leaves. Raises Refusal."""
+        more, seconds = True, min(self._timeouts.upload, self._timeouts.read)
         while more:
-            message = await self._receive()
+            try:
+                async with patience(seconds):
+                    message = await self._receive()
+            except TimeoutError:
+                words = f"loopbreak: no more of the request came for {seconds:g} seconds (timeouts.upload)."
+                self.stalled_upload = Refusal(
+                    408, "upload_timeout", words, headers=[(b"connection", b"close")]
+                )
+                raise self.stalled_upload from None
             if message["type"] != "http.request":
                 self._leave()
                 raise asyncio.CancelledError
@@ -49,15 +65,30 @@ class Downstream:
         self.started = True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
-    def write(self, data: bytes) -> Awaitable[None]:
+    async def write(self, data: bytes, more: bool = True) -> None:
         """Waits while the caller is slow to read, which in turn slows the upstream."""
-        return self._send({"type": "http.response.body", "body": data, "more_body": True})
+        self._blocked = 0.0
+        try:
+            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+        finally:
+            self._blocked = None
+
+    def passed(self, seconds: float) -> None:
+        """One clock for all requests does the work of a timeout on each write, at a fraction of the cost."""
+        if self._blocked is None or self.left:
+            return
+        self._blocked += seconds
+        if self._blocked > self._timeouts.read:
+            log.warning(
+                "dropped a client that read nothing for %g seconds (timeouts.read)", self._timeouts.read
+            )
+            self._leave()
 
     async def finish(self, data: bytes = b"") -> None:
         last = (len(data) - 1) // _PIECE * _PIECE if data else 0
         for start in range(0, last, _PIECE):  # In pieces, so that the socket's buffer holds no second copy.
             await self.write(data[start : start + _PIECE])
-        await self._send({"type": "http.response.body", "body": data[last:]})
+        await self.write(data[last:], more=False)
         self.finished = True
 
     async def refuse(self, dialect: Dialect, refusal: Refusal) -> None:
@@ -70,6 +101,7 @@ class Downstream:
         self.finished = True
         if self._watcher:
             self._watcher.cancel()
+        self._watcher = self._task = self.stalled_upload = None  # Each leads back to the request's frames.
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

@@ -32,7 +32,7 @@ from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.proxy.judge import JudgeClient
 from loopbreak.proxy.keeper import Keeper
-from loopbreak.proxy.offload import is_large
+from loopbreak.proxy.scheduler import LARGE_BODY, LARGE_REPLY, Workload
 from loopbreak.proxy.sender import Sender
 from loopbreak.proxy.upstream_errors import BROKEN
 
@@ -58,22 +58,21 @@ class Driver:
         keeper: Keeper,
         consultant: Consultant,
         judge: JudgeClient,
-        *,
-        size: int,
+        work: Workload,
     ) -> None:
-        """`size` is that of the request's body."""
         services, self._info, self._budgets = helpers.services, info, helpers.budgets
         self._hub, self._timeouts, self._ledger = services.hub, services.settings.timeouts, services.ledger
         self._judge = judge
         self._listeners: list[asyncio.Task[None]] = []
         self._exchange, self._client, self._sender = exchange, client, sender
-        self._keeper, self._consultant, self._size = keeper, consultant, size
+        self._keeper, self._consultant, self._workload = keeper, consultant, work
         self._period = min(1.0, self._timeouts.keepalive / 2, self._timeouts.read / 2)
         self._todo: deque[Command] = deque()
         """A command stays here until it is done, so none is lost with a worker."""
         self._silence = 0.0
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._in_thread: asyncio.Task[None] | None = None
+        self._job: asyncio.Future[None] | None = None
+        self._from_job: list[Command] = []
 
     def stop(self) -> None:
         """The operator's stop."""
@@ -89,7 +88,7 @@ class Driver:
                 await asyncio.wait(
                     [worker, *stops], timeout=self._period, return_when=asyncio.FIRST_COMPLETED
                 )
-                await self._thread_is_idle()
+                await self._job_is_done()
                 if worker.done():
                     return worker.result()
                 stopped = bool(stops) and self._stop.done()
@@ -107,7 +106,9 @@ class Driver:
             await _cancel(worker)
             for listener in self._listeners:
                 listener.cancel()
-            await self._thread_is_idle()
+            if self._job:
+                self._workload.withdraw(self._job)
+            await self._job_is_done()
             self._tell(Closed())
             await self._sender.hang_up("complete" if self._client.finished else "abandoned")
 
@@ -146,11 +147,16 @@ class Driver:
         """Relay until the exchange wants more than bytes written. This loop runs for every token."""
         response, todo, write = self._sender.response, self._todo, self._client.write
         assert response
-        handle, self._silence = self._exchange.handle, 0.0
+        handle, self._silence, unread = self._exchange.handle, 0.0, 0
         try:
             async for data in response.body:
                 self._silence = 0.0
-                for command in handle(Received(data)):
+                if unread > LARGE_REPLY:  # These bytes may complete a large event.
+                    await self._tell_at_length(Received(data), unread)
+                    data = b""
+                wanted = handle(Received(data)) if data else ()
+                unread = 0 if wanted else self._exchange.unfinished_event()
+                for command in wanted:
                     if type(command) is not Write and isinstance(command, Report):
                         self._report(command)
                     else:
@@ -189,6 +195,8 @@ class Driver:
             case commands.Send():
                 return await self._sender.send(command)
             case commands.Consult():
+                if command.for_retry and not await self._keeper.can_write():
+                    return Advised(can_edit=False)
                 return Advised(await self._consultant.paragraphs(command.detection))
             case commands.Claim():
                 return await self._keeper.claim(command)
@@ -198,7 +206,7 @@ class Driver:
 
     async def _pass_on(self, referral: Referral, answer: asyncio.Task[Ruling]) -> None:
         ruling = await asyncio.shield(answer)
-        await self._thread_is_idle()
+        await self._job_is_done()
         self._todo += self._tell(JudgedMeanwhile(referral, ruling))
 
     def _tell(self, happened: Input) -> list[Command]:
@@ -206,20 +214,27 @@ class Driver:
 
     async def _tell_at_length(self, happened: Input, reply_size: int = 0) -> None:
         """For an input that may have the exchange go through all of the request or of the reply."""
-        if not is_large(max(self._size, reply_size)):
+        work = self._workload
+
+        def job() -> None:
+            self._from_job += self._exchange.handle(happened)
+
+        if reply_size > LARGE_REPLY:
+            self._job = work.in_thread(job, reply_size)
+        elif type(happened) is Begin or work.size > LARGE_BODY:
+            self._job = work.run(job)
+        else:
             self._todo += self._tell(happened)
             return
+        await asyncio.shield(self._job)
+        await self._job_is_done()
 
-        async def in_thread() -> None:
-            self._todo += self._without_reports(await asyncio.to_thread(self._exchange.handle, happened))
-
-        self._in_thread = asyncio.create_task(in_thread())
-        await asyncio.shield(self._in_thread)
-
-    async def _thread_is_idle(self) -> None:
+    async def _job_is_done(self) -> None:
         """A thread cannot be cancelled, and the exchange takes one input at a time."""
-        while self._in_thread and not self._in_thread.done():
-            await asyncio.wait([self._in_thread])
+        while self._job and not self._job.done():
+            await asyncio.wait([self._job])
+        wanted, self._from_job, self._job = self._from_job, [], None
+        self._todo += self._without_reports(wanted)
 
     def _without_reports(self, wanted: Iterable[Command]) -> list[Command]:
         left = []

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
+from functools import partial
 
 from loopbreak.dialects.base import Dialect, Unreadable
 from loopbreak.events.failures import report_failure
@@ -17,8 +17,10 @@ from loopbreak.proxy.driver import Driver
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.proxy.judge import JudgeClient
+from loopbreak.proxy.memory import Place
 from loopbreak.proxy.prepare import prepare
 from loopbreak.proxy.relay import relay
+from loopbreak.proxy.scheduler import Workload
 from loopbreak.proxy.sender import Sender
 from loopbreak.proxy.services import Services
 
@@ -29,12 +31,33 @@ async def handle(
     services: Services, client: Downstream, dialect: Dialect, target: Target, *, makes_reply: bool
 ) -> None:
     """Raises Refusal."""
+    place = Place()
+    try:
+        await _handle(services, client, dialect, target, place, makes_reply=makes_reply)
+    finally:
+        services.room.leave(place)
+
+
+async def _handle(
+    services: Services,
+    client: Downstream,
+    dialect: Dialect,
+    target: Target,
+    place: Place,
+    *,
+    makes_reply: bool,
+) -> None:
     hub, limits = services.hub, services.settings.limits
-    received = body = await bodies.read(client, limits.body)
+    received = body = await bodies.read(client, limits.body, services.room, place)
+    work = Workload(services.scheduler, len(body))
     try:
         if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):
-            body = await asyncio.to_thread(bodies.decompress, received, encoding, limits.decompressed_body)
-        setup, keeper = await prepare(services, client, dialect, target, body, makes_reply=makes_reply)
+            unpack = partial(bodies.decompress, received, encoding, limits.decompressed_body)
+            body = await work.in_thread(unpack, work.size)
+            work.size = len(body)
+            # It is in memory already, so waiting would only add to the excess.
+            await services.room.grow(place, len(received) + len(body), wait=False)
+        setup, keeper = await prepare(services, client, dialect, target, body, work, makes_reply=makes_reply)
     except Refusal:
         raise
     except Exception as error:
@@ -50,7 +73,7 @@ async def handle(
     helpers = HelperModels(services, info.tenant, info.conversation, dialect, sender.addressed, setup.budgets)
     consultant = Consultant(helpers, setup.profile, info)
     judge = JudgeClient(helpers, setup.profile.behaviour.judge, setup.history)
-    driver = Driver(helpers, info, exchange, client, sender, keeper, consultant, judge, size=len(body))
+    driver = Driver(helpers, info, exchange, client, sender, keeper, consultant, judge, work)
     info.reply = OpenReply(exchange.length, exchange.written, driver.stop)
     hub.opened(info) if makes_reply else hub.count("passed")
     try:

@@ -12,6 +12,7 @@ from loopbreak.exchange.commands import Claim, Retract, Save
 from loopbreak.exchange.inputs import Claimed, Saved
 from loopbreak.journal.storage import Journal
 from loopbreak.policy.resends import HALT_SECONDS
+from loopbreak.proxy.scheduler import Workload
 from loopbreak.store.base import StoreError
 from loopbreak.store.learned_fixes import Fixes
 from loopbreak.store.redact import without_keys
@@ -38,9 +39,11 @@ class StoreGuard:
 
 
 class Keeper:
-    def __init__(self, guard: StoreGuard, journal: Journal, fixes: Fixes | None, info: RequestInfo) -> None:
+    def __init__(
+        self, guard: StoreGuard, journal: Journal, fixes: Fixes | None, info: RequestInfo, work: Workload
+    ) -> None:
         """`fixes` is None where nothing is to be learned."""
-        self._guard, self._journal, self._fixes = guard, journal, fixes
+        self._guard, self._journal, self._fixes, self._work = guard, journal, fixes, work
         self._tenant, self._secrets = info.tenant, info.secrets
 
     async def claim(self, claim: Claim) -> Claimed:
@@ -50,17 +53,28 @@ class Keeper:
 
     async def save(self, save: Save) -> Saved:
         # A client may leave with the text that it has, and come back with it.
-        await asyncio.shield(self._guard.run(lambda: self._save(save)))
-        return Saved()
+        return await asyncio.shield(self._save(save))
+
+    async def can_write(self) -> bool:
+        await self._guard.run(self._journal.try_writing)
+        return self._guard.works
 
     async def retract(self, retract: Retract) -> None:
         await self._guard.run(lambda: self._journal.replace(retract.anchors, retract.entry))
 
-    async def _save(self, save: Save) -> None:
+    async def _save(self, save: Save) -> Saved:
+        await self._guard.run(lambda: self._keep_edits(save))
+        written = self._guard.works
+        await self._guard.run(lambda: self._keep_the_rest(save))
+        return Saved(written)
+
+    async def _keep_edits(self, save: Save) -> None:
         for anchors, entry in save.entries:
             await self._journal.claim(anchors, entry, save.replies)
         if save.chain:
-            await self._journal.keep_chain(*save.chain)
+            await self._journal.keep_chain(*save.chain, self._work.run)
+
+    async def _keep_the_rest(self, save: Save) -> None:
         if save.halts:
             await self._journal.keep_halts(*save.halts, HALT_SECONDS)
         for key, looped in save.looped.items():

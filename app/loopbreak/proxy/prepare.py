@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from functools import partial
 
 from loopbreak.control.overrides import PAUSED
 from loopbreak.dialects.base import Dialect
@@ -18,7 +19,7 @@ from loopbreak.proxy.budgets import has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.keeper import Keeper, StoreGuard
-from loopbreak.proxy.offload import compute
+from loopbreak.proxy.scheduler import Workload
 from loopbreak.proxy.services import Services
 from loopbreak.settings.profile import Profile, without_rules
 from loopbreak_detectors import ConfigError
@@ -30,20 +31,22 @@ async def prepare(
     dialect: Dialect,
     target: Target,
     body: bytes,
+    work: Workload,
     *,
     makes_reply: bool,
 ) -> tuple[Setup, Keeper]:
     """Raises Unreadable, or Refusal for a wrong override or a missing price."""
     settings, guard = services.settings, StoreGuard(services.hub)
-    request = await compute(len(body), lambda: dialect.request(body, services.cache, target.address))
+    request = await work.parse(lambda cache: dialect.request(body, cache, target.address))
     await guard.run(services.callers.share_secret)
     tenant, secrets = services.callers.tenant(client), auth.credentials(client, target)
     journal = Journal(
         services.store, tenant, settings.journal_days * 86_400, Placeholders(tenant, secrets, request)
     )
-    earlier = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
+    stored = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
+    earlier = await guard.run(lambda: work.parse(partial(journal.unpacked, stored))) if stored else None
     own_session = auth.own_session(client, request)
-    history = await compute(len(body), lambda: History(request, dialect.name, own_session, earlier, secrets))
+    history = await work.run(lambda: History(request, dialect.name, own_session, earlier, secrets))
     session = auth.session(client, request)
     conversation = earlier.conversation if earlier else auth.conversation_id(tenant, session or history.root)
     profile = _profile(services, client, request.model, conversation, tenant)
@@ -81,7 +84,7 @@ async def prepare(
     )
     if makes_reply and has_budget(profile.behaviour):
         setup.budgets = await open_budgets(services, profile.behaviour, history, info)
-    return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
+    return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info, work)
 
 
 def _profile(services: Services, client: Downstream, model: str, conversation: str, tenant: str) -> Profile:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +13,7 @@ from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Send
 from loopbreak.exchange.inputs import Failed, Opened
 from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.patience import patience
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
@@ -54,8 +54,11 @@ class Sender:
         self._count += 1
         target = replace(target, headers=self._traced(headers, route.model if route else self._info.model))
         try:
+            # llama.cpp closes its connection just after a stream, which is just when a retry would take it.
             body = self._received if send.body is None else send.body
-            response = self.response = await upstreams.open("POST", target, body, decode=True)
+            response = self.response = await upstreams.open(
+                "POST", target, body, decode=True, fresh=send.is_retry
+            )
             error = await response.read_up_to(_ERROR_BYTES) if response.status >= 400 else b""
         except Refusal as refusal:
             return Failed(refusal)
@@ -75,7 +78,7 @@ class Sender:
         """It is awaited, since the retry has the same id and must not be the one that is stopped."""
         headers = header_rules.without(self._target.headers, *_ABOUT_THE_BODY, b"content-type")
         try:
-            async with asyncio.timeout(self._services.settings.timeouts.connect):
+            async with patience(self._services.settings.timeouts.connect):
                 for address in server.job_paths:
                     path, _, query = address.format(job).partition("?")
                     target = self._target.endpoint.target(path, headers, query.encode())

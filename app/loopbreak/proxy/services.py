@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from loopbreak.budget.ledger import Ledger
 from loopbreak.budget.prices import Prices
 from loopbreak.control.overrides import Controls
-from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
 from loopbreak.exchange.known_models import KnownModels
 from loopbreak.journal.records import Ruling
 from loopbreak.proxy.auth import Callers
+from loopbreak.proxy.memory import BodyRoom
+from loopbreak.proxy.scheduler import Scheduler
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
@@ -30,7 +31,8 @@ class Services:
     fixes: Fixes
     callers: Callers
     upstreams: Upstreams
-    cache: MessageCache
+    scheduler: Scheduler
+    room: BodyRoom
     ledger: Ledger
     prices: Prices
     models: KnownModels = field(default_factory=KnownModels)

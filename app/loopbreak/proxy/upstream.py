@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
 import ssl
 from collections.abc import AsyncIterator
 
-import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
 
 from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.patience import patience
 from loopbreak.proxy import headers as header_rules
+from loopbreak.proxy.connections import Connections
 from loopbreak.proxy.endpoints import Endpoint, Target
 from loopbreak.proxy.upstream_errors import BROKEN, explain
 from loopbreak.settings.model import Settings, Timeouts, Upstream
 from loopbreak_detectors import ConfigError
 
 _PIECE = 1 << 20
-_IDLE_SECONDS = 4
-"""Under the 5 seconds after which many servers drop an idle connection: a POST is not safe to resend."""
 _CODINGS = {
     "gzip": "gzip",
     "x-gzip": "gzip",
@@ -53,7 +50,7 @@ class UpstreamResponse:
     async def read(self) -> bytes:
         """The next bytes of the body, and none at its end. Raises Refusal."""
         try:
-            async with asyncio.timeout(self._timeouts.read):
+            async with patience(self._timeouts.read):
                 return await anext(self.body, b"")
         except BROKEN as error:
             raise self.explain(error) from None
@@ -85,53 +82,44 @@ class Upstreams:
         self.named = {
             name: Endpoint(name, each) for name, each in {"default": default, **settings.upstreams}.items()
         }
-        self._timeouts, self._trust = settings.timeouts, _trust(settings)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._trust),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            max_line_size=1 << 16,
-            max_field_size=1 << 16,
-        )
-        self._transports: dict[tuple[Endpoint, bool], httpx.AsyncBaseTransport] = {}
+        self._timeouts = settings.timeouts
+        self._connections = Connections(_trust(settings), settings.timeouts.connect)
 
     async def close(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
-        await self._session.close()
+        await self._connections.close()
 
     async def open(
-        self, method: str, target: Target, body: bytes | AsyncIterator[bytes], *, decode: bool = False
+        self,
+        method: str,
+        target: Target,
+        body: bytes | AsyncIterator[bytes],
+        *,
+        decode: bool = False,
+        fresh: bool = False,
     ) -> UpstreamResponse:
-        """Send a request and wait for the response's head. Raises Refusal, with a 502 or a 504."""
+        """Send a request, if `fresh` on a new connection, and wait for the response's head.
+
+        Raises Refusal, with a 502 or a 504.
+        """
         endpoint, headers = target.endpoint, target.headers
         if isinstance(body, bytes) and len(body) > _PIECE:
             headers, body = [*headers, (b"content-length", b"%d" % len(body))], _in_pieces(body)
         url = endpoint.url(target.raw_path)
-        # Silence is timed by the callers: a transport's own timer is set anew for every chunk.
-        extensions: dict[str, object] = {"timeout": {"connect": self._timeouts.connect}}
+        extensions: dict[str, object] = {}
         if url.raw_path != target.raw_path and not endpoint.proxy:
             extensions["target"] = target.raw_path  # httpx would escape or tidy it.
-        request = httpx.Request(method, url, headers=headers, content=body, extensions=extensions)
         exact = "target" in extensions or not _is_plain(headers)
+        # Silence is timed by the callers: a transport's own timer is set anew for every chunk.
+        extensions["timeout"] = {"connect": self._timeouts.connect} if exact else {}
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=extensions)
+        transport = self._connections.transport(endpoint, exact=exact, fresh=fresh)
         try:
-            async with asyncio.timeout(self._timeouts.read):
-                response = await self._transport(endpoint, exact).handle_async_request(request)
+            async with patience(self._timeouts.read):
+                response = await transport.handle_async_request(request)
         except BROKEN as error:
             raise explain(endpoint, self._timeouts, error) from None
+        self._connections.answered(endpoint, response.headers.get("keep-alive", ""))
         return UpstreamResponse(response, endpoint, self._timeouts, decode=decode)
-
-    def _transport(self, endpoint: Endpoint, exact: bool) -> httpx.AsyncBaseTransport:
-        """Only httpx's own transport sends any head as it is. The other recodes and joins headers."""
-        if (endpoint, exact) not in self._transports:
-            limits = httpx.Limits(
-                max_connections=None, max_keepalive_connections=20, keepalive_expiry=_IDLE_SECONDS
-            )
-            self._transports[endpoint, exact] = (
-                httpx.AsyncHTTPTransport(self._trust, limits=limits, proxy=endpoint.proxy)
-                if exact
-                else AiohttpTransport(self._trust, proxy=endpoint.proxy, client=self._session)
-            )
-        return self._transports[endpoint, exact]
 
 
 def _is_plain(headers: Headers) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import ssl
+import traceback
 from collections.abc import Iterator
 
 import aiohttp
@@ -19,6 +20,10 @@ BROKEN = (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingEr
 
 
 def explain(endpoint: Endpoint, timeouts: Timeouts, error: BaseException) -> Refusal:
+    # The libraries' errors lie in circles with their frames, which would keep the request until a collection.
+    for each in (error, *_causes(error)):
+        traceback.clear_frames(each.__traceback__)
+        each.__traceback__ = None
     where = f"loopbreak: the upstream at {endpoint.host}"
     if isinstance(error, httpx.ConnectTimeout):
         return Refusal(

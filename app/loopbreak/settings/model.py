@@ -161,7 +161,11 @@ class Timeouts(Section):
     connect: float = Field(default=10, gt=0)
     """Seconds to connect to the upstream."""
     read: float = Field(default=900, gt=0)
-    """Seconds for which the upstream may be silent, before or during its reply."""
+    """Seconds for which the upstream may be silent, before or during its reply, or a client read nothing."""
+    upload: float = Field(default=60, gt=0)
+    """Seconds for which a client may send nothing in the middle of its request. At most `read`."""
+    queue: float = Field(default=5, ge=0)
+    """Seconds for which a request waits for room under `limits.bodies`."""
     keepalive: float = Field(default=15, gt=0)
     """Seconds between no-op events while a reply is held."""
     store: float = Field(default=2, gt=0)
@@ -175,6 +179,8 @@ class Limits(Section):
     """Bytes in a model request as received."""
     decompressed_body: int = Field(default=128 * MB, gt=0)
     """Bytes in a model request after decompression."""
+    bodies: int = Field(default=0, ge=0)
+    """Bytes in all open model requests together. 0 [fits it to the memory](limits.md#memory)."""
     event: int = Field(default=32 * MB, gt=0)
     """Bytes in one event of a stream."""
     held: int = Field(default=64 * MB, gt=0)
@@ -182,7 +188,7 @@ class Limits(Section):
     reply: int = Field(default=4 * MB, gt=0)
     """Characters of one streamed reply that are inspected. The rest passes unread."""
     streams: int = Field(default=10_000, gt=0)
-    """Requests open at once."""
+    """Requests open at once, in each worker."""
     cache: int = Field(default=64 * MB, ge=0)
     """Bytes of messages whose analysis is kept for the next turn."""
 
@@ -211,7 +217,7 @@ class Behaviour(Section):
     daily_budget: Budget = Budget()
     """For one tenant, from midnight UTC."""
     run_budget: Budget = Budget()
-    """For all that this process serves."""
+    """For all that this proxy serves until it is stopped."""
     rules: Annotated[dict[str, dict[str, Any]], Partial(RuleSections)] = {}
     """Each rule's `action` and options, by rule id."""
     tools: dict[str, Annotated[dict[str, Any], Partial(ToolSection)]] = {}
@@ -250,6 +256,8 @@ class Settings(Behaviour, BaseSettings):
     """Address to listen on."""
     port: int = Field(default=8787, ge=0, le=65535)
     """Port to listen on."""
+    workers: int = Field(default=1, ge=1, le=1024)
+    """[Processes](deploy.md#workers) that `loopbreak serve` runs on that port."""
     tls_cert: Path | None = None
     """PEM certificate chain. With it the listener speaks HTTPS."""
     tls_key: Path | None = None

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from loopbreak.patience import patience
 from loopbreak.store.base import StoreError
 
 T = TypeVar("T")
@@ -21,7 +22,11 @@ class Outage(StoreError):
 class Breaker:
     """After an outage or a timeout, calls fail at once until a probe in the background succeeds."""
 
-    def __init__(self, name: str, timeout: float, probe: Callable[[], Awaitable[object]]) -> None:
+    def __init__(
+        self, name: str, timeout: float, probe: Callable[[], Awaitable[object]], at_once: int
+    ) -> None:
+        """Past `at_once` calls, others wait here. That wait is ours, and says nothing of the store."""
+        self._turns = asyncio.Semaphore(at_once)
         self._name = name
         self._timeout = timeout
         self._probe = probe
@@ -32,7 +37,10 @@ class Breaker:
         if self._cause:
             raise Outage(self._cause)
         try:
-            return await self._limited(work)
+            async with self._turns:
+                if self._cause:
+                    raise Outage(self._cause)
+                return await self._limited(work)
         except Outage as error:
             if not self._cause:
                 self._cause = str(error)
@@ -48,7 +56,7 @@ class Breaker:
 
     async def _limited(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with asyncio.timeout(self._timeout):
+            async with patience(self._timeout):
                 return await work()
         except TimeoutError:
             raise Outage(f"the store gave no answer in {self._timeout:g} s") from None

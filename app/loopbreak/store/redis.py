@@ -6,7 +6,11 @@ does not walk the whole database. A log is a sorted set of `position:expiry:valu
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import functools
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +26,8 @@ from loopbreak.store.base import FORMAT, STALE, StoreError, StoreFormatError, ch
 from loopbreak.store.breaker import Breaker, Outage
 
 FORMAT_KEY = "loopbreak:format"
-CONNECTIONS = 16
+CONNECTIONS = 64
+_DEMOTED = re.compile("READONLY|MASTERDOWN|read only replica|Link with MASTER is down")
 
 # KEYS: value, index. ARGV: key, value, lifetime in ms or 0, now in ms, whether to keep what is there.
 WRITE = """
@@ -39,6 +44,12 @@ else
 end
 redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', ARGV[4] - 60000)
 return false
+"""
+# KEYS: index, values. ARGV: lifetime in ms or 0, now in ms, then each key and its value.
+WRITE_ALL = f"""
+local names, given = KEYS, ARGV
+local function write(KEYS, ARGV) {WRITE} end
+for i = 2, #names do write({{names[i], names[1]}}, {{given[2 * i - 1], given[2 * i], given[1], given[2]}}) end
 """
 # As WRITE, with the amounts in place of the value.
 ACCUMULATE = f"""
@@ -109,21 +120,24 @@ class RedisStore:
         if parts.scheme == "rediss":
             options |= {"ssl_check_hostname": True, "ssl_ca_certs": str(ca_file) if ca_file else None}
         # The breaker has the one time limit, and no command is sent twice.
-        self._pool = BlockingConnectionPool.from_url(
+        self._new_pool = functools.partial(
+            BlockingConnectionPool.from_url,
             parts.scheme + url[len(parts.scheme) :],
-            max_connections=CONNECTIONS,
+            max_connections=CONNECTIONS + 1,
             timeout=None,
             socket_timeout=None,
             retry=Retry(NoBackoff(), 0),
             **options,
         )
+        self._redis: Any = Redis(connection_pool=self._new_pool())
         try:
-            self._pool.make_connection()  # type: ignore[no-untyped-call]
+            self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, exceptions.RedisError):
             raise ValueError("it has an unknown option") from None
-        self._redis: Any = Redis(connection_pool=self._pool)
         self._checked = False
-        self._breaker = Breaker("the store", timeout, self._check)
+        self._timeout, self._reconnected = timeout, 0.0
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._breaker = Breaker("the store", timeout, self._probe, CONNECTIONS)
 
     async def get(self, space: str, keys: Sequence[str], *, touch: float | None = None) -> dict[str, bytes]:
         if not keys:
@@ -140,6 +154,11 @@ class RedisStore:
 
     async def put(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> None:
         await self._write(space, key, value, ttl)
+
+    async def put_all(self, space: str, values: Mapping[str, bytes], *, ttl: float | None = None) -> None:
+        names, life = [_name("index", space), *_values(space, list(values))], 0 if ttl is None else _ms(ttl)
+        pairs = (each for pair in values.items() for each in pair)
+        await self._script(WRITE_ALL, names, life, _ms(time.time()), *pairs)
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
         held = await self._write(space, key, value, ttl, keep=True)
@@ -190,10 +209,11 @@ class RedisStore:
 
     async def close(self) -> None:
         await self._breaker.close()
-        try:
-            await self._pool.disconnect()
-        except (exceptions.RedisError, OSError):
-            return  # The sockets are closed either way.
+        self._reconnect()
+        await asyncio.sleep(0)
+        for task in (retiring := list(self._retiring)):
+            task.cancel()
+        await asyncio.wait(retiring)
 
     async def _write(
         self,
@@ -221,6 +241,25 @@ class RedisStore:
 
         return await self._breaker.call(work)
 
+    async def _probe(self) -> None:
+        """The other connections may lead to a primary that is gone, and each would cost a timeout."""
+        self._reconnect()
+        await self._check()
+
+    def _reconnect(self) -> None:
+        """New connections look the address up again, and so find a new primary."""
+        old, self._redis = self._redis, Redis(connection_pool=self._new_pool())
+        self._reconnected = time.monotonic()
+        self._retiring.add(task := asyncio.create_task(self._retire(old)))
+        task.add_done_callback(self._retiring.discard)
+
+    async def _retire(self, old: Any) -> None:
+        try:
+            await asyncio.sleep(2 * self._timeout)  # Calls may still be under way.
+        finally:
+            with contextlib.suppress(exceptions.RedisError, OSError):  # The sockets are closed either way.
+                await old.connection_pool.disconnect()
+
     async def _check(self) -> None:
         """Stamp an empty database with our format, or else check its stamp."""
         self._checked = False
@@ -234,11 +273,18 @@ class RedisStore:
         self._checked = True
 
     async def _send(self, *command: object) -> Any:
+        redis = self._redis
         try:
-            return await self._redis.execute_command(*command)
+            return await redis.execute_command(*command)
         except UnicodeError:
             raise StoreError("the store cannot hold this key (UnicodeError)") from None
         except exceptions.ResponseError as error:
+            # After a failover the old primary stays up as a replica. It has not run the command.
+            if _DEMOTED.search(str(error)[:300]):
+                if redis is self._redis and time.monotonic() - self._reconnected > 1:
+                    self._reconnect()
+                if redis is not self._redis:
+                    return await self._send(*command)
             # Redis quotes a command's arguments in some errors.
             cause = str(error).partition("with args")[0][:200]
             raise StoreError(f"{self._where}: {cause}") from None

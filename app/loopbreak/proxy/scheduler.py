@@ -1,0 +1,166 @@
+"""Shares the processor between the analysis of requests and the streams that are open.
+
+Short work runs on the event loop, a slice at a time. Long work runs in a thread, one job at a time: Python
+runs only one thread at once, so more would gain nothing and leave the event loop a smaller share.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from loopbreak.dialects.cache import MessageCache, RationedCache, TooMuchIsNew
+
+T = TypeVar("T")
+LARGE_BODY, LARGE_REPLY = 1 << 20, 64 << 10
+"""Bytes from which work goes to a thread: of a request, even if most of it is known, and of a reply."""
+_NEW_BYTES = 48 << 10
+"""Of messages not seen before. More take longer to analyse than a slice."""
+_HUGE_BODY = 4 << 20
+"""These have a thread of their own, since one may take seconds."""
+_SLICE_SECONDS = 0.005
+_SECONDS_A_BYTE = 20 / (1 << 20)
+"""A smaller request overtakes a larger one that came up to this much earlier."""
+
+
+class _Job:
+    def __init__(self, work: Callable[[], Any], rank: float) -> None:
+        self._work, self._rank = work, rank
+        self.result: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.started = False
+        self._value: Any = None
+        self._error: Exception | None = None
+
+    def __lt__(self, other: _Job) -> bool:
+        return self._rank < other._rank
+
+    def attempt(self) -> None:
+        try:
+            self._value = self._work()
+        except Exception as error:
+            self._error = error
+
+    def deliver(self) -> None:
+        if not self.result.done():
+            self.result.set_exception(self._error) if self._error else self.result.set_result(self._value)
+        # An error leads back to this job, and that circle would keep the request until a collection.
+        del self._work, self._value, self._error, self.result
+
+
+class _Slices:
+    def __init__(self) -> None:
+        self._waiting: deque[_Job] = deque()
+        self._used: float | None = None
+        """Seconds of work in this turn of the event loop."""
+
+    def add(self, job: _Job) -> None:
+        self._waiting.append(job)
+        self._work()
+
+    def _next_turn(self) -> None:
+        self._used = None
+        self._work()
+
+    def _work(self) -> None:
+        while self._waiting and (self._used or 0) < _SLICE_SECONDS:
+            job, began = self._waiting.popleft(), time.perf_counter()
+            if self._used is None:
+                asyncio.get_running_loop().call_soon(self._next_turn)
+            if not job.result.done():
+                job.started = True
+                job.attempt()
+            job.deliver()
+            self._used = (self._used or 0) + time.perf_counter() - began
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "loopbreak-analysis")
+        self._waiting: list[_Job] = []
+        self._running: _Job | None = None
+
+    def add(self, job: _Job) -> None:
+        heapq.heappush(self._waiting, job)
+        self._next()
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+    def _next(self) -> None:
+        while self._waiting and not self._running:
+            if (job := heapq.heappop(self._waiting)).result.done():
+                job.deliver()
+            else:
+                job.started, self._running = True, job
+                attempt = asyncio.get_running_loop().run_in_executor(self._thread, job.attempt)
+                attempt.add_done_callback(self._finish)
+
+    def _finish(self, _: asyncio.Future[None]) -> None:
+        assert self._running
+        self._running.deliver()
+        # Before the next job, the event loop gets a turn to itself, in which streams catch up.
+        asyncio.get_running_loop().call_later(0.001, self._rest_is_over)
+
+    def _rest_is_over(self) -> None:
+        self._running = None
+        self._next()
+
+
+class Scheduler:
+    def __init__(self, cache: MessageCache) -> None:
+        self.cache = cache
+        self.slices, self.lane, self.huge_lane = _Slices(), _Lane(), _Lane()
+
+    def close(self) -> None:
+        self.lane.close()
+        self.huge_lane.close()
+
+
+class Workload:
+    """One request's work. Its later jobs keep the place of its first, so a burst is served in order."""
+
+    def __init__(self, scheduler: Scheduler, size: int) -> None:
+        self._scheduler, self.size = scheduler, size
+        self._arrived = time.monotonic()
+        self.is_new = False
+        """Much of its history has not been analysed before."""
+        self._latest: _Job | None = None
+
+    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """For work on the whole request."""
+        if self.is_new or self.size > LARGE_BODY:
+            return self.in_thread(work, self.size)
+        return self._add(self._scheduler.slices, work, 0)
+
+    def in_thread(self, work: Callable[[], T], size: int) -> asyncio.Future[T]:
+        return self._add(self._scheduler.huge_lane if size > _HUGE_BODY else self._scheduler.lane, work, size)
+
+    async def parse(self, work: Callable[[MessageCache], T]) -> T:
+        """For work that reads messages, which shows whether they are new."""
+        cache = self._scheduler.cache
+        if not (self.is_new or self.size > LARGE_BODY):
+            try:
+                return await self.run(lambda: work(RationedCache(cache, _NEW_BYTES)))
+            except TooMuchIsNew:
+                self.is_new = True
+        return await self.run(lambda: work(cache))
+
+    def withdraw(self, result: asyncio.Future[Any]) -> None:
+        """Cancels a job that is still waiting. One that has started runs to its end."""
+        job = self._latest
+        if job and getattr(job, "result", None) is result and not job.started:
+            result.cancel()
+
+    def _add(self, queue: _Slices | _Lane, work: Callable[[], T], size: int) -> asyncio.Future[T]:
+        job = self._latest = _Job(work, self._arrived + size * _SECONDS_A_BYTE)
+        result = job.result
+        try:
+            queue.add(job)
+            return result
+        finally:
+            del result  # The job may have run just now, and its error would lead back here.

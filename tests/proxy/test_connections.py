@@ -1,0 +1,85 @@
+"""Connections to the upstream: which are used again, and that no request is sent twice."""
+
+import contextlib
+import json
+import re
+import socketserver
+import threading
+import time
+
+import pytest
+
+from loopbreak.proxy.upstream import Upstreams
+from loopbreak.settings.model import Settings
+from tests.proxy.helpers import HELLO, post
+from tests.support.upstream import LOOP
+
+WHOLE = HELLO | {"stream": False}
+
+
+@contextlib.contextmanager
+def server(*texts, head=b"", then_close=False):
+    """Yields its URL and each request's connection. For a text of None, it closes without an answer."""
+    seen, script = [], list(texts)
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            while request := b"".join(iter(self.rfile.readline, b"\r\n")) if self.rfile.peek(1) else b"":
+                self.rfile.read(int(re.search(rb"(?i)content-length: (\d+)", request)[1]))
+                seen.append(self.client_address[1])
+                if (text := script.pop(0)) is None:
+                    return
+                choice = {
+                    "index": 0,
+                    "message": {"role": "assistant", "content": text},
+                    "finish_reason": "length",
+                }
+                body = json.dumps({"choices": [choice]}).encode()
+                kind = b"content-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n" + head + kind + body)
+                if then_close:
+                    time.sleep(0.05)
+                    return
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as running:
+        running.daemon_threads = True
+        threading.Thread(target=running.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_address[1]}/v1", seen
+        running.shutdown()
+
+
+@pytest.mark.parametrize("extra", [{}, {"x-name": b"caf\xe9"}], ids=["plain", "exact"])
+@pytest.mark.parametrize(("announced", "reused"), [(b"timeout=1, max=9", False), (b"timeout=60", True)])
+def test_a_connection_is_dropped_before_its_announced_timeout(start, announced, reused, extra):
+    with server(*"abc", head=b"keep-alive: %b\r\n" % announced) as (url, seen):
+        proxy = start(upstream=url)
+        for pause in (0, 0, 0.6):
+            time.sleep(pause)
+            assert post(proxy, WHOLE, headers=extra).status_code == 200
+    assert (seen[1] == seen[2]) == reused
+
+
+async def test_a_connection_that_closed_while_we_were_busy_is_not_used():
+    with server(*"ab", then_close=True) as (url, seen):
+        upstreams = Upstreams(Settings(upstream=url))
+        target = upstreams.named["default"].target("/v1/chat/completions", [])
+        for _ in range(2):
+            response = await upstreams.open("POST", target, b"{}")
+            assert b"choices" in await response.read_up_to(9999)
+            time.sleep(0.3)
+        await upstreams.close()
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize("texts", [["a", None], ["a", LOOP, None]], ids=["the client's", "a retry"])
+def test_a_request_that_was_written_is_not_sent_again(start, texts):
+    with server(*texts) as (url, seen):
+        proxy = start(upstream=url)
+        assert [post(proxy, WHOLE).status_code for _ in range(2)] == [200, 502]
+    assert len(seen) == len(texts)
+
+
+def test_a_retry_has_a_connection_of_its_own(start):
+    with server(LOOP, "Done.", then_close=True) as (url, seen):
+        assert post(start(upstream=url), WHOLE).json()["loopbreak"]["action"] == "resume"
+    assert len(set(seen)) == 2
