@@ -15,6 +15,7 @@ import itertools
 import json
 import random
 import resource
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
@@ -100,8 +101,38 @@ async def try_limits(both: Traffic, port: int) -> None:
             print(f"{title}: {result} [{relay.cpu_seconds() - before:.1f} s CPU, peak {peak_mb(relay)} MB]")
 
 
+async def many_large(both: Traffic, port: int, kind: int, size: int) -> None:
+    """Each is kept open for two seconds, as a model would."""
+
+    async def slowly(attempt: int) -> AsyncIterator[bytes]:
+        await asyncio.sleep(2)
+        yield event({"content": "Yes."}) + END
+
+    with running("loopbreak", port, preexec_fn=lambda: resource.setrlimit(kind, (size, size))) as relay:
+        case, before = (image(20 * MB), slowly, dict[str, str]()), relay.cpu_seconds()
+        results = Counter(await asyncio.gather(*(outcome(both, relay, case) for _ in range(30))))
+        name = "address space" if kind == resource.RLIMIT_AS else "data"
+        print(f"thirty 20 MB requests in {size // MB} MB of {name}: {dict(results)}", end=" ")
+        print(f"[{relay.cpu_seconds() - before:.1f} s CPU, peak {peak_mb(relay)} MB]")
+
+
+def broken_commands(turns: int, stages: int) -> Case:
+    messages: list[object] = [*HELLO]
+    for _ in range(turns):
+        id, command = (
+            f"call_{random.getrandbits(96):x}",
+            f"grep -E ({'|'.join(map(str.strip, words(stages)))}) f",
+        )
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        messages.append({"role": "assistant", "tool_calls": [{"id": id, "function": function}]})
+        messages.append({"role": "tool", "tool_call_id": id, "content": id})
+    return body_of(messages), FINE, {}
+
+
 USUAL: dict[str, Callable[[int], Case]] = {
     "a new history of 200 turns": lambda n: (body_of(history(random.getrandbits(32), 200 * n)), FINE, {}),
+    "20 broken shell commands of 100 stages": lambda n: broken_commands(20, 100 * n),
+    "20 of those commands": lambda n: broken_commands(20 * n, 100),
     "an image of 2 MB": lambda n: (image(2 * MB * n), FINE, {}),
     "that image as zstd": lambda n: (
         zstandard.compress(image(2 * MB * n)),
@@ -141,6 +172,12 @@ async def main() -> None:
     port = free_port()
     async with traffic(port) as both:
         await try_limits(both, port)
+        for kind, size in (
+            (resource.RLIMIT_DATA, 2048),
+            (resource.RLIMIT_DATA, 700),
+            (resource.RLIMIT_AS, 1500),
+        ):
+            await many_large(both, port, kind, size * MB)
         await growth(both, port)
 
 

@@ -32,10 +32,13 @@ class Relay:
         return f"http://127.0.0.1:{self.port}/v1"
 
     def rss_mb(self) -> float:
-        return float(self.process.memory_info().rss) / 2**20
+        return float(sum(each.memory_info().rss for each in self._processes())) / 2**20
 
     def cpu_seconds(self) -> float:
-        return float(sum(self.process.cpu_times()[:2]))
+        return float(sum(sum(each.cpu_times()[:2]) for each in self._processes()))
+
+    def _processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children()]
 
 
 def free_port() -> int:
@@ -125,6 +128,22 @@ def running(name: str, upstream_port: int, *flags: str, **popen: Any) -> Iterato
         finally:
             process.kill()
             process.wait()
+
+
+@contextlib.contextmanager
+def redis_store(round_trip: float = 0) -> Iterator[str]:
+    """The URL of a fresh Redis that is this many seconds away."""
+    sys.path.append(str(HERE.parent))
+    from tests.support.link import Link
+
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        port, output = free_port(), Path(name) / "output"
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--appendonly", "yes"]
+        process = stack.enter_context(subprocess.Popen([*command, "--dir", name, "--logfile", output]))
+        stack.callback(process.kill)
+        _wait_for(port, process, output)
+        port = stack.enter_context(Link(port, round_trip)).port if round_trip else port
+        yield f"redis://127.0.0.1:{port}/0"
 
 
 def _wait_for(port: int, process: subprocess.Popen[bytes], output: Path) -> None:

@@ -65,6 +65,7 @@ class Traffic:
             attempts[0] += 1
             async for _ in request.content.iter_any():
                 pass
+            response.headers["x-request-size"] = str(request.content.total_bytes)
             await response.prepare(request)
             async for chunk in script(attempts[0]):
                 await response.write(chunk)

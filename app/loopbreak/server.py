@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import socket
-from collections.abc import Iterator
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import uvicorn
 
@@ -15,18 +17,23 @@ from loopbreak.budget.prices import Prices
 from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
-from loopbreak.proxy.app import Proxy
+from loopbreak.proxy.app import App, Proxy
 from loopbreak.proxy.auth import Callers
+from loopbreak.proxy.endpoints import Endpoint
+from loopbreak.proxy.memory import BodyRoom
+from loopbreak.proxy.scheduler import Scheduler
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
-from loopbreak.settings.model import Settings
+from loopbreak.settings.model import Settings, Upstream
 from loopbreak.settings.profile import Profiles
 from loopbreak.store.learned_fixes import Fixes
 from loopbreak.store.open import open_store
 from loopbreak_detectors import ConfigError
 
 log = logging.getLogger("loopbreak")
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES, _BACKLOG = 1 << 20, 4096
+_HUNG_SECONDS = 30
+"""After which the supervisor replaces a worker that does not answer. A start on a busy machine is slow."""
 _IDLE_SECONDS = 120
 """Longer than clients and gateways keep an idle connection, so that they are the ones to close it."""
 
@@ -61,86 +68,117 @@ class Server:
 
     async def serve(self) -> None:
         settings = self.settings
-        async with contextlib.AsyncExitStack() as stack:
-            listener = stack.enter_context(_listen(settings.host, settings.port))
+        with listen(settings) as listener:
             self.port = listener.getsockname()[1]
-            services = await self._services(stack)
-            proxy = Proxy(services, await create_admin(services, self.ready))
-            self._uvicorn = server = _Uvicorn(self._config(proxy))
-            server.should_exit = self._stopping
-            scheme, upstream = "https" if settings.tls_cert else "http", services.upstreams.named["default"]
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            log.info(
-                "listening on %s://%s:%d/v1 for %s, in %s mode",
-                scheme,
-                host,
-                self.port,
-                upstream.host,
-                settings.mode,
-            )
-            await server.serve([listener])
-            # Requests that outlived the wait must record their end while the store is still open.
-            await proxy.break_off()
+            async with running(settings, self.ready) as (proxy, self.hub):
+                self._uvicorn = server = _Uvicorn(uvicorn_config(proxy, settings))
+                server.should_exit = self._stopping
+                announce(settings, listener)
+                await server.serve([listener])
 
-    async def _services(self, stack: contextlib.AsyncExitStack) -> Services:
-        settings = self.settings
-        profiles = Profiles(settings)
-        store = await open_store(settings)
-        stack.push_async_callback(store.close)
-        self.hub = hub = Hub(settings, store)
-        await hub.start()
-        stack.push_async_callback(hub.close)
-        controls = Controls(store, profiles, settings)
-        await controls.start()
-        stack.push_async_callback(controls.close)
-        upstreams = Upstreams(settings)
-        stack.push_async_callback(upstreams.close)
-        callers, cache = Callers(settings, store), MessageCache(settings.limits.cache)
-        ledger = Ledger(store, settings.journal_days * 86_400)
-        stack.push_async_callback(ledger.close)
-        fixes, prices = Fixes(store), Prices(settings)
-        services = Services(
-            settings, profiles, store, hub, controls, fixes, callers, upstreams, cache, ledger, prices
-        )
-        stack.push_async_callback(services.drop_questions)
-        return services
 
-    def _config(self, app: Proxy) -> uvicorn.Config:
-        settings = self.settings
-        config = uvicorn.Config(
-            app,
-            interface="asgi3",
-            # With httptools, uvicorn drops the body of a request that offers HTTP/2, as all of Java's do.
-            http="h11",
-            h11_max_incomplete_event_size=_HEAD_BYTES,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            backlog=4096,
-            timeout_keep_alive=_IDLE_SECONDS,
-            timeout_graceful_shutdown=settings.timeouts.shutdown,  # type: ignore[arg-type]
-            ssl_certfile=settings.tls_cert,
-            ssl_keyfile=settings.tls_key,
-        )
-        try:
+@contextlib.asynccontextmanager
+async def running(
+    settings: Settings, ready: Callable[[], bool], group: str = ""
+) -> AsyncIterator[tuple[Proxy, Hub]]:
+    """The application with all that it needs. `group` names the workers that share its port."""
+    async with contextlib.AsyncExitStack() as stack:
+        services = await _services(settings, group, stack)
+        proxy = Proxy(services, await create_admin(services, ready))
+        stack.callback(asyncio.create_task(proxy.drop_stalled_readers()).cancel)
+        yield proxy, services.hub
+        # Requests that outlived the wait must record their end while the store is still open.
+        await proxy.break_off()
+
+
+async def _services(settings: Settings, group: str, stack: contextlib.AsyncExitStack) -> Services:
+    profiles = Profiles(settings)
+    store = await open_store(settings)
+    stack.push_async_callback(store.close)
+    hub = Hub(settings, store, group)
+    await hub.start()
+    stack.push_async_callback(hub.close)
+    controls = Controls(store, profiles, settings)
+    await controls.start()
+    stack.push_async_callback(controls.close)
+    upstreams = Upstreams(settings)
+    stack.push_async_callback(upstreams.close)
+    scheduler = Scheduler(MessageCache(settings.limits.cache))
+    stack.callback(scheduler.close)
+    ledger = Ledger(store, settings.journal_days * 86_400, group)
+    stack.push_async_callback(ledger.close)
+    services = Services(
+        settings=settings,
+        profiles=profiles,
+        store=store,
+        hub=hub,
+        controls=controls,
+        fixes=Fixes(store),
+        callers=Callers(settings, store),
+        upstreams=upstreams,
+        scheduler=scheduler,
+        room=BodyRoom(settings),
+        ledger=ledger,
+        prices=Prices(settings),
+    )
+    stack.push_async_callback(services.drop_questions)
+    return services
+
+
+def uvicorn_config(app: App, settings: Settings, *, for_workers: bool = False) -> uvicorn.Config:
+    """Raises ConfigError, unless it is `for_workers`, who must each load it themselves."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        # With httptools, uvicorn drops the body of a request that offers HTTP/2, as all of Java's do.
+        http="h11",
+        h11_max_incomplete_event_size=_HEAD_BYTES,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=settings.timeouts.shutdown,  # type: ignore[arg-type]
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        lifespan="on" if for_workers else "off",
+        workers=settings.workers if for_workers else 1,
+        timeout_worker_healthcheck=_HUNG_SECONDS,
+    )
+    try:
+        if not for_workers:
             config.load()
-        except OSError as error:
-            raise ConfigError(
-                f"tls_cert and tls_key are not a PEM certificate and its key: {error}"
-            ) from None
-        return config
+    except OSError as error:
+        raise ConfigError(f"tls_cert and tls_key are not a PEM certificate and its key: {error}") from None
+    return config
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}") from None
     # Connections inherit this. Without uvloop nobody else sets it, and a small write may then wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        # uvicorn closes a connection only once all is sent, which for a client that reads nothing is never.
+        milliseconds = min(int((2 * settings.timeouts.read + 60) * 1000), (1 << 31) - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     return listener
+
+
+def announce(settings: Settings, listener: socket.socket) -> None:
+    log.info(
+        "listening on %s://%s:%d/v1 for %s, in %s mode%s",
+        "https" if settings.tls_cert else "http",
+        f"[{settings.host}]" if ":" in settings.host else settings.host,
+        listener.getsockname()[1],
+        Endpoint("default", Upstream(url=settings.upstream)).host,
+        settings.mode,
+        f", with {settings.workers} workers" if settings.workers > 1 else "",
+    )

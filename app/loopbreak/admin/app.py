@@ -46,7 +46,7 @@ async def create_admin(services: Services, ready: Callable[[], bool]) -> FastAPI
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     for kind in (HTTPException, RequestValidationError, ConfigError, StoreError):
         app.add_exception_handler(kind, _explain)
-    changes = ChangeLog(store, hub)
+    changes = ChangeLog(store, hub, services.controls.reach_workers)
     for router in (
         event_routes(hub, ready),
         conversation_routes(services, changes),
@@ -56,7 +56,7 @@ async def create_admin(services: Services, ready: Callable[[], bool]) -> FastAPI
         changes.router(),
     ):
         app.include_router(router, prefix="/loopbreak/api", dependencies=[Depends(operator)])
-    app.include_router(_open_routes(hub, ready))
+    app.include_router(_open_routes(hub, ready, settings.workers))
     app.include_router(_dashboard())
     return app
 
@@ -72,7 +72,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     return problem(400, str(error))
 
 
-def _open_routes(hub: Hub, ready: Callable[[], bool]) -> APIRouter:
+def _open_routes(hub: Hub, ready: Callable[[], bool], workers: int) -> APIRouter:
     """These hold no conversation text and need no token."""
     router = APIRouter()
 
@@ -94,7 +94,8 @@ def _open_routes(hub: Hub, ready: Callable[[], bool]) -> APIRouter:
     async def metrics() -> Response:
         from loopbreak.events.metrics import exposition
 
-        body = exposition(hub.stats.own, len(hub.live.requests), hub.store_up)
+        counts, streams = await hub.stats.scraped(), await hub.live.open_in_group()
+        body = exposition(counts, streams, hub.store_up, of_process=workers == 1)
         return Response(body, headers=HEADERS, media_type="text/plain; version=0.0.4")
 
     return router

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -24,8 +24,8 @@ logger = logging.getLogger("loopbreak")
 
 
 class ChangeLog:
-    def __init__(self, store: Store, hub: Hub) -> None:
-        self._store, self._hub = store, hub
+    def __init__(self, store: Store, hub: Hub, in_force: Callable[[], Awaitable[None]]) -> None:
+        self._store, self._hub, self._in_force = store, hub, in_force
 
     def router(self) -> APIRouter:
         router = APIRouter()
@@ -65,4 +65,5 @@ class ChangeLog:
             await self._store.append(_LOG, line.encode(), limit=CHANGES, ttl=CHANGE_SECONDS)
         except StoreError:
             self._hub.count("store_errors")  # The change is made, and the log line is its record.
+        await self._in_force()
         return reply(change)

@@ -35,13 +35,14 @@ class _Sync:
 class Ledger:
     """No method raises StoreError."""
 
-    def __init__(self, store: Store, lifetime: float) -> None:
+    def __init__(self, store: Store, lifetime: float, group: str = "") -> None:
+        """`group` names the workers that share one run."""
         self._store, self._lifetime = store, max(lifetime, 2 * 86_400)
-        self.run = Account("run")
-        """It ends with the process, and so is not stored."""
+        self._changed: set[Account] = set()
+        self.run = Account(f"run:{group}", self._changed.add) if group else Account("")
+        """It is stored only for other workers."""
         self._accounts: dict[str, Account] = {}
         self._handed_on: dict[str, Spend] = {}
-        self._changed: set[Account] = set()
         self._syncs: dict[Account, _Sync] = {}
         self._syncer = asyncio.create_task(self._keep_syncing())
 
@@ -65,7 +66,7 @@ class Ledger:
             _remember(self._handed_on, key, totals)
             with contextlib.suppress(StoreError):
                 await self._store.put(_SPACE, key, json.dumps(totals).encode(), ttl=self._lifetime)
-        await self.sync(each for each in budgets.accounts if each.key and each is not self.run)
+        await self.sync(each for each in budgets.accounts if each.key)
 
     async def sync(self, accounts: Iterable[Account]) -> None:
         # `wait` cancels none of them, and a write that is given up might be made twice.

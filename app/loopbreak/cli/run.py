@@ -32,7 +32,9 @@ _HOST = "127.0.0.1"
 
 @click.command(
     context_settings={"allow_interspersed_args": False},
-    params=[param for param in serve.command.params if param.name not in ("upstream", "host", "port")],
+    params=[
+        param for param in serve.command.params if param.name not in ("upstream", "host", "port", "workers")
+    ],
 )
 @click.option("--upstream", metavar="URL", help="The model server's base URL. [default: the agent's own]")
 @click.option("--port", metavar="PORT", default="0", help="Loopback port to listen on. [default: a free one]")
@@ -87,7 +89,7 @@ def _private(settings: Settings) -> Settings:
     """Plain HTTP on loopback, whatever a shared settings file says."""
     # A token that the proxy made would be in the store, where the agent could ask for it.
     token = settings.admin_token or SecretStr(secrets.token_urlsafe(32))
-    values = {"host": _HOST, "tls_cert": None, "tls_key": None, "admin_token": token}
+    values = {"host": _HOST, "tls_cert": None, "tls_key": None, "admin_token": token, "workers": 1}
     if "log_level" not in settings.model_fields_set:  # Our lines would tear an agent's full-screen display.
         values["log_level"] = "error" if sys.stderr.isatty() else "warning"
     return settings.model_copy(update=values)

@@ -35,6 +35,7 @@ class CannotStart(click.ClickException):
 )
 @click.option("--host", help="Address to listen on. [default: 127.0.0.1]")
 @click.option("--port", metavar="PORT", help="Port to listen on. [default: 8787]")
+@click.option("--workers", metavar="N", help="Processes on that port; each uses one core. [default: 1]")
 @click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="A TOML settings file.")
 @click.option(
     "--preset", metavar="NAME", help="Start from another tool's rules: pi, tota, dsh, rabadon or linter."
@@ -53,7 +54,12 @@ def command(config: Path | None, assignments: Sequence[str], **flags: str | None
         given = {name: value for name, value in flags.items() if value is not None}
         settings = load_settings(parse_assignments(assignments) | given, config)
         prepare_process(settings)
-        run_loop(_serve(Server(settings)))
+        if settings.workers > 1:
+            from loopbreak.workers import supervise
+
+            supervise(settings, _prepare_worker)
+        else:
+            run_loop(_serve(Server(settings)))
     except (ConfigError, StoreFormatError) as error:
         raise CannotStart(str(error)) from None
 
@@ -89,6 +95,16 @@ async def _serve(server: Server) -> None:
     """The first signal lets open streams finish, and a second ends them."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: server.stop(wait=server.ready()))
+    _tune_memory()
+    await server.serve()
+
+
+def _prepare_worker(settings: Settings) -> None:
+    prepare_process(settings)
+    _tune_memory()
+
+
+def _tune_memory() -> None:
     # Collections would otherwise walk every imported module, and pause all streams while they do.
     gc.freeze()
     # A request makes about a thousand objects that its end frees. Only the rest are worth a collection.
@@ -96,4 +112,3 @@ async def _serve(server: Server) -> None:
     # Once glibc has freed a block this large, it keeps smaller ones for reuse: see M_MMAP_THRESHOLD in
     # mallopt(3). Otherwise each long history's buffers are returned to the kernel, and faulted in again.
     bytes(4 << 20)
-    await server.serve()

@@ -25,6 +25,7 @@ from loopbreak_detectors.repetition import Repetition
 from loopbreak_detectors.spelling import spelled
 
 POLL_SECONDS = 1.0
+_WORKER_POLL_SECONDS = 0.25
 UNSAVED_SECONDS = 24 * 3600.0
 """How long a setting lasts unless it is saved."""
 _RELOAD_SECONDS = 30
@@ -100,6 +101,11 @@ class Controls:
         if poller:
             poller.cancel()
             await asyncio.wait([poller])
+
+    async def reach_workers(self) -> None:
+        """Waits until a change has, since the caller's next request may go to any of them."""
+        if self._settings.workers > 1:
+            await asyncio.sleep(2 * _WORKER_POLL_SECONDS)
 
     def overrides(self, conversation: str, tenant: str = "") -> Sequence[Mapping[str, Any]]:
         """Layers for `Profiles.get`: all conversations', the tenant's, this one's, and last any pause."""
@@ -326,7 +332,7 @@ class Controls:
 
     async def _keep_polling(self) -> None:
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(_WORKER_POLL_SECONDS if self._settings.workers > 1 else POLL_SECONDS)
             await self._poll()
             if self._poller is None:
                 return

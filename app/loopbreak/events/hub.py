@@ -82,14 +82,15 @@ def _nothing(ending: str) -> None:
 class Hub:
     """Raises ConfigError when made, if a sink's settings are wrong."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, group: str = "") -> None:
+        """`group` names the workers that share a port."""
         self._store = store
         self.store_up = True
         """What the last sync found."""
         self._excerpts, self._tenants = settings.excerpts, settings.tenants
         self._secrets = _secrets(settings)
-        self.stats = Stats(store)
-        self.live = Live(store, self._secrets, shares_text=settings.titles)
+        self.stats = Stats(store, group)
+        self.live = Live(store, self._secrets, group, shares_text=settings.titles)
         self.periods = Periods(store, settings.event_days * 86_400)
         self.conversations = Conversations(settings, store, self._secrets)
         self._model_name = functools.lru_cache(256)(lambda name: brief(name, 200, self._secrets) or "unknown")

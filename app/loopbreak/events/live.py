@@ -25,10 +25,10 @@ _SECONDS = 5
 class Live:
     """Text goes through the store only while an operator is looking, and never if `shares_text` is off."""
 
-    def __init__(self, store: Store, hidden: Sequence[str], *, shares_text: bool) -> None:
+    def __init__(self, store: Store, hidden: Sequence[str], group: str = "", *, shares_text: bool) -> None:
         self._store, self._hidden, self._shares_text = store, hidden, shares_text
         self._replica = secrets.token_hex(4)
-        self._published = False
+        self._group, self._published = group, False
         self.requests: dict[str, RequestInfo] = {}
 
     async def sync(self) -> None:
@@ -58,6 +58,13 @@ class Live:
         streams.sort(key=lambda each: each["started"])
         return {"open": sum(view["open"] for view in views), "streams": streams}
 
+    async def open_in_group(self) -> int:
+        """Requests at this process and at the other workers on its port."""
+        others: list[dict[str, Any]] = []
+        with contextlib.suppress(StoreError):
+            others = await self._others() if self._group else []
+        return len(self.requests) + sum(view["open"] for view in others if view.get("group") == self._group)
+
     async def conversations(self) -> set[str]:
         """Those that have a request open."""
         found = {request.conversation for request in self.requests.values()}
@@ -84,6 +91,7 @@ class Live:
         requests = self.requests.values()
         return {
             "open": len(requests),
+            "group": self._group,
             "streams": [self._stream(each, text=text) for each in itertools.islice(requests, limit)],
             "conversations": list({each.conversation for each in requests}),
         }

@@ -1,4 +1,4 @@
-"""This process's counters in Prometheus's text format."""
+"""Counters in Prometheus's text format."""
 
 from __future__ import annotations
 
@@ -26,8 +26,10 @@ class _Snapshot(Collector):
         yield GaugeMetricFamily("loopbreak_store_up", "Whether the store works.", int(self._store_up))
 
 
-def exposition(counts: Mapping[Key, int], streams: int, store_up: bool) -> bytes:
+def exposition(counts: Mapping[Key, int], streams: int, store_up: bool, *, of_process: bool) -> bytes:
+    """Any worker may answer a scrape, so with several, one process's figures would jump."""
     registry = CollectorRegistry()
     registry.register(_Snapshot(counts, streams, store_up))
-    ProcessCollector(registry=registry)
+    if of_process:
+        ProcessCollector(registry=registry)
     return generate_latest(registry)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
+import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -42,12 +44,17 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
 LABEL_VALUES = 100
 """Distinct values of one label. Later ones are counted as `other`."""
 OF_TENANT = "tenant"
-_SPACE = "stats"
+_SPACE, _GROUPS = "stats", "worker-stats"
+_GROUP_SECONDS = 7 * 86_400
 
 
 class Stats:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, group: str = "") -> None:
+        """`group` names the workers whose counts are one scrape's."""
+        self._store, self._group = store, group
+        self._sent_to_group: Counter[Key] = Counter()
+        self._of_group: Counter[Key] = Counter()
+        self._group_renewed = 0.0
         self.own: Counter[Key] = Counter()
         """Since this process started."""
         self._sent: Counter[Key] = Counter()
@@ -65,6 +72,25 @@ class Stats:
                 await self._store.add(_SPACE, {json.dumps(key): amount for key, amount in unsent.items()})
                 self._sent += unsent
                 self._shared += unsent
+            # An idle group's counts must not expire, which would look like a restart.
+            if self._group and (self.own - self._sent_to_group or time.time() - self._group_renewed > 3600):
+                await self._sync_group()
+
+    async def scraped(self) -> Counter[Key]:
+        """This process's counts since its start or, with workers, those of all since the supervisor's."""
+        if not self._group:
+            return self.own
+        async with self._lock:
+            with contextlib.suppress(StoreError):
+                await self._sync_group()
+            return self._of_group + (self.own - self._sent_to_group)
+
+    async def _sync_group(self) -> None:
+        unsent = self.own - self._sent_to_group
+        amounts = {json.dumps(key): amount for key, amount in unsent.items()}
+        totals = await self._store.accumulate(_GROUPS, self._group, amounts, ttl=_GROUP_SECONDS)
+        self._sent_to_group, self._group_renewed = self._sent_to_group + unsent, time.time()
+        self._of_group = Counter({tuple(json.loads(key)): int(n) for key, n in totals.items()})
 
     async def report(self) -> dict[str, Any]:
         totals, state = await self._totals()
