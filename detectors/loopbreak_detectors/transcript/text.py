@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Set
+from itertools import filterfalse
 from typing import Any
 
 _COMPARED = 20_000
@@ -13,6 +14,9 @@ _PARSED_JSON = 1 << 20
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 _WORD = re.compile(r"\w+")
 DIGITS = re.compile(r"\d+")
+_JSON = json.JSONDecoder(strict=False)
+_ASCII = bytes(range(128))
+_WORD_BREAKS = bytes(byte if byte >= 128 or _WORD.match(chr(byte)) else ord(" ") for byte in range(256))
 
 
 def load_object(text: str) -> dict[str, Any] | None:
@@ -20,7 +24,7 @@ def load_object(text: str) -> dict[str, Any] | None:
     if len(text) > _PARSED_JSON or not text[:100].lstrip().startswith("{"):
         return None
     try:
-        value = json.loads(text, strict=False)
+        value = _JSON.decode(text)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -33,7 +37,10 @@ def digest(*parts: str) -> str:
 
 def clip(text: str, size: int) -> str:
     """One line of at most `size` characters that can always be encoded."""
-    line = " ".join(text[: size * 4].split())
+    enough = size + size // 4  # Unless the text is mostly white space.
+    line = " ".join(text[:enough].split())
+    if len(line) <= size and len(text) > enough:
+        line = " ".join(text[: size * 4].split())
     if len(line) > size or len(text) > size * 4:
         line = line[: size - 1] + "…"
     return line.encode("utf-8", "replace").decode()
@@ -44,13 +51,38 @@ def ends(text: str, size: int) -> str:
     return text if len(text) <= 2 * size else f"{text[:size]}\n{text[-size:]}"
 
 
+def folded(text: str) -> str:
+    """In lower case, so that it has each ASCII word that a pattern with `re.I` would find in the text."""
+    if text.isascii():
+        return text.lower()
+    return text.replace("\u0130", "i").lower().replace("\u0131", "i").replace("\u017f", "s")
+
+
+def has_other_digits(text: str) -> bool:
+    """Whether it has digits beyond ASCII, which a pattern's `\\d` matches and a table of bytes cannot."""
+    if text.isascii():
+        return False
+    return DIGITS.search(text.encode("utf-8", "ignore").translate(None, _ASCII).decode()) is not None
+
+
+def without_digits(text: str) -> str:
+    return DIGITS.sub("", text) if has_other_digits(text) else _translated(text, None, b"0123456789")
+
+
+def _translated(text: str, table: bytes | None, deleted: bytes = b"") -> str:
+    """Changes ASCII characters, many times faster than a pattern does."""
+    return text.encode("utf-8", "surrogatepass").translate(table, deleted).decode("utf-8", "surrogatepass")
+
+
 def words(text: str) -> frozenset[str]:
     """Lower-cased words without punctuation. Scripts that use no spaces give pairs of characters."""
     sample = ends(text, _COMPARED // 2).lower()
+    pieces = frozenset(_translated(sample, _WORD_BREAKS).split())
     if sample.isascii():
-        return frozenset(_WORD.findall(sample))
-    pairs = {run[at : at + 2] for run in _UNSPACED.findall(sample) for at in range(max(1, len(run) - 1))}
-    return frozenset(pairs.union(_WORD.findall(_UNSPACED.sub(" ", sample))))
+        return pieces
+    rest = " ".join(filterfalse(str.isascii, pieces))
+    pairs = {run[at : at + 2] for run in _UNSPACED.findall(rest) for at in range(max(1, len(run) - 1))}
+    return frozenset(pairs.union(filter(str.isascii, pieces), _WORD.findall(_UNSPACED.sub(" ", rest))))
 
 
 def grams(text: str) -> frozenset[str]:
