@@ -9,15 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopbreak_detectors.message import Call
-from loopbreak_detectors.transcript.text import load_object
+from loopbreak_detectors.transcript.text import folded, load_object
 from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
 
 _SEARCHED = 200_000
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _OPENING = re.compile(r"<(?:(?:function=|invoke name=\")([\w.-]{1,64})\"?|([a-z][a-z_-]{1,63}))>")
 _PARAMETER = re.compile(r"<(?:parameter(?:=| name=\")(\w{1,64})\"?|(\w{1,64}))>")
 _ACTION_LINE = re.compile(r"^[ *#]{0,4}Action(?: \d{1,4})?\**:\**", re.M | re.I)
 _NAMED = re.compile(r"([\w.-]{1,64})\s{0,8}(?:\[|\(|\n\s{0,8}(?:Action Input:|<(\w{1,16})>))")
-_FENCE = re.compile(r"^ {0,3}```([\w+-]{0,32})[ \t]{0,8}\n", re.M)
+_FENCE = re.compile(
+    r"```(?:(?<=^...)|(?<=^ ...)|(?<=^ {2}...)|(?<=^ {3}...))([\w+-]{0,32})[ \t]{0,8}\n", re.M
+)
+"""After at most three spaces. A pattern that starts with a literal is many times faster to search for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +45,7 @@ def written_call(text: str, known: Vocabulary = DEFAULT) -> WrittenCall | None:
 
 
 def _call(name: str, arguments: Mapping[str, Any]) -> Call:
-    return Call(name, json.dumps(arguments, ensure_ascii=False))
+    return Call(name, _JSON.encode(arguments))
 
 
 def _from_json(text: str, known: Vocabulary) -> Call | None:
@@ -96,7 +100,7 @@ def _parameters(text: str) -> dict[str, str]:
 
 
 def _action_line(text: str, known: Vocabulary) -> Call | None:
-    found = _ACTION_LINE.search(text, 0, _SEARCHED)
+    found = _ACTION_LINE.search(text, 0, _SEARCHED) if "action" in folded(text[:_SEARCHED]) else None
     rest = text[found.end() :].strip() if found else ""
     if not rest:
         return None

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.results.parse import output_of
 from loopbreak_detectors.transcript.results.volatile import MASK, mask
-from loopbreak_detectors.transcript.text import DIGITS, clip, digest, ends
+from loopbreak_detectors.transcript.text import clip, digest, ends, folded, without_digits
+from loopbreak_detectors.vocabulary import has_any_part
 
 _PLACE = re.compile(
     r"(?<![\w./\\-])((?:[A-Za-z]:)?[\w./\\@~-]{1,200}+)(?::\d+(?::\d+)?|\(\d+, ?\d+\)|:\[\d+,\d+\]"
@@ -25,6 +26,14 @@ _NO_PROBLEMS = re.compile(
     r"|\b(?:errors?|failures?|failed)\W{1,3}(?:0\b|\])",
     re.I,
 )
+# Few lines match those patterns, and these parts of them are much cheaper to search for.
+_PLACE_SIGN = re.compile(r":[\d\[]|\(\d|\", line ")
+_POSITION_SIGN = re.compile(r"\(\d|\[\d| \d")
+_TELLING = (
+    *("error", "fail", "exception", "panic", "fatal", "assert", "undefined", "cannot", "not found"),
+    *("diagnostics", "problems", "issues"),
+)
+_CODE_SIGN = re.compile(r"\d\d\d(?<=[a-z]...)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +70,23 @@ def _read(text: str) -> Fault:
         if quoted_source and line.startswith("    "):  # The source line under a Python frame.
             continue
         quoted_source = line.startswith('  File "')
-        files.update((name, None) for name in _PLACE.findall(line) if not name.isdigit())
-        tells = bool(_TELLS.search(_NO_PROBLEMS.sub("", line)))
-        if _CODE_FRAME.match(line) or (_WARNS.search(line) and "error" not in line.lower()):
+        plain, lowered = line, folded(line)
+        if _PLACE_SIGN.search(line):
+            files.update((name, None) for name in _PLACE.findall(line) if not name.isdigit())
+            plain = _PLACE.sub("", line)
+        if _CODE_FRAME.match(line) or (
+            "warning" in lowered and _WARNS.search(line) and "error" not in line.lower()
+        ):
             continue
-        plain = " ".join(_POSITION.sub("", _PLACE.sub("", line)).strip("=-_>^~ \t").split())
-        lines += [plain] if plain else []
-        told += [line] if tells else []
+        if _POSITION_SIGN.search(plain):
+            plain = _POSITION.sub("", plain)
+        if plain := " ".join(plain.strip("=-_>^~ \t").split()):
+            lines.append(plain)
+        may_tell = has_any_part(lowered, _TELLING) or _CODE_SIGN.search(lowered)
+        if may_tell and _TELLS.search(_NO_PROBLEMS.sub("", line)):
+            told.append(line)
     key = digest(*sorted(lines))
     quote = " | ".join(clip(line.replace(MASK, "…"), 160) for line in list(dict.fromkeys(told or lines))[:3])
     last = clip(_POSITION.sub("", (told or lines or [""])[-1]).replace(MASK, "…"), 160)
-    forms = frozenset(hash(DIGITS.sub("", line)) for line in lines)
+    forms = frozenset(hash(without_digits(line)) for line in lines)
     return Fault(key, digest(key, *sorted(files)), tuple(files)[:20], quote, bool(told), last, forms)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+import string
+
+from loopbreak_detectors.transcript.text import has_other_digits
 
 MASK = "§"
 _MASKED = 100_000
@@ -54,6 +57,13 @@ _FRESH_ID = re.compile(
 """A UUID, a jumble of letters and digits, or the value of a field that is called an id."""
 _PATTERNS = {start: re.compile(re.escape(start) + rest) for start, rest in (_NOISE | _RETRY_NOISE).items()}
 
+# `_TIMES` and `_FRESH_ID` are slow to search for. So a text is first reduced to the kinds of its characters,
+# one byte for each, where what they need is a literal. "?" stands for all that is not ASCII, such as "µ".
+_TIME_KINDS = bytes.maketrans(b"0123456789hmnsu?", b"0" * 10 + b"u" * 6)
+_ID_KINDS = bytes.maketrans((string.ascii_letters + string.digits).encode(), b"x" * 62)
+_LONG_RUN = re.compile(rb"xxxxxxxx+")
+_ID_FIELD = re.compile(r"d(?<=[iI]d)(?=[\\\":=])")
+
 
 def mask(text: str, *, failed: bool = False) -> str:
     """Masks times, durations and process ids; in a short result or a failure, any id; in a failure, lines."""
@@ -61,8 +71,41 @@ def mask(text: str, *, failed: bool = False) -> str:
         start = sum(len(line) + 1 for line in text[:4000].split("\n")[:-1][:10])
         stop = len(text) - sum(len(line) + 1 for line in text[-4000:].split("\n")[1:][-10:])
         return mask(text[:start], failed=failed) + text[start:stop] + mask(text[stop:], failed=failed)
-    text = _LATER_PARTS.sub(MASK, _TIMES.sub(MASK, text))
+    text = _without_times(text)
+    if MASK in text:
+        text = _LATER_PARTS.sub(MASK, text)
     for literal in _PATTERNS if failed else _NOISE:
         if literal in text:
             text = _PATTERNS[literal].sub(literal + MASK, text)
-    return _FRESH_ID.sub(MASK, text) if failed or len(text) <= _RECEIPT else text
+    return _without_fresh_ids(text) if failed or len(text) <= _RECEIPT else text
+
+
+def _without_times(text: str) -> str:
+    """The pattern is tried only on lines with a colon between digits, or the start of a unit after one."""
+    if has_other_digits(text):
+        return _TIMES.sub(MASK, text)
+    kinds = text.encode("ascii", "replace").translate(_TIME_KINDS) + b"\n"
+    lines: dict[int, int] = {}
+    for sign in (b"0u", b"0 u", b"0:00"):
+        stop = 0
+        while (at := kinds.find(sign, stop)) >= 0:
+            stop = lines[kinds.rfind(b"\n", 0, at) + 1] = kinds.find(b"\n", at)
+    kept, position = [], 0
+    for start, stop in sorted(lines.items()):
+        kept += [text[position:start], _TIMES.sub(MASK, text[start:stop])]
+        position = stop
+    return "".join([*kept, text[position:]])
+
+
+def _without_fresh_ids(text: str) -> str:
+    """The pattern is tried only where eight letters or digits start, and where the name of an id ends."""
+    if has_other_digits(text):
+        return _FRESH_ID.sub(MASK, text)
+    kinds = text.encode("ascii", "replace").translate(_ID_KINDS)
+    starts = [*map(re.Match.start, _LONG_RUN.finditer(kinds)), *map(re.Match.end, _ID_FIELD.finditer(text))]
+    kept, position = [], 0
+    for start in sorted(starts):
+        if start >= position and (found := _FRESH_ID.match(text, start)):
+            kept.append(text[position:start])
+            position = found.end()
+    return MASK.join([*kept, text[position:]])
