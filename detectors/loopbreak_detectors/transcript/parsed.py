@@ -77,7 +77,7 @@ class ParsedTranscript:
         if previous.role == "assistant" and not previous.calls:
             return self._follows_reply(index, prompt, previous)
         # It arrived while the agent was at work.
-        return not prompt.attachment and (prompt.scheduled or self._first(prompt.gist) == index)
+        return not prompt.attachment and (prompt.scheduled or self._first_alike(prompt) == index)
 
     def _follows_reply(self, index: int, prompt: Prompt, reply: Message) -> bool:
         if not self.reader.native:
@@ -88,7 +88,7 @@ class ParsedTranscript:
             if self._has_protocol() and not prompt.asks:
                 if self.reader.calls(reply):
                     return False
-                if not prompt.scheduled and self._first(prompt.gist) < index:
+                if not prompt.scheduled and self._first_alike(prompt) < index:
                     return False
         if prompt.scheduled or self._first(prompt.key) == index:
             return True
@@ -98,7 +98,7 @@ class ParsedTranscript:
 
     def _answered_alike(self, index: int, prompt: Prompt, reply: Message) -> bool:
         """Whether the same code got the same words before, as from a program and not from a person."""
-        calls, first = self.reader.calls(reply), self._first(prompt.gist)
+        calls, first = self.reader.calls(reply), self._first_alike(prompt)
         if not calls or not 0 < first < index or self.messages[first - 1].role != "assistant":
             return False
         return [call.key for call in self.reader.calls(self.messages[first - 1])] == [
@@ -132,6 +132,18 @@ class ParsedTranscript:
                     firsts.setdefault(prompt.key, index)
                     firsts.setdefault(prompt.gist, index)
         return firsts[key]
+
+    def _first_alike(self, prompt: Prompt) -> int:
+        """`_first` for a gist. Keys cost much more than gists, and are left out where none can match."""
+        if prompt.like_a_key:
+            return self._first(prompt.gist)
+        firsts: dict[str, int] | None = self.memo.get("gists")
+        if firsts is None:
+            firsts = self.memo["gists"] = {}
+            for index, message in enumerate(self.messages):
+                if message.role == "user":
+                    firsts.setdefault(self.prompt(message).gist, index)
+        return firsts[prompt.gist]
 
     def _last_instruction(self, reset: int) -> int:
         messages = self.messages

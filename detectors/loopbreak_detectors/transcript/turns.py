@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak_detectors.message import Call, Message
-from loopbreak_detectors.transcript.calls.classify import ParsedCall, name_parts, understand
+from loopbreak_detectors.transcript.calls.classify import ParsedCall, has_part, understand
 from loopbreak_detectors.transcript.calls.text_calls import written_call
 from loopbreak_detectors.transcript.results.parse import ToolResult, result_of
 from loopbreak_detectors.transcript.text import digest, ends
@@ -19,9 +19,9 @@ _LONGEST_COMMAND = 2000
 _PROGRAM_ERROR = re.compile(r"(?:/[\w/]+/)?([\w.-]+): ")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class ToolStep:
-    """A call that ran, and its result."""
+    """A call that ran, and its result. It is shared, so change only a copy."""
 
     call: ParsedCall
     result: ToolResult
@@ -45,7 +45,7 @@ class ToolStep:
         return not (self.goes_wrong or self.call.only_looks)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class AgentTurn:
     """A reply and its steps. It holds no message and no index, so it can be kept and reused."""
 
@@ -79,8 +79,12 @@ class TurnReader:
         found: tuple[ParsedCall, ...] | None = reply.memo.get(self._calls)
         if found is None:
             written = None if reply.calls else written_call(reply.text, self.known)
-            raw = (written.call,) if written else reply.calls
-            found = tuple(understand(each, self._classes, reply.name, self.known) for each in raw)
+            if written:
+                found = (understand(written.call, self._classes, reply.name, self.known).detached(),)
+            else:
+                found = tuple(
+                    [understand(each, self._classes, reply.name, self.known) for each in reply.calls]
+                )
             reply.memo["certain"] = bool(written and written.certain)
             reply.memo[self._calls] = found
         return found
@@ -95,9 +99,9 @@ class TurnReader:
         if found is None:
             text = reply.text.rpartition("</think>")[2].strip()
             raw = Call("command", json.dumps({"command": text}) if len(text) < _LONGEST_COMMAND else text)
-            call = understand(raw, self._classes, reply.name, self.known)
+            call = understand(raw, self._classes, reply.name, self.known).detached()
             if call.kind not in ("read", "search", "edit"):  # Any sentence parses as a program to run.
-                call = replace(call, kind="other", subject=call.key)
+                call = replace(call, kind="other", _subject=call.key)
             found = reply.memo[self._bare] = (call,) if text else ()
         return found
 
@@ -105,18 +109,22 @@ class TurnReader:
         """`answers` are the messages up to the next reply. None of them is an instruction."""
         pairs = self._called(reply, answers) if reply.calls else self._written(reply, answers)
         # Some agents send what a call produced, such as a screenshot, in a user message after its result.
-        later = [each for each in answers[1:] if each.role == "user"]
-        shown = [news for each in later for news in (*each.media, prompt_of(each, self.known).news) if news]
-        waits = bool(pairs) and self.known["waiting"].occur_in(
-            ends(reply.text, 200).lower().replace("running into", "")
-        )
-        steps = tuple(_step(call, answers[at], at + 1, shown, waits, self.known) for call, at in pairs)
-        loose = any(step.call.point or step.result.shortened for step in steps)
-        turn = reply.memo[self.memo_key] = AgentTurn(steps, [token_of(each) for each in answers], loose)
+        shown: list[str] = []
+        for each in answers[1:]:
+            if each.role == "user":
+                shown += filter(None, (*each.media, prompt_of(each, self.known).news))
+        steps, loose = [], False
+        for call, at in pairs:
+            step = _step(call, reply, answers[at], at + 1, shown, self.known)
+            steps.append(step)
+            loose |= bool(call.point) or step.result.shortened
+        turn = reply.memo[self.memo_key] = AgentTurn(tuple(steps), list(map(token_of, answers)), loose)
         return turn
 
     def _called(self, reply: Message, answers: Sequence[Message]) -> list[tuple[ParsedCall, int]]:
         """Results go with their calls by id, and in order where ids are missing or shared."""
+        if len(reply.calls) == len(answers) == 1 and answers[0].role == "tool":
+            return [(self.calls(reply)[0], 0)]
         results = [at for at, each in enumerate(answers) if each.role == "tool"]
         by_id = {answers[at].call_id: at for at in results}
         calls = self.calls(reply)
@@ -137,12 +145,7 @@ class TurnReader:
 
 
 def _step(
-    call: ParsedCall,
-    answer: Message,
-    offset: int,
-    shown: Sequence[str],
-    says_waiting: bool,
-    known: Vocabulary,
+    call: ParsedCall, reply: Message, answer: Message, offset: int, shown: Sequence[str], known: Vocabulary
 ) -> ToolStep:
     result = result_of(answer, known)
     rejected = answer.role == "user" and prompt_of(answer, known).rejects
@@ -152,27 +155,38 @@ def _step(
         key, content = digest(result.key, *shown), digest(result.content, *shown)
         result = replace(result, key=key, content=content, form="", empty=False)
     failed = _failed(call, result)
-    unseen = (
-        not shown
-        and not answer.media
-        and result.size < 60
-        and known["move_words"].occur_in(call.label.lower())
-    )
-    asks_status = not call.check and (call.kind != "run" or result.size < 300)
-    asks_status = asks_status and result.under_way and known["status_words"].has_any(name_parts(call.label))
-    polls = result.busy or asks_status
     if call.kind == "wait":
-        waiting = bool(call.command) or not failed or polls
-    elif call.local and not known["log_words"].has_any(name_parts(call.text)):
-        waiting = unseen  # The words in a source file, or about one, say nothing of work under way.
+        waiting = bool(call.command) or not failed or result.busy or _asks_status(call, result, known)
+    elif call.kind == "edit":
+        waiting = False
     else:
-        # Some status commands exit with a code of their own while they wait.
-        pending = (
-            (polls or unseen) if not failed else asks_status and not (result.complains or result.shows_errors)
+        unseen = (
+            not shown
+            and not answer.media
+            and result.size < 60
+            and known["move_words"].occur_in(call.label.lower())
         )
-        waiting = call.kind != "edit" and (pending or (says_waiting and not call.inert and not call.check))
+        if call.local and not has_part(call.text, known["log_words"]):
+            waiting = unseen  # The words in a source file, or about one, say nothing of work under way.
+        else:
+            if failed:  # Some status commands exit with a code of their own while they wait.
+                pending = not (result.complains or result.shows_errors) and _asks_status(call, result, known)
+            else:
+                pending = unseen or result.busy or _asks_status(call, result, known)
+            waiting = pending or (not call.inert and not call.check and _says_waiting(reply, known))
     edits = call.kind == "edit" and (not failed or (call.runs and not rejected))
     return ToolStep(call, result, offset, call.key + result.key, failed, waiting, edits)
+
+
+def _asks_status(call: ParsedCall, result: ToolResult, known: Vocabulary) -> bool:
+    """Whether the call asks how some work stands, and is told that it is under way."""
+    if call.check or (call.kind == "run" and result.size >= 300):
+        return False
+    return has_part(call.label, known["status_words"]) and result.under_way
+
+
+def _says_waiting(reply: Message, known: Vocabulary) -> bool:
+    return known["waiting"].occur_in(ends(reply.text, 200).lower().replace("running into", ""))
 
 
 def _failed(call: ParsedCall, result: ToolResult) -> bool:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript.results.volatile import mask
-from loopbreak_detectors.transcript.text import DIGITS, digest, ends, words
-from loopbreak_detectors.vocabulary import Vocabulary
+from loopbreak_detectors.transcript.results.volatile import MASK, mask
+from loopbreak_detectors.transcript.text import DIGITS, digest, ends, folded, without_digits, words
+from loopbreak_detectors.vocabulary import Vocabulary, has_any_part
 
+_BRIEF = 1000
 _COMPACTION = re.compile(
     r"\b(?:context|conversation|history|session|messages)\b[^\n.]{0,60}\b(?:was|were|been|is being|got)"
     r" (?:\w+ )?(?:compacted|summari[sz]ed|truncated|condensed|compressed|pruned|continued)"
@@ -17,6 +19,17 @@ _COMPACTION = re.compile(
     r"|context (?:summary|compact)|what did we do so far|another language model started)",
     re.I,
 )
+_COMPACTION_SIGNS = (
+    "comp",
+    "summar",
+    "truncated",
+    "condensed",
+    "pruned",
+    "continued",
+    "so far",
+    "model started",
+)
+"""The pattern is slow, and cannot match without one of these."""
 _REJECTION = re.compile(
     r"(?:did not|didn't|must|failed to) (?:use|call|include|provide) (?:a|an|any|at least one) (?:tool"
     r"|function|action)"
@@ -26,11 +39,11 @@ _REJECTION = re.compile(
     r"|not provided in the correct format|response was (?:empty|cut off)",
     re.I,
 )
-_AUTOMATIC = re.compile(
-    r"^\s{0,4}[\[<](?:\w+[ _-])?(?:guard|system|warning|reminder|notice|auto\w*|harness|loop\w*|nudge)\b"
-    r"|this is an automated message|output token limit hit|you should never ask for human help",
-    re.I,
+_REJECTION_SIGNS = ("tool", "function", "action", "exactly one", "format", "response was")
+_AUTOMATIC_TAG = re.compile(
+    r"\s{0,4}[\[<](?:\w+[ _-])?(?:guard|system|warning|reminder|notice|auto\w*|harness|loop\w*|nudge)\b", re.I
 )
+_AUTOMATIC = ("this is an automated message", "output token limit hit", "you should never ask for human help")
 _WRAPPED = re.compile(r"<(system-reminder|environment_details|environment_context|environment)>")
 _OUTPUT = re.compile(
     r"\s{0,4}(?:Call id: \S+\n)?"
@@ -43,14 +56,15 @@ _OUTPUT = re.compile(
 _FROM_PERSON = re.compile(r"<(?:feedback|user_message|answer)>|\[Request interrupted by user")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(eq=False)
 class Prompt:
-    key: str
-    """Equal for messages that differ only in times."""
-    gist: str
-    """Equal for messages that differ only in numbers."""
-    news: str = ""
-    """The key, unless it is only a nudge or a count of what is left."""
+    """What costs most is worked out when it is asked for. It holds no message, since a message holds it."""
+
+    _said: str
+    """The message's own string, and no copy."""
+    _media: tuple[str, ...]
+    _standing: bool
+    _known: Vocabulary
     nudge: bool = False
     """Its words alone show that it only tells the model to go on, or reports a compaction."""
     rejects: bool = False
@@ -63,15 +77,56 @@ class Prompt:
     personal: bool = False
     """The harness marked it as a person's words."""
     scheduled: bool = False
-    remark: bool = False
-    """It is a question or a few words, which a person may well repeat."""
     asks: bool = False
-    protocol: bool = False
-    """As an opening prompt, it speaks of actions and an environment."""
-    times: int = 0
-    """How often it asks for something to be repeated."""
-    polls: bool = False
-    """It tells the agent to keep checking on something."""
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for messages that differ only in times."""
+        sample = ends(_own_words(self._said), 2000)
+        return digest(sample) if self.output else digest(mask(sample), *self._media)
+
+    @cached_property
+    def gist(self) -> str:
+        """Equal for messages that differ only in numbers."""
+        return self.key if self.output else digest(without_digits(ends(self._text(), 2000)))
+
+    @cached_property
+    def like_a_key(self) -> bool:
+        """Its gist may equal the key of a message that has another gist."""
+        return self.output or MASK in self._said or "\0" in self._said
+
+    @cached_property
+    def news(self) -> str:
+        """The key, unless it is only a nudge or a count of what is left."""
+        text = self._text()
+        counts = len(text) <= _BRIEF and self._known["countdowns"].has_any(words(text))
+        return "" if self.nudge or counts else self.key
+
+    @cached_property
+    def remark(self) -> bool:
+        """It is a question or a few words, which a person may well repeat."""
+        return not self.output and (self.asks or len(words(ends(self._text(), 3000))) < 4)
+
+    @cached_property
+    def protocol(self) -> bool:
+        """As an opening prompt, it speaks of actions and an environment."""
+        return len(words(ends(self._text(), 3000)).intersection(self._known["protocol_words"].entries)) >= 2
+
+    @cached_property
+    def times(self) -> int:
+        """How often it asks for something to be repeated."""
+        text = self._text()
+        return _times(text.lower(), self._known) if len(text) <= _BRIEF or self._standing else 0
+
+    @cached_property
+    def polls(self) -> bool:
+        """It tells the agent to keep checking on something."""
+        text = self._text()
+        return len(text) <= _BRIEF and _polls(text.lower(), self._known)
+
+    def _text(self) -> str:
+        """A tool's output has no words of a prompt."""
+        return "" if self.output else _own_words(self._said)
 
 
 def prompt_of(message: Message, known: Vocabulary) -> Prompt:
@@ -83,24 +138,25 @@ def prompt_of(message: Message, known: Vocabulary) -> Prompt:
 
 def _read(message: Message, known: Vocabulary) -> Prompt:
     text = _own_words(message.text)
-    head, brief = text[:400], len(text) <= 1000
+    head, standing = text[:400], message.role == "system"
     personal = bool(_FROM_PERSON.search(head))
     if _OUTPUT.match(text) and not personal:
-        key = digest(ends(text, 2000))
-        return Prompt(key, key, key, output=True)
-    vocabulary = words(ends(text, 3000))
-    urges = brief and known["urges"].has_any(vocabulary)
-    rejects = bool(_REJECTION.search(text, 0, 200))
-    harness = bool(_COMPACTION.search(head) or _AUTOMATIC.search(head))
+        return Prompt(message.text, message.media, standing, known, output=True)
+    vocabulary = words(text) if len(text) <= _BRIEF else frozenset()
+    urges = known["urges"].has_any(vocabulary)
+    small = folded(head)
+    rejects = has_any_part(small[:200], _REJECTION_SIGNS) and bool(_REJECTION.search(text, 0, 200))
+    compacts = has_any_part(small, _COMPACTION_SIGNS) and bool(_COMPACTION.search(head))
+    automatic = bool(_AUTOMATIC_TAG.match(head)) or has_any_part(small, _AUTOMATIC)
     scheduled = known["schedules"].occur_in(head.lower())
     filler = urges and all(word in known["urges"] or word in known["fillers"] for word in vocabulary)
     bare = not message.media and (not text or filler)
-    nudge = rejects or bare or (harness and (not scheduled or bool(_COMPACTION.search(head))))
-    key = digest(mask(ends(text, 2000)), *message.media)
+    nudge = rejects or bare or compacts or (automatic and not scheduled)
     return Prompt(
-        key=key,
-        gist=digest(DIGITS.sub("", ends(text, 2000))),
-        news="" if nudge or (brief and known["countdowns"].has_any(vocabulary)) else key,
+        message.text,
+        message.media,
+        standing,
+        known,
         nudge=nudge,
         rejects=rejects,
         urges=urges,
@@ -108,11 +164,7 @@ def _read(message: Message, known: Vocabulary) -> Prompt:
         and (not text or (len(text) < 80 and known["attachments"].has_any(vocabulary))),
         personal=personal,
         scheduled=scheduled,
-        remark=len(vocabulary) < 4 or text.endswith("?"),
         asks=text.endswith("?"),
-        protocol=sum(word in vocabulary for word in known["protocol_words"].entries) >= 2,
-        times=_times(text.lower(), known) if brief or message.role == "system" else 0,
-        polls=brief and _polls(text.lower(), known),
     )
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from loopbreak_detectors.message import Call
@@ -17,11 +18,14 @@ from loopbreak_detectors.transcript.calls.shell_effects import (
     patched_files,
     strongest,
 )
-from loopbreak_detectors.transcript.text import DIGITS, clip, digest, ends, load_object
-from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
+from loopbreak_detectors.transcript.text import clip, digest, ends, load_object, without_digits
+from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary, Words
 
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _KINDS = ("wait", "search", "read", "edit", "run")
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False)
+_LONGEST_COPY = 1000
+_NO_CALL = Call("", "")
 _PROGRESS_NOTE = "task_progress"
 _SQL_READ = re.compile(r"\W{0,3}(select|show|describe|desc|explain)\s", re.I)
 _SQL_WORDS = frozenset(
@@ -34,9 +38,9 @@ _IDENTIFIER = re.compile(r"(?<!\S)\S*?(?:\d|\w[_./@:-]\w)\S*|(?<=[a-z,] )[A-Z]\w
 _OPERAND = re.compile(r"(?<![\w-])(?:\w|-(?=[\w-]{0,40}\d))[\w-]*")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class ParsedCall:
-    """One call. It keeps only short pieces of its arguments."""
+    """One call. It copies only short pieces of its arguments. It is shared, so change only a copy."""
 
     name: str
     speaker: str
@@ -44,10 +48,6 @@ class ParsedCall:
     """read, search, edit, run, wait or other."""
     key: str
     """Equal for calls that do the same, whatever their key order, comments and descriptions."""
-    exact: str
-    """Equal for calls with equal arguments."""
-    subject: str
-    """Equal for calls that differ only in their shell command, or in the wording of their prose."""
     shape: str
     """For a long command: equal for commands that differ only in their numbers."""
     label: str
@@ -75,6 +75,32 @@ class ParsedCall:
     """`plan` if it only records a plan, and `helper` if it hands work to another agent."""
     point: tuple[str, int, int] | None
     """For a click or a tap: a key for all its other arguments, and where it lands."""
+    _source: Call
+    _keys: list[str]
+    """The arguments that count."""
+    _exact: str = ""
+    _subject: str = ""
+
+    @property
+    def exact(self) -> str:
+        """Equal for calls with equal arguments."""
+        if not self._exact:
+            self._exact = digest(self.speaker, self.name, _canonical(self._source.arguments))
+        return self._exact
+
+    @property
+    def subject(self) -> str:
+        """Equal for calls that differ only in their shell command, or in the wording of their prose."""
+        if not self._subject:
+            values = _values(_arguments(self._source.arguments), self._keys) if self._keys else []
+            self._subject = digest(self.speaker, self.name, *self._keys, *map(_subject, values))
+        return self._subject
+
+    def detached(self) -> ParsedCall:
+        """For a call that no message holds: the same, without keeping long arguments alive."""
+        if len(self._source.arguments) <= _LONGEST_COPY:
+            return self
+        return replace(self, _source=_NO_CALL, _exact=self.exact, _subject=self.subject)
 
     @property
     def only_looks(self) -> bool:
@@ -82,11 +108,34 @@ class ParsedCall:
         return self.local or self.inert
 
 
+@dataclass(frozen=True, slots=True)
+class _ToolName:
+    """What a tool's name says, without its server's."""
+
+    own: str
+    parts: tuple[str, ...]
+    kind: str
+    """That of its first verb, if it has one."""
+    lists: frozenset[str]
+    """The word lists that have the whole name."""
+    part_lists: frozenset[str]
+    """Those that have a word of it."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _tool_name(name: str, known: Vocabulary) -> _ToolName:
+    own = name.rpartition("__")[2]
+    parts = tuple(name_parts(own))
+    lists = [known.lists_with(part) for part in parts]
+    kind = next((kind for each in lists for kind in _KINDS if f"{kind}_verbs" in each), "")
+    return _ToolName(own, parts, kind, known.lists_with(own.lower()), frozenset[str]().union(*lists))
+
+
 def understand(
     call: Call, classes: Mapping[str, str], speaker: str = "", known: Vocabulary = DEFAULT
 ) -> ParsedCall:
     """Never raises. `classes` are the user's, by lower-cased tool name."""
-    arguments, canonical = _arguments(call.arguments)
+    arguments = _arguments(call.arguments)
     name = call.name[:200]
     given = classes.get(name.lower(), "")
     named = _by_name(name, arguments, known)
@@ -99,24 +148,22 @@ def understand(
         ignored = [known["shell_arguments"], known["remark_arguments"]]
         given = "" if given == "run" and named.kind != "run" else given  # That only names a shell tool.
         effect, command = _by_command(command, _first(arguments, ("workdir", "cwd")), known)
-    keys = sorted(
-        key for key in arguments if key != _PROGRESS_NOTE and not any(key in each for each in ignored)
-    )
-    values = [value if isinstance(value := arguments[key], str) else _dump(value) for key in keys]
+    keys = sorted(arguments.keys() - {_PROGRESS_NOTE})
+    for words in ignored:
+        keys = [key for key in keys if key not in words]
+    values = _values(arguments, keys)
     text, shown = (" ".join(values), call.arguments) if command is None else (command, command)
     kind = given or effect.kind
-    own = name.rpartition("__")[2]
-    parts, plans = name_parts(own), not given and own.lower() in known["plan_tools"]
-    on_files = bool(effect.paths) or effect is not named or known["local_verbs"].has_any(parts)
-    helper = kind == "other" and known["helper_words"].has_any(parts)
+    tool = _tool_name(name, known)
+    plans = not given and "plan_tools" in tool.lists
+    on_files = bool(effect.paths) or effect is not named or "local_verbs" in tool.part_lists
+    helper = kind == "other" and "helper_words" in tool.part_lists
     return ParsedCall(
         name=name,
         speaker=speaker,
         kind=kind,
         key=digest(speaker, name, *keys, *values, command or ""),
-        exact=digest(speaker, name, canonical),
-        subject=digest(speaker, name, *keys, *map(_subject, values)),
-        shape=digest(DIGITS.sub("", text)) if command and 200 <= len(text) <= 20_000 else "",
+        shape=digest(without_digits(text)) if command and 200 <= len(text) <= 20_000 else "",
         label=clip(f"{name} {shown[:1000]}", 200),
         quote=clip(f"{name} {shown[:4000]}", 800) if kind == "edit" else "",
         text=ends(text, 300),
@@ -125,12 +172,14 @@ def understand(
         pattern=effect.pattern[:300],
         check=effect.check,
         inert=effect.inert and not given,
-        aside=plans or (not given and own.lower() in known["thought_tools"]),
+        aside=plans or (not given and "thought_tools" in tool.lists),
         writes=kind == "edit" and not effect.filing,
         runs=effect.runs,
         local=kind in ("read", "search") and on_files and not effect.remote,
         chore="plan" if plans else "helper" if helper else "",
         point=_point(speaker + name, arguments),
+        _source=call,
+        _keys=keys,
     )
 
 
@@ -141,22 +190,35 @@ def operands(command: str) -> frozenset[str]:
 
 def _dump(value: Any) -> str:
     try:
-        return json.dumps(value, sort_keys=True, ensure_ascii=False)
+        return _SORTED_JSON.encode(value)
     except RecursionError:
         return str(id(value))
 
 
-def _arguments(text: str) -> tuple[dict[str, Any], str]:
-    """The arguments by lower-cased name, and their text with the keys in order."""
+def _arguments(text: str) -> dict[str, Any]:
+    """The arguments by lower-cased name."""
     value = load_object(text)
     if value is None:
-        return ({"input": text.strip()} if text.strip() else {}), text.strip() or "{}"
+        return {"input": text.strip()} if text.strip() else {}
     lowered = {key.lower(): item for key, item in value.items()}
-    return (lowered if len(lowered) == len(value) else value), _dump(value)
+    return lowered if len(lowered) == len(value) else value
+
+
+def _canonical(text: str) -> str:
+    """The arguments' text with the keys in order."""
+    value = load_object(text)
+    return (text.strip() or "{}") if value is None else _dump(value)
+
+
+def _values(arguments: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
+    return [value if isinstance(value := arguments.get(key), str) else _dump(value) for key in keys]
 
 
 def _first(arguments: Mapping[str, Any], keys: Iterable[str]) -> str:
-    return next((value for key in keys if isinstance(value := arguments.get(key), str) and value), "")
+    for key in keys:
+        if key in arguments and isinstance(value := arguments[key], str) and value:
+            return value
+    return ""
 
 
 def _command(arguments: Mapping[str, Any]) -> str | None:
@@ -171,7 +233,14 @@ def name_parts(name: str) -> list[str]:
     return [part.lower() for part in _NAME_WORD.findall(name)]
 
 
+def has_part(name: str, words: Words) -> bool:
+    """Whether one of `name_parts` is in the list."""
+    return words.may_occur_in(name.lower()) and words.has_any(name_parts(name))
+
+
 def _point(tool: str, arguments: Mapping[str, Any]) -> tuple[str, int, int] | None:
+    if "coordinate" not in arguments and "x" not in arguments:
+        return None
     place = arguments.get("coordinate") or [arguments.get("x"), arguments.get("y")]
     if not (isinstance(place, list) and len(place) == 2 and all(type(each) is int for each in place)):
         return None
@@ -183,18 +252,15 @@ def _point(tool: str, arguments: Mapping[str, Any]) -> tuple[str, int, int] | No
 
 def _by_name(name: str, arguments: Mapping[str, Any], known: Vocabulary) -> CallEffect:
     """The first verb in the tool's name decides. A tool that calls another is judged by the other."""
-    own = (_first(arguments, ("tool_name", "toolname"))[:200] or name).rpartition("__")[2]
-    parts = name_parts(own)
+    tool = _tool_name(_first(arguments, ("tool_name", "toolname"))[:200] or name, known)
+    own, parts = tool.own, tool.parts
     path = _first(arguments, known["path_arguments"].entries) or _listed_path(arguments, known)
-    kinds = (kind for part in parts for kind in _KINDS if part in known[f"{kind}_verbs"])
-    kind = next(kinds, "edit" if path and known["file_verbs"].has_any(parts) else "other")
+    kind = tool.kind or ("edit" if path and "file_verbs" in tool.part_lists else "other")
     if own == "write_stdin":
         kind = "run" if arguments.get("chars") else "wait"
-    elif own.lower() in known["output_polls"] or (
-        own == "process" and arguments.get("action") in ("poll", "log")
-    ):
+    elif "output_polls" in tool.lists or (own == "process" and arguments.get("action") in ("poll", "log")):
         kind = "wait"
-    elif known["plan_words"].has_any(parts) and kind == "edit":
+    elif "plan_words" in tool.part_lists and kind == "edit":
         kind = "other"
     elif path and (kind == "edit" or "editor" in parts):
         kind = "read" if arguments.get("command") in ("view", "read") else "edit"
@@ -204,9 +270,7 @@ def _by_name(name: str, arguments: Mapping[str, Any], known: Vocabulary) -> Call
             locate("", each) for each in patched_files(_first(arguments, ("input", "patch", "patchtext")))
         ]
     pattern = _first(arguments, known["pattern_arguments"].entries) if kind == "search" else ""
-    checks = (
-        kind != "edit" and known["check_words"].has_any(parts) and (kind != "read" or parts[-1] != "build")
-    )
+    checks = kind != "edit" and "check_words" in tool.part_lists and (kind != "read" or parts[-1] != "build")
     return CallEffect(kind, paths, pattern, own if checks and kind in ("run", "read", "other") else "")
 
 
@@ -238,6 +302,8 @@ def _by_content(code: str, otherwise: CallEffect, known: Vocabulary) -> CallEffe
         return CallEffect("read", remote=True)
     if "<<<<<<< SEARCH" in head:
         return CallEffect("edit")
+    if "tools." not in head and "clock." not in head:
+        return otherwise
     effects = []
     commands = [_unescape(found[2]) for found in _SCRIPT_COMMAND.finditer(head)][:8]
     for tool in dict.fromkeys(_SCRIPT_TOOL.findall(head)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -63,15 +63,18 @@ def effect_of(script: shell_parser.Script, known: Vocabulary, folder: str = "", 
     """The strongest effect among a script's commands, with paths taken from `folder`."""
     effects: list[CallEffect] = []
     brief = True
-    for words in filter(None, (_unwrapped(each, known) for each in script.commands)):
-        program, arguments = posixpath.basename(words[0]).lower(), words[1:]
+    for command in script.commands:
+        if not (words := _unwrapped(command, known)):
+            continue
+        program, arguments = words[0].rpartition("/")[2].lower(), words[1:]
         if program == "cd" and arguments:
             folder = posixpath.join(folder, arguments[0])[-300:]
-        if program in known["shells"] and len(arguments) > 1 and arguments[0].endswith("c") and depth < 2:
+        if len(arguments) > 1 and arguments[0].endswith("c") and depth < 2 and program in known["shells"]:
             effects.append(effect_of(shell_parser.parse(arguments[1]), known, folder, depth + 1))
             continue
         effect = _program(program, arguments, known)
-        effect.paths = [locate(folder, path) for path in effect.paths[:20]]
+        if effect.paths:
+            effect.paths = [locate(folder, path) for path in effect.paths[:20]]
         effects.append(effect)
         if effect.kind == "wait":
             brief &= program == "sleep" and all(map(_BRIEF_SLEEP.fullmatch, arguments))
@@ -92,36 +95,40 @@ def effect_of(script: shell_parser.Script, known: Vocabulary, folder: str = "", 
 
 def strongest(effects: Sequence[CallEffect]) -> CallEffect:
     """Several effects as one: an edit outweighs a run, a run a wait, a wait a search, a search a read."""
-    kinds = {effect.kind for effect in effects}
-    kind = next((each for each in _STRENGTH if each in kinds), "read")
-    chosen = [effect for effect in effects if effect.kind == kind]
-    paths = _unique(path for effect in chosen for path in effect.paths)
-    if kind == "search" and not paths:
-        paths = _unique(path for effect in effects for path in effect.paths)
-    pattern = next((effect.pattern for effect in chosen if effect.pattern), "")
-    check = next((effect.check for effect in effects if effect.check), "")
-    runs = any(effect.runs or effect.kind == "run" for effect in effects)
-    filing = kind == "edit" and all(effect.filing for effect in chosen)
-    inert, remote = all(effect.inert for effect in effects), any(effect.remote for effect in effects)
-    return CallEffect(kind, paths, pattern, check, inert, runs, filing, remote)
+    whole = CallEffect("read", inert=True)
+    for effect in effects:
+        if effect.kind in _STRENGTH[: _STRENGTH.index(whole.kind)]:
+            whole.kind = effect.kind
+        whole.check = whole.check or effect.check
+        whole.inert &= effect.inert
+        whole.runs |= effect.runs or effect.kind == "run"
+        whole.remote |= effect.remote
+    whole.filing = whole.kind == "edit"
+    for effect in effects:
+        if effect.kind == whole.kind:
+            whole.paths += effect.paths
+            whole.pattern = whole.pattern or effect.pattern
+            whole.filing &= effect.filing
+    if whole.kind == "search" and not whole.paths:
+        whole.paths = [path for effect in effects for path in effect.paths]
+    whole.paths = list(dict.fromkeys(whole.paths))[:20]
+    return whole
 
 
 def locate(folder: str, path: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, path[:300]).replace("\0", ""))
-
-
-def _unique(paths: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(paths))[:20]
+    path = posixpath.join(folder, path[:300]) if folder else path[:300]
+    return posixpath.normpath(path.replace("\0", ""))
 
 
 def _unwrapped(words: list[str], known: Vocabulary) -> list[str]:
     """The command that `sudo`, `timeout 5`, `uv run`, `python -m` and their like start."""
     for _ in range(6):
-        program = posixpath.basename(words[0]) if words else ""
+        program = words[0].rpartition("/")[2] if words else ""
+        lists = known.lists_with(program)
         second = words[1] if len(words) > 2 else ""
-        if program in known["wrappers"] and len(words) > 1 and words[:2] != ["command", "-v"]:
+        if "wrappers" in lists and len(words) > 1 and words[:2] != ["command", "-v"]:
             words = words[1:]
-        elif (program in known["runners"] and second in ("exec", "run")) or (
+        elif ("runners" in lists and second in ("exec", "run")) or (
             (program, second) == ("pnpm", "exec") or (program.startswith("python") and second == "-m")
         ):
             words = words[2:]
@@ -134,24 +141,25 @@ def _unwrapped(words: list[str], known: Vocabulary) -> list[str]:
 
 def _program(program: str, arguments: list[str], known: Vocabulary) -> CallEffect:
     operands = [word for word in arguments if not word.startswith("-") and not _NUMBER.fullmatch(word)]
-    if program in known["inert_programs"]:
+    lists = known.lists_with(program)
+    if "inert_programs" in lists:
         return CallEffect("read", inert=program != "test" and not any("$" in word for word in arguments))
-    if program in known["wait_programs"] or (program == "tail" and "-f" in arguments):
+    if "wait_programs" in lists or (program == "tail" and "-f" in arguments):
         return CallEffect("wait")
     if program in ("sed", "perl") and any(re.match(r"-[a-zA-Z0]{0,3}i|--in-place", w) for w in arguments):
         return CallEffect("edit", operands[-1:])
-    filing = program in known["filing_programs"]
-    if (filing or program in known["edit_programs"]) and (operands or program != "tee"):
+    filing = "filing_programs" in lists
+    if (filing or "edit_programs" in lists) and (operands or program != "tee"):
         changed = operands[-1:] if program in ("cp", "chmod", "chown") else operands
         return CallEffect("edit", changed, filing=filing)
-    if program in known["search_programs"]:
+    if "search_programs" in lists:
         return _grep(arguments)
     if program in ("find", "fd", "locate"):
         return _find(program, arguments, operands, known)
-    if program in known["file_viewers"]:
+    if "file_viewers" in lists:
         return CallEffect("read", operands[1:] if program in ("sed", "awk") else operands)
-    if program in known["file_readers"] or program in known["state_readers"] or program == "command":
-        return CallEffect("read", remote=program in known["state_readers"])
+    if "file_readers" in lists or "state_readers" in lists or program == "command":
+        return CallEffect("read", remote="state_readers" in lists)
     if program == "git":
         return _git(arguments, known)
     return _other(program, arguments, operands, known)

@@ -11,7 +11,7 @@ from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.results import status
 from loopbreak_detectors.transcript.results.volatile import mask
 from loopbreak_detectors.transcript.text import clip, digest, ends, load_object
-from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
+from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary, has_any_part
 
 _EXAMINED = 100_000
 _ANSI = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
@@ -39,9 +39,9 @@ _RANGE_NOTE = re.compile(r"\blines \d+ ?(?:-|to) ?\d|\d (?:more )?lines\b|\bbeyo
 _FORM = re.compile(r"\w*\d\w*|\b[a-f]{6,}\b")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class ToolResult:
-    """One result. It keeps only a short piece of its text."""
+    """One result. It keeps only a short piece of its text. It is shared, so change only a copy."""
 
     key: str
     """Equal for results that differ only in times, durations and ids."""
@@ -60,13 +60,27 @@ class ToolResult:
     diagnoses: bool
     """It carries a language server's errors, as some agents' edit tools do."""
     empty: bool
-    busy: bool
-    under_way: bool
     shortened: bool
     """It ends in a mark that some or all of it was left out."""
+    _edges: str
+    _known: Vocabulary
+    _busy: bool | None = None
+    _under_way: bool | None = None
+
+    @property
+    def busy(self) -> bool:
+        if self._busy is None:
+            self._busy = status.is_busy(self._edges, self._known)
+        return self._busy
+
+    @property
+    def under_way(self) -> bool:
+        if self._under_way is None:
+            self._under_way = self.size <= 2000 and status.is_under_way(self._edges, self._known)
+        return self._under_way
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ToolOutput:
     text: str
     exit_code: int | None = None
@@ -118,12 +132,16 @@ def output_of(message: Message) -> ToolOutput:
 
 def _exit_code(text: str) -> int | None:
     head = f"\n{text[:300].lower()}"
-    found = _EXIT.search(head) or _EXIT.search(text[-200:].lower())
+    found = _exit_line(head) or _exit_line(text[-200:].lower())
     if not found and head.startswith(
         "\nscript "
     ):  # Codex's JavaScript tool prints what its commands returned.
         found = _NESTED_EXIT.search(head)
     return int(found[1]) if found else None
+
+
+def _exit_line(text: str) -> re.Match[str] | None:
+    return _EXIT.search(text) if has_any_part(text, ("exit", " with ", "<returncode>")) else None
 
 
 def _read(message: Message, known: Vocabulary) -> ToolResult:
@@ -143,9 +161,9 @@ def _read(message: Message, known: Vocabulary) -> ToolResult:
         shows_errors=bool(error),
         diagnoses=bool(error) and any(word in ends(text, 1500) for word in ("diagnostics>", "LSP errors")),
         empty=not message.media and status.is_empty(text),
-        busy=status.is_busy(text, known),
-        under_way=status.is_under_way(text, known),
         shortened=status.is_shortened(text, known),
+        _edges=ends(text, 300),
+        _known=known,
     )
 
 
@@ -154,6 +172,8 @@ def _without_footers(text: str) -> str:
     news = ""
     for _ in range(4):
         text = text.rstrip()
+        if not text.endswith(">"):
+            break
         tag = next((tag for tag in _FOOTERS if text.endswith(f"</{tag}>")), None)
         start = text.rfind(f"<{tag}>") if tag else -1
         if start < 0:

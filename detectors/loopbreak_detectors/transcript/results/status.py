@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from loopbreak_detectors.transcript.text import ends
-from loopbreak_detectors.vocabulary import Vocabulary
+from loopbreak_detectors.vocabulary import Vocabulary, has_any_part
 
 _ERROR_HINTS = (
     "err",
@@ -54,7 +54,7 @@ def error_line(text: str) -> str:
     lowered = sample.lower()
     hints = [hint for hint in _ERROR_HINTS if hint in lowered]
     for line, small in zip(sample.split("\n"), lowered.split("\n"), strict=True) if hints else ():
-        if any(hint in small for hint in hints) and _ERROR.search(line):
+        if has_any_part(small, hints) and _ERROR.search(line):
             return line
     return found[0] if (found := _LINT_CODE.search(sample)) else ""
 
@@ -77,15 +77,15 @@ def is_empty(text: str) -> bool:
 def is_busy(text: str, known: Vocabulary) -> bool:
     """Whether it says that the work is not finished yet."""
     sample = ends(text, 200).lower()
-    states = (part for label in ("status", "state", "phase") for part in sample.split(label)[1:])
-    return known["busy"].occur_in(sample) or any(
-        known["under_way"].begin(part[:40].lstrip("\"\\': =*|\t")) for part in states
-    )
+    if known["busy"].occur_in(sample):
+        return True
+    states = [part for label in ("status", "state", "phase") for part in sample.split(label)[1:]]
+    return any(known["under_way"].begin(part[:40].lstrip("\"\\': =*|\t")) for part in states)
 
 
 def is_under_way(text: str, known: Vocabulary) -> bool:
     """Whether it has a word such as "pending", which means busy only in answer to a status check."""
-    return len(text) <= 2000 and known["under_way"].occur_in(ends(text, 300).lower())
+    return known["under_way"].occur_in(ends(text, 300).lower())
 
 
 def is_shortened(text: str, known: Vocabulary) -> bool:
