@@ -14,7 +14,7 @@ from loopbreak_detectors import Message
 _MIXED_ID = re.compile(r"(?=[A-Za-z0-9]{9})(?:[A-Za-z]+[0-9]|[0-9]+[A-Za-z])")
 _THINK_TAG = re.compile(r"</?(?:think|thinking|thought)>")
 _RUN = re.compile(r"[A-Za-z0-9]{9,}")
-_KIND_CHANGE = re.compile(r"(?=[a-z][A-Z]|[A-Za-z][0-9]|[0-9][A-Za-z])")
+_THREE_KIND_CHANGES = re.compile(r"(?>.*?(?:[a-z](?=[A-Z])|[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z]))){3}")
 _WORDS = re.compile(r"[a-z0-9]*[g-z][a-z0-9]*")
 Identity = tuple[str, bool]
 """A message's digest, and whether its call ids mix letters and digits, in which case it omits arguments."""
@@ -54,21 +54,25 @@ def random_ids(message: Message) -> tuple[str, ...]:
     """The ids of a message's calls, if no other conversation can have one of them."""
     found: tuple[str, ...] | None = message.memo.get(random_ids)
     if found is None:
-        ids = tuple(call_id(call.id) for call in message.calls)
-        # Some servers make an id from the tool's name and a count, as in `functions.base64decode:0`.
-        bare = (
-            id.replace(call.name, "_") if len(call.name) > 3 else id
-            for id, call in zip(ids, message.calls, strict=True)
-        )
-        found = message.memo[random_ids] = ids if all(map(looks_random, bare)) else ()
+        found = message.memo[random_ids] = _random_ids(message)
     return found
+
+
+def _random_ids(message: Message) -> tuple[str, ...]:
+    ids = []
+    for call in message.calls:
+        ids.append(id := call_id(call.id))
+        # Some servers make an id from the tool's name and a count, as in `functions.base64decode:0`.
+        if not looks_random(id.replace(call.name, "_") if len(call.name) > 3 else id):
+            return ()
+    return tuple(ids)
 
 
 def looks_random(text: str) -> bool:
     """A count, a time or words with numbers, such as `toolcall12` or `turn3call2`, do not."""
     return any(
         len(set(run)) >= 7
-        and len(_KIND_CHANGE.findall(run)) >= 3
+        and _THREE_KIND_CHANGES.match(run)
         and (len(run) >= 16 or not _WORDS.fullmatch(run))
         for run in _RUN.findall(text.replace("-", ""))
     )
@@ -81,7 +85,7 @@ def call_id(id: str) -> str:
 
 def _identify(message: Message) -> Identity:
     ids = [call_id(call.id) for call in message.calls] if message.calls else [call_id(message.call_id)]
-    mixed = all(_MIXED_ID.search(id) for id in ids)
+    mixed = all(map(_MIXED_ID.search, ids))
     parts = [message.role, *ids]
     if message.calls:
         # Clients fill in defaults and reformat arguments, so they count only where the ids are weak.

@@ -101,13 +101,21 @@ def read(message: Json) -> Message:
     text, reasoning = content_of(content)
     name = string(message.get("name"))
     if role != "assistant":
+        call_id = string(message.get("tool_call_id"))
+        if not isinstance(content, list):
+            return Message(role, text, call_id=call_id, name=name)
         parts = (part for part in objects(content) if part.get("type") != "text")
         media = tuple(digest({k: v for k, v in part.items() if k != "cache_control"}) for part in parts)
-        said = Message(role, text, call_id=string(message.get("tool_call_id")), media=media, name=name)
+        said = Message(role, text, call_id=call_id, media=media, name=name)
         return with_picture(said, content)
-    inline, text, _ = split_think(text)
-    fields = (string(message.get(name)) for name in REASONING_FIELDS)
-    reasoning = next(filter(None, fields), "") or details_text(message.get("reasoning_details")) or reasoning
+    inline, text, _ = split_think(text) if "<" in text else ("", text, "")
+    for key in REASONING_FIELDS:
+        if own := string(message.get(key)):
+            reasoning = own
+            break
+    else:
+        details = message.get("reasoning_details")
+        reasoning = (details_text(details) if details else "") or reasoning
     return Message(role, text, reasoning + inline, tuple(map(call_of, calls_of(message))), name=name)
 
 
