@@ -89,6 +89,16 @@ def measure(turn: Turn, turns: int, config: Config) -> tuple[float, float]:
     return sum(warm) / len(warm), cold
 
 
+def broken_shell(words: int, config: Config) -> float:
+    """The best of five first looks at a command that the shell parser has to recover from."""
+    command = f"grep -E ({'|'.join(WORDS[n % len(WORDS)][:3] for n in range(words))}) f"
+
+    def history() -> list[Message]:
+        return [Message("user", "Task"), *step(0, "bash", {"command": command}, "syntax error")]
+
+    return min(judge(history(), Message("assistant", "Done."), config) for _ in range(5))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--preset", default="")
@@ -104,6 +114,8 @@ def main() -> None:
             f"{name:26}{warm:10.2f}{long_warm:11.2f}{long_warm / warm:7.1f}"
             f"{cold:10.0f}{long_cold:11.0f}{long_cold / cold:7.1f}"
         )
+    usual, long = (broken_shell(words, config) for words in (140, 1400))
+    print(f"{'broken shell, 140/1400 words':54}{usual:10.1f}{long:11.1f}{long / usual:7.1f}")
 
 
 if __name__ == "__main__":
