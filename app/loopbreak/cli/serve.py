@@ -108,7 +108,8 @@ def _tune_memory() -> None:
     # Collections would otherwise walk every imported module, and pause all streams while they do.
     gc.freeze()
     # A request makes about a thousand objects that its end frees. Only the rest are worth a collection.
-    gc.set_threshold(20_000)
+    # A pause grows with what has gathered, so the second generation is collected as early as it can be.
+    gc.set_threshold(10_000, 0, 150)
     # Once glibc has freed a block this large, it keeps smaller ones for reuse: see M_MMAP_THRESHOLD in
     # mallopt(3). Otherwise each long history's buffers are returned to the kernel, and faulted in again.
     bytes(4 << 20)

@@ -12,9 +12,10 @@ import zstandard
 from loopbreak.dialects.base import Unreadable
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy.downstream import Downstream
-from loopbreak.proxy.memory import BodyRoom, Place
+from loopbreak.proxy.memory import Place
+from loopbreak.proxy.services import Services
 
-_STEP = 1 << 20
+_STEP, _SMALL = 1 << 20, 64 << 10
 
 
 def _too_large(limit: str, size: int, when: str = "") -> Refusal:
@@ -22,19 +23,24 @@ def _too_large(limit: str, size: int, when: str = "") -> Refusal:
     return Refusal(413, f"{limit}_too_large", message)
 
 
-async def read(client: Downstream, limit: int, room: BodyRoom, place: Place) -> bytes:
+async def read(client: Downstream, services: Services, place: Place) -> bytes:
     """Until there is room for it, the body waits with the client."""
+    limit, room = services.settings.limits.body, services.room
     declared = client.header(b"content-length")
     if declared.isdecimal():
         if int(declared) > limit:
             raise _too_large("body", limit)
         await room.grow(place, int(declared))
+    if paced := place.size > _SMALL:
+        await services.scheduler.pace_upload()
     body = io.BytesIO()  # It gives up its bytes without the copy that joining chunks would make.
     async for chunk in client.chunks():
         if (size := body.tell() + len(chunk)) > limit:
             raise _too_large("body", limit)
         await room.grow(place, size)
         body.write(chunk)
+        if paced and size < place.size:
+            await services.scheduler.pace_upload()
     return body.getvalue()
 
 

@@ -48,7 +48,7 @@ async def _handle(
     makes_reply: bool,
 ) -> None:
     hub, limits = services.hub, services.settings.limits
-    received = body = await bodies.read(client, limits.body, services.room, place)
+    received = body = await bodies.read(client, services, place)
     work = Workload(services.scheduler, len(body))
     try:
         if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):

@@ -7,6 +7,7 @@ runs only one thread at once, so more would gain nothing and leave the event loo
 from __future__ import annotations
 
 import asyncio
+import gc
 import heapq
 import time
 from collections import deque
@@ -24,6 +25,7 @@ _NEW_BYTES = 48 << 10
 _HUGE_BODY = 4 << 20
 """These have a thread of their own, since one may take seconds."""
 _SLICE_SECONDS = 0.005
+_UPLOADS_A_TURN = 4
 _SECONDS_A_BYTE = 20 / (1 << 20)
 """A smaller request overtakes a larger one that came up to this much earlier."""
 
@@ -83,6 +85,7 @@ class _Lane:
         self._thread = ThreadPoolExecutor(1, "loopbreak-analysis")
         self._waiting: list[_Job] = []
         self._running: _Job | None = None
+        self._thresholds: tuple[int, int, int] | None = None
 
     def add(self, job: _Job) -> None:
         heapq.heappush(self._waiting, job)
@@ -103,8 +106,18 @@ class _Lane:
     def _finish(self, _: asyncio.Future[None]) -> None:
         assert self._running
         self._running.deliver()
+        self._put_off_collections(bool(self._waiting))
         # Before the next job, the event loop gets a turn to itself, in which streams catch up.
         asyncio.get_running_loop().call_later(0.001, self._rest_is_over)
+
+    def _put_off_collections(self, busy: bool) -> None:
+        """A full one walks the whole cache, and stops all streams meanwhile. A burst would cause many."""
+        if busy and not self._thresholds:
+            self._thresholds = gc.get_threshold()
+            gc.set_threshold(*self._thresholds[:2], 20 * self._thresholds[2])
+        elif self._thresholds and not busy:
+            gc.set_threshold(*self._thresholds)
+            self._thresholds = None
 
     def _rest_is_over(self) -> None:
         self._running = None
@@ -115,6 +128,12 @@ class Scheduler:
     def __init__(self, cache: MessageCache) -> None:
         self.cache = cache
         self.slices, self.lane, self.huge_lane = _Slices(), _Lane(), _Lane()
+        self._uploads = asyncio.Semaphore(_UPLOADS_A_TURN)
+
+    async def pace_upload(self) -> None:
+        """Before more of a large body is read. Hundreds at once would fill a turn of the event loop."""
+        await self._uploads.acquire()
+        asyncio.get_running_loop().call_soon(self._uploads.release)
 
     def close(self) -> None:
         self.lane.close()
