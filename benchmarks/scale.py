@@ -127,7 +127,8 @@ async def disturbances(both: Traffic, port: int) -> None:
     large = {"image": body_of([{"role": "user", "content": [image]}]), "history": body_of(history(1, 9500))}
     for name in NAMES:
         print(f"{name}, with 20 streams at 50 events a second")
-        with running(name, port) as relay:
+        # These streams' made-up text repeats enough to be held now and then, which is not what is measured.
+        with running(name, port, *["--set", "hold=none"] * (name == "loopbreak")) as relay:
             await beside(both, relay, "undisturbed", asyncio.sleep(0))
             await beside(both, relay, "meanwhile", stopped_reader(both, relay))
             for kind, body in large.items():

@@ -50,15 +50,16 @@ async def test_a_stall_of_ours_does_not_use_up_a_time_limit():
 
 async def test_long_jobs_run_one_at_a_time_small_ones_first_and_not_for_a_client_that_left():
     scheduler, done, go = Scheduler(MessageCache(0)), [], threading.Event()
-    sizes = {"large": 900_000, "withdrawn": 10, "small": 60_000}
+    sizes = {"large": 3_000_000, "withdrawn": 1_100_000, "small": 1_200_000}
     loads = {name: Workload(scheduler, size) for name, size in sizes.items()}
-    first = Workload(scheduler, 0).in_thread(go.wait, 0)
-    jobs = {name: loads[name].in_thread(lambda name=name: done.append(name), sizes[name]) for name in sizes}
+    first = Workload(scheduler, 0).run_on_reply(go.wait, 0)
+    jobs = {name: loads[name].run(lambda name=name: done.append(name)) for name in sizes}
+    jobs["reply"] = Workload(scheduler, 0).run_on_reply(lambda: done.append("reply"), 0)
     loads["withdrawn"].withdraw(jobs["withdrawn"])
     assert await Workload(scheduler, 0).run(lambda: "short work does not wait") and not done
     go.set()
     await asyncio.wait([first, *jobs.values()])
-    assert done == ["small", "large"]
+    assert done == ["reply", "small", "large"]
     scheduler.close()
 
 

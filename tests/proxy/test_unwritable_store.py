@@ -3,13 +3,11 @@
 import contextlib
 import sqlite3
 
-import openai
 import pytest
 from redis import Redis
 
 from tests.proxy.helpers import HELLO, STUCK, post, until
 from tests.support.apis import both_forms, each_api
-from tests.support.formats import chat
 from tests.support.link import Link
 from tests.support.redis import RedisServer, needs_redis
 from tests.support.upstream import LOOP, Say, eventually
@@ -38,8 +36,9 @@ def test_a_store_that_can_only_be_read_means_a_halt_and_no_retry(start, upstream
     assert (len(upstream.asked), proxy.stats()["retries"], proxy.events(1)[0]["outcome"]) == (2, 0, "halted")
 
 
+@each_api
 @both_forms
-def test_if_it_fails_during_the_retry_the_call_is_not_released(start, upstream, lock, stream):
+def test_if_it_fails_during_the_retry_the_call_is_not_released(start, upstream, lock, api, stream):
     def retried(asked):
         if b"Not executed" not in asked.body:
             return STUCK
@@ -47,8 +46,8 @@ def test_if_it_fails_during_the_retry_the_call_is_not_released(start, upstream, 
         return Say(calls=[("read_log", {})])
 
     upstream.play(retried)
-    with pytest.raises(openai.APIError, match="the store failed"):
-        until(chat.Agent(start(timeouts={"store": 1}).url, stream=stream), "block")
+    with pytest.raises(Exception, match="the store failed"):
+        until(api.Agent(start(timeouts={"store": 1}).url, stream=stream), "block")
 
 
 @needs_redis

@@ -233,7 +233,7 @@ class Finishing:
         self._after_saving = commands, state
         self._commands.append(save := self._setup.guarded("journal", keeping.save, Save()))
         mended = bool(self._retries.count) and not self._interventions.stops
-        self._rests_on_an_edit = mended and any(entry.edits for _, entry in save.entries)
+        self._rests_on_an_edit = mended and (bool(save.chain) or any(each.edits for _, each in save.entries))
         return SAVING
 
     def _closing(self) -> Closing:

@@ -220,7 +220,7 @@ class Driver:
             self._from_job += self._exchange.handle(happened)
 
         if reply_size > LARGE_REPLY:
-            self._job = work.in_thread(job, reply_size)
+            self._job = work.run_on_reply(job, reply_size)
         elif type(happened) is Begin or work.size > LARGE_BODY:
             self._job = work.run(job)
         else:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
-from functools import partial
 
 from loopbreak.dialects.base import Dialect, Unreadable
 from loopbreak.events.failures import report_failure
@@ -52,8 +52,7 @@ async def _handle(
     work = Workload(services.scheduler, len(body))
     try:
         if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):
-            unpack = partial(bodies.decompress, received, encoding, limits.decompressed_body)
-            body = await work.in_thread(unpack, work.size)
+            body = await asyncio.to_thread(bodies.decompress, received, encoding, limits.decompressed_body)
             work.size = len(body)
             # It is in memory already, so waiting would only add to the excess.
             await services.room.grow(place, len(received) + len(body), wait=False)

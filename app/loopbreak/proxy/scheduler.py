@@ -152,12 +152,13 @@ class Workload:
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """For work on the whole request."""
-        if self.is_new or self.size > LARGE_BODY:
-            return self.in_thread(work, self.size)
-        return self._add(self._scheduler.slices, work, 0)
+        rank = self._arrived + self.size * _SECONDS_A_BYTE
+        is_long = self.is_new or self.size > LARGE_BODY
+        return self._add(self._lane_for(self.size) if is_long else self._scheduler.slices, work, rank)
 
-    def in_thread(self, work: Callable[[], T], size: int) -> asyncio.Future[T]:
-        return self._add(self._scheduler.huge_lane if size > _HUGE_BODY else self._scheduler.lane, work, size)
+    def run_on_reply(self, work: Callable[[], T], size: int) -> asyncio.Future[T]:
+        """For work on a large event or reply. It goes before all requests that have yet to be sent."""
+        return self._add(self._lane_for(size), work, 0)
 
     async def parse(self, work: Callable[[MessageCache], T]) -> T:
         """For work that reads messages, which shows whether they are new."""
@@ -175,8 +176,11 @@ class Workload:
         if job and getattr(job, "result", None) is result and not job.started:
             result.cancel()
 
-    def _add(self, queue: _Slices | _Lane, work: Callable[[], T], size: int) -> asyncio.Future[T]:
-        job = self._latest = _Job(work, self._arrived + size * _SECONDS_A_BYTE)
+    def _lane_for(self, size: int) -> _Lane:
+        return self._scheduler.huge_lane if size > _HUGE_BODY else self._scheduler.lane
+
+    def _add(self, queue: _Slices | _Lane, work: Callable[[], T], rank: float) -> asyncio.Future[T]:
+        job = self._latest = _Job(work, rank)
         result = job.result
         try:
             queue.add(job)
