@@ -26,6 +26,8 @@ _HUGE_BODY = 4 << 20
 """These have a thread of their own, since one may take seconds."""
 _SLICE_SECONDS = 0.005
 _UPLOADS_A_TURN = 4
+_RARELY = 3000
+"""Collections of young objects between two full ones, while jobs are waiting."""
 _SECONDS_A_BYTE = 20 / (1 << 20)
 """A smaller request overtakes a larger one that came up to this much earlier."""
 
@@ -112,9 +114,9 @@ class _Lane:
 
     def _put_off_collections(self, busy: bool) -> None:
         """A full one walks the whole cache, and stops all streams meanwhile. A burst would cause many."""
-        if busy and not self._thresholds:
-            self._thresholds = gc.get_threshold()
-            gc.set_threshold(*self._thresholds[:2], 20 * self._thresholds[2])
+        if busy and (usual := gc.get_threshold())[2] != _RARELY:
+            self._thresholds = usual
+            gc.set_threshold(*usual[:2], _RARELY)
         elif self._thresholds and not busy:
             gc.set_threshold(*self._thresholds)
             self._thresholds = None
