@@ -38,7 +38,7 @@ def talking(rng: random.Random, loops: int) -> Script:
 
 
 async def tool_loop(both: Traffic, url: str, messages: list[Any], result: str) -> None:
-    for _ in range(10):
+    for _ in range(15):
         call = {"id": f"call_{uuid.uuid4().hex}", "function": {"name": "run", "arguments": "{}"}}
         async with both.ask(
             url, body_of(messages), fixed(call_event("{}", str(call["id"])), END)
