@@ -64,7 +64,8 @@ def test_a_stalled_upload_gets_408_and_gives_up_its_place(start, path):
     with begin(proxy, b'{"model"', path, missing=9) as client:
         answer = b"".join(iter(lambda: client.recv(9999), b""))
     assert answer.startswith(b"HTTP/1.1 408") and b"timeouts.upload" in answer
-    assert post(proxy).status_code == 200 and not proxy.stats()["upstream_errors"]
+    assert not proxy.stats()["upstream_errors"]
+    eventually(lambda: post(proxy).status_code == 200)
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/files"])

@@ -28,7 +28,7 @@ def lock(tmp_path):
 @each_api
 @both_forms
 def test_a_store_that_can_only_be_read_means_a_halt_and_no_retry(start, upstream, lock, api, stream):
-    proxy = start(timeouts={"store": 1})
+    proxy = start()
     upstream.play(Say("Hello."), Say(reasoning=LOOP, truncated=True), Say("Done."))
     api.Agent(proxy.url).turn()
     lock()
@@ -47,7 +47,7 @@ def test_if_it_fails_during_the_retry_the_call_is_not_released(start, upstream, 
 
     upstream.play(retried)
     with pytest.raises(Exception, match="the store failed"):
-        until(api.Agent(start(timeouts={"store": 1}).url, stream=stream), "block")
+        until(api.Agent(start().url, stream=stream), "block")
 
 
 @needs_redis

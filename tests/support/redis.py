@@ -27,8 +27,8 @@ class RedisServer:
         self.url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self.port}/0"
         self.ca_file = folder / "redis-ca.pem" if tls else None
         self._flags = ["--bind", "127.0.0.1", "--dir", str(folder), "--save", "", "--appendonly", "yes"]
-        # By default Redis answers first and writes later while the disk is busy, and `stop` would lose that.
-        self._flags += ["--appendfsync", "always"]
+        # By default Redis puts off a write while a sync is under way, and `stop` would lose that write.
+        self._flags += ["--appendfsync", "no"]
         self._flags += ["--requirepass", password] if password else []
         self._flags += self._tls() if tls else ["--port", str(self.port)]
 
