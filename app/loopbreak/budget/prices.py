@@ -43,13 +43,14 @@ class Prices:
         return None
 
 
-def _cache(usage: Usage) -> tuple[int, int]:
+def cached_tokens(usage: Usage) -> tuple[int, int]:
+    """Those read and those written, together no more than the input."""
     read = min(usage.cache_read, usage.all_input)
     return read, min(usage.cache_write, usage.all_input - read)
 
 
 def _by_table(price: Price, usage: Usage) -> float:
-    read, written = _cache(usage)
+    read, written = cached_tokens(usage)
     parts = (
         (usage.all_input - read - written, price.input),
         (read, price.cache_read),
@@ -62,7 +63,7 @@ def _by_table(price: Price, usage: Usage) -> float:
 def _by_library(way: Mapping[str, Any], usage: Usage) -> float:
     import genai_prices
 
-    read, written = _cache(usage)
+    read, written = cached_tokens(usage)
     tokens = genai_prices.Usage(
         input_tokens=usage.all_input,
         cache_read_tokens=read,

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from loopbreak.events import tally as tallies
+from loopbreak.events.labels import bounded_label
 from loopbreak.events.tally import Amounts, Tally
 from loopbreak.store.base import Store
 
@@ -34,10 +35,7 @@ class Periods:
     def bounded(self, kind: str, name: str) -> str:
         if (hour := int(time.time() // HOUR)) != self._hour:
             self._hour, self._names = hour, {}
-        names = self._names.setdefault(kind, set())
-        if len(names) < _MOST_NAMES[kind]:
-            names.add(name)
-        return name if name in names else "other"
+        return bounded_label(name, self._names.setdefault(kind, set()), _MOST_NAMES[kind])
 
     def add(self, key: str, amounts: Amounts) -> None:
         if (second := int(time.time())) not in self._recent:

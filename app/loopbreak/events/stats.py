@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, get_args
 
+from loopbreak.events.labels import bounded_label
 from loopbreak.events.record import Outcome, Use
 from loopbreak.store.base import Store, StoreError
 
@@ -123,9 +124,7 @@ class Stats:
         labels = []
         for place, label in enumerate(key[1:]):
             seen = self._seen.setdefault((key[0], place), set())
-            if len(seen) < LABEL_VALUES:
-                seen.add(label)
-            labels.append(label if label in seen else "other")
+            labels.append(bounded_label(label, seen, LABEL_VALUES))
         return (key[0], *labels)
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, get_args
 
-from loopbreak.budget.prices import Prices, Pricing
+from loopbreak.budget.prices import Prices, Pricing, cached_tokens
 from loopbreak.dialects.base import Usage
 from loopbreak.events.record import UpstreamCall, Use
 
@@ -40,10 +40,7 @@ class Amounts(NamedTuple):
 def entry_of(call: UpstreamCall, tenant: str, model: str) -> tuple[str, Amounts]:
     usage, whole = call.usage, call.usage.all_input
     size = _SIZES[min(bisect_left(_SIZES, whole), len(_SIZES) - 1)]
-    read = min(usage.cache_read, whole)
-    amounts = Amounts(
-        1, whole, usage.output, read, min(usage.cache_write, whole - read), call.looped, call.estimated
-    )
+    amounts = Amounts(1, whole, usage.output, *cached_tokens(usage), call.looped, call.estimated)
     return _key(tenant, call.upstream, model, call.use, size), amounts
 
 
