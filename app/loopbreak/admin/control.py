@@ -13,7 +13,7 @@ from loopbreak.admin.bodies import Body, body_of
 from loopbreak.admin.changes import ChangeLog
 from loopbreak.admin.replies import HEADERS, reply
 from loopbreak.control.allowances import model_scope
-from loopbreak.control.overrides import Control, nested, tenant_scope
+from loopbreak.control.overrides import Control, nested, tenant_in, tenant_scope
 from loopbreak.events.conversations import ConversationSummary
 from loopbreak.events.hub import SYNC_SECONDS
 from loopbreak.events.live import SHOWN
@@ -174,9 +174,9 @@ class ControlRoutes:
         if body.conversation and not await self._has_seen(body.conversation):
             await asyncio.sleep(SYNC_SECONDS * 1.5)  # It may have only just begun, at another replica.
             if not await self._has_seen(body.conversation):
-                tenant = body.conversation.removeprefix(tenant_scope(""))
-                what = "conversation has the id" if tenant == body.conversation else "tenant is named"
-                raise HTTPException(404, f"no {what} '{tenant}'")
+                if (tenant := tenant_in(body.conversation)) is not None:
+                    raise HTTPException(404, f"no tenant is named '{tenant}'")
+                raise HTTPException(404, f"no conversation has the id '{body.conversation}'")
         await self._controls.reset(body.conversation)
         return await self._changes.record(request, "reset", body.conversation)
 
@@ -202,14 +202,14 @@ class ControlRoutes:
 
     async def _model_and_tenant(self, scope: str) -> tuple[str, str]:
         """Those of a conversation, as far as they are known."""
-        if scope.startswith(tenant_scope("")) or not scope:
-            return "", scope.removeprefix(tenant_scope(""))
+        if (tenant := tenant_in(scope)) is not None or not scope:
+            return "", tenant or ""
         summary = (await self._hub.conversations.find([scope])).get(scope) or ConversationSummary(scope, "")
         return summary.model, summary.tenant
 
     async def _has_seen(self, scope: str) -> bool:
-        hub, tenant = self._hub, scope.removeprefix(tenant_scope(""))
-        if tenant == scope:
+        hub, tenant = self._hub, tenant_in(scope)
+        if tenant is None:
             return bool(
                 await hub.conversations.find([scope]) or await hub.archive.find(scope, "conversation")
             )

@@ -59,6 +59,12 @@ def tenant_scope(tenant: str) -> str:
     return f"tenant:{tenant}"
 
 
+def tenant_in(scope: str) -> str | None:
+    """The name in a `tenant_scope`. None for any other scope."""
+    name = scope.removeprefix(tenant_scope(""))
+    return None if name == scope else name
+
+
 def nested(controls: Iterable[Control]) -> dict[str, Any]:
     """These controls' settings as one table. An unsaved value hides a saved one."""
     settings = sorted((each for each in controls if each.is_setting), key=lambda each: each.key)
