@@ -80,7 +80,7 @@ class Conversations:
                 secrets = (*self._secrets, *request.secrets)
                 own.title = title_of(request.messages, secrets)
                 own.session = brief(request.session, TITLE_LENGTH, secrets) if request.session else ""
-        if has_tools != own.has_tools or (own.model != model and (not has_tools or request.offers_tools())):
+        if own.model != model and (not own.has_tools or request.offers_tools()):
             own.model = model
         own.has_tools, own.last, own.requests = has_tools, request.started, own.requests + 1
 
