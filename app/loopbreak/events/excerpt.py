@@ -21,7 +21,7 @@ STREAM_CHARACTERS = 64_000
 
 
 def excerpt_of(incident: Incident) -> Json:
-    """Only slices text, so it is cheap on the request path. `redacted` must follow before it is stored."""
+    """Runs on the request path, so the masking is left to `redacted`, which must follow before storing."""
     detection = incident.detection
     history = list(incident.request.messages)
     repeated = set(detection.indexes)
