@@ -163,7 +163,7 @@ class Timeouts(Section):
     read: float = Field(default=900, gt=0)
     """Seconds for which the upstream may be silent, before or during its reply, or a client read nothing."""
     upload: float = Field(default=60, gt=0)
-    """Seconds for which a client may send nothing in the middle of its request. At most `read`."""
+    """Seconds that a client may take over its headers, or pause in its body. At most `read`."""
     queue: float = Field(default=5, ge=0)
     """Seconds for which a request waits for room under `limits.bodies`."""
     keepalive: float = Field(default=15, gt=0)
@@ -191,6 +191,8 @@ class Limits(Section):
     """Requests open at once, in each worker."""
     cache: int = Field(default=64 * MB, ge=0)
     """Bytes of messages whose analysis is kept for the next turn."""
+    store: int = Field(default=2048 * MB, gt=0)
+    """Bytes in the [store](deploy.md#its-size). Past it, the oldest edits and excerpts go."""
 
 
 class Behaviour(Section):
@@ -206,8 +208,8 @@ class Behaviour(Section):
     """Streamed text that waits to be judged: what may be a loop (`auto`), the whole `reply`, or `none`."""
     stream_upstream: Literal["auto", "always", "never"] = "auto"
     """Stream from the upstream for a client that does not, to cut early. `auto` does so after a loop."""
-    learn: bool = True
-    """Keep the edit that cleared an error, and offer it when that error returns."""
+    learn: bool = False
+    """Keep the edit that cleared an error, and show it to any conversation of the tenant with that error."""
     retry: Retry = Retry()
     fallback: Fallback = Fallback()
     advisor: Advisor = Advisor()
@@ -242,8 +244,8 @@ class Settings(Behaviour, BaseSettings):
     """Behaviour settings for the models that match a glob. Later entries win."""
     preset: Literal["", PresetName] = ""
     """Start from another tool's rules: `pi`, `tota`, `dsh`, `rabadon` or `linter`."""
-    upstream: BaseUrl = "https://api.openai.com/v1"
-    """Base URL of the default upstream, as an SDK takes it."""
+    upstream: BaseUrl = ""
+    """Base URL of the default upstream, as an SDK takes it. `serve` needs this or `upstreams`."""
     upstream_api_key: HeaderSecret | None = None
     """Key that the proxy adds for the default upstream. Needs `client_tokens`."""
     upstreams: dict[UpstreamName, Upstream] = {}
@@ -256,6 +258,8 @@ class Settings(Behaviour, BaseSettings):
     """Address to listen on."""
     port: int = Field(default=8787, ge=0, le=65535)
     """Port to listen on."""
+    allowed_hosts: tuple[str, ...] = ()
+    """Globs for the [`Host` or `Origin`](deploy.md#browsers) of a request, beside local names."""
     workers: int = Field(default=1, ge=1, le=1024)
     """[Processes](deploy.md#workers) that `loopbreak serve` runs on that port."""
     tls_cert: Path | None = None
@@ -287,7 +291,7 @@ class Settings(Behaviour, BaseSettings):
     admin_token: HeaderSecret | None = None
     """Token for control, events and the dashboard. Made at first start if not set."""
     override_headers: tuple[str, ...] = ()
-    """Behaviour settings, by dotted key, that a request may change with `x-loopbreak-set`."""
+    """Behaviour settings, by dotted key, that a request may change with `x-loopbreak-set`. Others get 400."""
     hook_log: Path | None = None
     """JSONL file that gets a line for each detection."""
     hook_cmd: str = ""
@@ -315,6 +319,12 @@ class Settings(Behaviour, BaseSettings):
             super().__init__(**values)
         except ValidationError as error:
             raise first_mistake(error) from None
+
+    @property
+    def all_upstreams(self) -> dict[str, Upstream]:
+        """Those of `upstreams`, and `upstream` under the name `default` if it is set."""
+        own = {"default": Upstream(url=self.upstream, api_key=self.upstream_api_key)} if self.upstream else {}
+        return own | self.upstreams
 
     @classmethod
     def settings_customise_sources(

@@ -74,7 +74,8 @@ class Profiles:
             raise first_mistake(error) from None
         for role in ("fallback", "advisor", "judge"):
             helper = getattr(behaviour, role)
-            if helper.upstream not in ("", "default", *self._settings.upstreams):
+            # `run` finds its default upstream later.
+            if helper.upstream not in ("", *(self._settings.all_upstreams or ["default"])):
                 raise SettingError((role, "upstream"), f"no upstream is named '{helper.upstream}'")
         config = Config(
             behaviour.rules,

@@ -7,6 +7,8 @@ from typing import Protocol
 
 FORMAT = 1
 """The version of the stored data."""
+TEXT_SPACES = JOURNAL, EXCERPTS = "journal/", "excerpts"
+"""The starts of the names of the spaces with conversation text. Past a store's bound, their oldest goes."""
 STALE = 0.95
 """A touch rewrites an expiry only when less than this share of the lifetime is left."""
 

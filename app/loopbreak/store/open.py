@@ -33,7 +33,7 @@ async def open_store(settings: Settings) -> Store:
 
         if os.path.isdir(path):
             raise ConfigError(f"store: {path} is a folder; name a file, such as {path / 'store.db'}")
-        store = SqliteStore(path, settings.timeouts.store)
+        store = SqliteStore(path, settings.timeouts.store, bound=settings.limits.store)
     else:
         store = _redis(settings)
     try:
@@ -59,7 +59,13 @@ def _redis(settings: Settings) -> Store:
 
     password = settings.store_password.get_secret_value() if settings.store_password else ""
     try:
-        return RedisStore(settings.store, settings.timeouts.store, password=password, ca_file=ca_file)
+        return RedisStore(
+            settings.store,
+            settings.timeouts.store,
+            bound=settings.limits.store,
+            password=password,
+            ca_file=ca_file,
+        )
     except ValueError:
         # The parser's own message may quote part of a password.
         raise ConfigError(

@@ -1,8 +1,4 @@
-"""The store in Redis, which replicas share.
-
-A value is a string key. Each space also has a sorted set of its keys by expiry, so that listing a space
-does not walk the whole database. A log is a sorted set of `position:expiry:value` by position.
-"""
+"""The store in Redis, which replicas share. `redis_scripts.py` says how the data lies there."""
 
 from __future__ import annotations
 
@@ -12,7 +8,7 @@ import functools
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -22,86 +18,20 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from loopbreak.store.base import FORMAT, STALE, StoreError, StoreFormatError, check_format
+from loopbreak.store import redis_scripts as scripts
+from loopbreak.store.base import FORMAT, STALE, TEXT_SPACES, StoreError, StoreFormatError, check_format
 from loopbreak.store.breaker import Breaker, Outage
 
 FORMAT_KEY = "loopbreak:format"
 CONNECTIONS = 64
 _DEMOTED = re.compile("READONLY|MASTERDOWN|read only replica|Link with MASTER is down")
 
-# KEYS: value, index. ARGV: key, value, lifetime in ms or 0, now in ms, whether to keep what is there.
-WRITE = """
-if ARGV[5] == '1' then
-    local held = redis.call('GET', KEYS[1])
-    if held then return held end
-end
-if ARGV[3] == '0' then
-    redis.call('SET', KEYS[1], ARGV[2])
-    redis.call('ZADD', KEYS[2], '+inf', ARGV[1])
-else
-    redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
-    redis.call('ZADD', KEYS[2], ARGV[4] + ARGV[3], ARGV[1])
-end
-redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', ARGV[4] - 60000)
-return false
-"""
-# KEYS: index, values. ARGV: lifetime in ms or 0, now in ms, then each key and its value.
-WRITE_ALL = f"""
-local names, given = KEYS, ARGV
-local function write(KEYS, ARGV) {WRITE} end
-for i = 2, #names do write({{names[i], names[1]}}, {{given[2 * i - 1], given[2 * i], given[1], given[2]}}) end
-"""
-# As WRITE, with the amounts in place of the value.
-ACCUMULATE = f"""
-local totals = cjson.decode(redis.call('GET', KEYS[1]) or '{{}}')
-for name, amount in pairs(cjson.decode(ARGV[2])) do totals[name] = (totals[name] or 0) + amount end
-ARGV[2] = cjson.encode(totals)
-{WRITE.replace("return false", "return ARGV[2]")}"""
-# KEYS: index, values. ARGV: lifetime, stale below, now, keys.
-TOUCH = """
-for i = 2, #KEYS do
-    local left = redis.call('PTTL', KEYS[i])
-    if left >= 0 and left < tonumber(ARGV[2]) then
-        redis.call('PEXPIRE', KEYS[i], ARGV[1])
-        redis.call('ZADD', KEYS[1], ARGV[3] + ARGV[1], ARGV[i + 2])
-    end
-end
-"""
-# KEYS: index, values. ARGV: keys.
-DELETE = """
-for i = 2, #KEYS do
-    redis.call('DEL', KEYS[i])
-    redis.call('ZREM', KEYS[1], ARGV[i - 1])
-end
-"""
-# KEYS: counters. ARGV: name, amount, name, amount, ...
-ADD = "for i = 1, #ARGV, 2 do redis.call('HINCRBYFLOAT', KEYS[1], ARGV[i], ARGV[i + 1]) end"
-# KEYS: log. ARGV: now.
-_DROP_OLD = """
-while true do
-    local first = redis.call('ZRANGE', KEYS[1], 0, 0)[1]
-    if not first or tonumber(string.match(first, '^%d+:(%d+):')) > tonumber(ARGV[1]) then break end
-    redis.call('ZREMRANGEBYRANK', KEYS[1], 0, 0)
-end
-"""
-# KEYS: log, head. ARGV: now, expiry, lifetime, limit, value.
-APPEND = f"""
-local position = redis.call('INCR', KEYS[2])
-redis.call('ZADD', KEYS[1], position, position .. ':' .. ARGV[2] .. ':' .. ARGV[5])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', position - ARGV[4])
-if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[3]) then redis.call('PEXPIRE', KEYS[1], ARGV[3]) end
-{_DROP_OLD}
-return position
-"""
-# KEYS: log. ARGV: now, command, from, to, limit.
-READ = _DROP_OLD + "return redis.call(ARGV[2], KEYS[1], ARGV[3], ARGV[4], 'LIMIT', 0, ARGV[5])"
-
 
 def _name(kind: str, space: str) -> str:
     return f"loopbreak:{kind}:{quote(space, safe='', errors='surrogatepass')}"
 
 
-def _values(space: str, keys: Sequence[str]) -> list[str]:
+def _values(space: str, keys: Iterable[str]) -> list[str]:
     prefix = _name("value", space) + ":"
     return [prefix + key for key in keys]
 
@@ -113,7 +43,9 @@ def _ms(seconds: float) -> int:
 class RedisStore:
     """Raises ValueError for a URL that cannot be used."""
 
-    def __init__(self, url: str, timeout: float, *, password: str = "", ca_file: Path | None = None) -> None:
+    def __init__(
+        self, url: str, timeout: float, *, bound: int, password: str = "", ca_file: Path | None = None
+    ) -> None:
         parts = urlsplit(url)
         self._where = f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}"
         options: dict[str, Any] = {"password": password or None, "protocol": 2}
@@ -134,10 +66,11 @@ class RedisStore:
             self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, exceptions.RedisError):
             raise ValueError("it has an unknown option") from None
-        self._checked = False
+        self._checked, self._bound = False, bound
         self._timeout, self._reconnected = timeout, 0.0
-        self._retiring: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._breaker = Breaker("the store", timeout, self._probe, CONNECTIONS)
+        self._background.add(asyncio.create_task(self._expire_indexes()))
 
     async def get(self, space: str, keys: Sequence[str], *, touch: float | None = None) -> dict[str, bytes]:
         if not keys:
@@ -145,28 +78,24 @@ class RedisStore:
         values = await self._call("MGET", *_values(space, keys))
         found = {key: value for key, value in zip(keys, values, strict=True) if value is not None}
         if touch and found:
-            names = [_name("index", space), *_values(space, list(found))]
             try:
-                await self._script(TOUCH, names, _ms(touch), _ms(touch * STALE), _ms(time.time()), *found)
+                await self._on_values(scripts.TOUCH, space, found, touch, _ms(touch * STALE), *found)
             except StoreError:
                 return found  # A full or read-only Redis still serves what it has.
         return found
 
     async def put(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> None:
-        await self._write(space, key, value, ttl)
+        await self.put_all(space, {key: value}, ttl=ttl)
 
     async def put_all(self, space: str, values: Mapping[str, bytes], *, ttl: float | None = None) -> None:
-        names, life = [_name("index", space), *_values(space, list(values))], 0 if ttl is None else _ms(ttl)
-        pairs = (each for pair in values.items() for each in pair)
-        await self._script(WRITE_ALL, names, life, _ms(time.time()), *pairs)
+        await self._on_values(scripts.PUT, space, values, ttl, *(x for pair in values.items() for x in pair))
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
-        held = await self._write(space, key, value, ttl, keep=True)
-        return value if held is None else held
+        return bytes(await self._on_values(scripts.CLAIM, space, [key], ttl, key, value))
 
     async def delete(self, space: str, keys: Sequence[str]) -> None:
         if keys:
-            await self._script(DELETE, [_name("index", space), *_values(space, keys)], *keys)
+            await self._on_values(scripts.DELETE, space, keys, None)
 
     async def scan(self, space: str) -> dict[str, bytes]:
         # The index has a minute's slack for replicas' clocks; each value's own expiry decides.
@@ -175,13 +104,15 @@ class RedisStore:
 
     async def add(self, space: str, counts: Mapping[str, float]) -> None:
         if counts:
-            await self._script(ADD, [_name("counts", space)], *(x for pair in counts.items() for x in pair))
+            await self._script(
+                scripts.ADD, [_name("counts", space)], *(x for pair in counts.items() for x in pair)
+            )
 
     async def accumulate(
         self, space: str, key: str, amounts: Mapping[str, float], *, ttl: float
     ) -> dict[str, float]:
-        totals = await self._write(space, key, json.dumps(amounts).encode(), ttl, script=ACCUMULATE)
-        return dict(json.loads(totals or b"{}"))
+        totals = await self._on_values(scripts.ACCUMULATE, space, [key], ttl, key, json.dumps(amounts))
+        return dict(json.loads(totals))
 
     async def counts(self, space: str) -> dict[str, float]:
         table = await self._call("HGETALL", _name("counts", space))
@@ -190,7 +121,7 @@ class RedisStore:
     async def append(self, log: str, value: bytes, *, limit: int, ttl: float) -> int:
         now = _ms(time.time())
         names = [_name("log", log), _name("head", log)]
-        return int(await self._script(APPEND, names, now, now + _ms(ttl), _ms(ttl), limit, value))
+        return int(await self._script(scripts.APPEND, names, now, now + _ms(ttl), _ms(ttl), limit, value))
 
     async def read(
         self, log: str, *, after: int = 0, limit: int, newest: bool = False
@@ -200,7 +131,8 @@ class RedisStore:
             ("ZREVRANGEBYSCORE", "+inf", f"({after}") if newest else ("ZRANGEBYSCORE", f"({after}", "+inf")
         )
         rows = [
-            row.split(b":", 2) for row in await self._script(READ, [_name("log", log)], now, *order, limit)
+            row.split(b":", 2)
+            for row in await self._script(scripts.READ, [_name("log", log)], now, *order, limit)
         ]
         return sorted((int(position), value) for position, expiry, value in rows if int(expiry) > now)
 
@@ -211,24 +143,28 @@ class RedisStore:
         await self._breaker.close()
         self._reconnect()
         await asyncio.sleep(0)
-        for task in (retiring := list(self._retiring)):
+        for task in (tasks := list(self._background)):
             task.cancel()
-        await asyncio.wait(retiring)
+        await asyncio.wait(tasks)
 
-    async def _write(
-        self,
-        space: str,
-        key: str,
-        value: bytes,
-        ttl: float | None,
-        *,
-        keep: bool = False,
-        script: str = WRITE,
-    ) -> bytes | None:
-        names = [*_values(space, [key]), _name("index", space)]
-        life = 0 if ttl is None else _ms(ttl)
-        held: bytes | None = await self._script(script, names, key, value, life, _ms(time.time()), int(keep))
-        return held
+    async def _on_values(
+        self, script: str, space: str, keys: Iterable[str], ttl: float | None, *arguments: object
+    ) -> Any:
+        names = [_name("index", space), *_values(space, keys)]
+        life, bound = 0 if ttl is None else _ms(ttl), self._bound if space.startswith(TEXT_SPACES) else 0
+        return await self._script(script, names, _ms(time.time()), life, bound, *arguments)
+
+    async def _expire_indexes(self) -> None:
+        """A store may have indexes with no expiry, of tenants that will never write again."""
+        await asyncio.sleep(1)
+        cursor = None
+        with contextlib.suppress(StoreError):  # The next start tries again.
+            while cursor != 0:
+                cursor, names = await self._call(
+                    "SCAN", cursor or 0, "MATCH", _name("index", "") + "*", "COUNT", 1000
+                )
+                if names:
+                    await self._script(scripts.EXPIRE_INDEXES, names, _ms(time.time()), 0, 0)
 
     async def _script(self, source: str, names: Sequence[str], *arguments: object) -> Any:
         return await self._call("EVAL", source, len(names), *names, *arguments)
@@ -250,8 +186,8 @@ class RedisStore:
         """New connections look the address up again, and so find a new primary."""
         old, self._redis = self._redis, Redis(connection_pool=self._new_pool())
         self._reconnected = time.monotonic()
-        self._retiring.add(task := asyncio.create_task(self._retire(old)))
-        task.add_done_callback(self._retiring.discard)
+        self._background.add(task := asyncio.create_task(self._retire(old)))
+        task.add_done_callback(self._background.discard)
 
     async def _retire(self, old: Any) -> None:
         try:

@@ -15,13 +15,13 @@ from typing import TypeVar
 
 from loopbreak.store.base import FORMAT, STALE, StoreError, StoreFormatError, check_format
 from loopbreak.store.breaker import Breaker, Outage
+from loopbreak.store.sqlite_space import give_back, sweep
 
 T = TypeVar("T")
 Db = sqlite3.Connection
 APPLICATION_ID = 0x4C42524B
 NEVER = float("inf")
 SWEEP_SECONDS = 60.0
-SWEEP_ROWS = 500
 KEYS_A_QUERY = 512
 FEW_KEYS = 48
 CALLS_AT_ONCE = 16
@@ -53,7 +53,10 @@ def _connect(path: Path, patience: float) -> Db:
         check_format(version, str(path))
         if tables and owner != APPLICATION_ID:
             raise StoreFormatError(f"{path} is another program's database: set `store` to another path")
+        if not tables:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         _use_wal(db, patience)
+        db.execute("PRAGMA secure_delete = FAST")
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA journal_size_limit = 4194304")
         if not tables:
@@ -156,18 +159,12 @@ def _select(db: Db, space: str, keys: Sequence[str]) -> list[tuple[str, bytes, f
     return rows
 
 
-def _sweep(db: Db) -> int:
-    return sum(
-        db.execute(
-            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE expires <= ? LIMIT ?)",
-            (time.time(), SWEEP_ROWS),
-        ).rowcount
-        for table in ("entries", "records")
-    )
-
-
 class SqliteStore:
-    def __init__(self, path: Path, timeout: float) -> None:
+    def __init__(self, path: Path, timeout: float, *, bound: int) -> None:
+        self._path, self._bound = path, bound
+        self._written = 0
+        """Bytes since the last sweep."""
+        self._sweep_is_due = asyncio.Event()
         self._reader = _ConnectionThread(path, timeout, writes=False)
         self._writer = _ConnectionThread(path, timeout, writes=True)
         self._touches: set[asyncio.Task[None]] = set()
@@ -191,6 +188,7 @@ class SqliteStore:
     async def put_all(self, space: str, values: Mapping[str, bytes], *, ttl: float | None = None) -> None:
         rows = [(space, key, _expiry(ttl), value) for key, value in values.items()]
         await self._change("REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
+        self._wrote(sum(map(len, values.values())))
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
         def work(db: Db) -> bytes:
@@ -201,6 +199,7 @@ class SqliteStore:
 
         # A value that is there needs no write, so it is still found while the file is locked.
         found = await self.get(space, [key])
+        self._wrote(0 if found else len(value))
         return found[key] if found else await self._writer.run(work)
 
     async def delete(self, space: str, keys: Sequence[str]) -> None:
@@ -274,11 +273,20 @@ class SqliteStore:
                 [(_expiry(ttl), space, key) for key in keys],
             )
 
+    def _wrote(self, size: int) -> None:
+        self._written += size
+        if self._written > self._bound // 20:
+            self._sweep_is_due.set()
+
     async def _keep_sweeping(self) -> None:
         pause = min(1.0, SWEEP_SECONDS)
         while True:
-            await asyncio.sleep(pause)
-            pause = SWEEP_SECONDS
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._sweep_is_due.wait()
+            self._sweep_is_due.clear()
+            pause, self._written = SWEEP_SECONDS, 0
             with contextlib.suppress(StoreError):
-                while await self._writer.run(_sweep):
+                while await self._writer.run(lambda db: sweep(db, self._bound)):
                     pass
+                await asyncio.to_thread(give_back, self._path)
