@@ -22,6 +22,11 @@ BODY = "Zq81xK0fT3mWv7Lp2Yd9Rb4Nc6Hs5Ja0"
         f"postgres://app:{BODY}@db/main",
         f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{BODY}",
         f"-----BEGIN RSA PRIVATE KEY-----\n{BODY}\n-----END",
+        f"-----BEGIN OPENSSH PRIVATE KEY-----\n{'b3Bl' * 900}\n{BODY}",
+        f'{{"out": "1→-----BEGIN PRIVATE KEY-----\\n2→{BODY}\\n"}}',
+        f"https://{BODY}@git.example/repo",
+        f"https://maps.example/api?q=1&key={BODY}",
+        f"AccountName=a;AccountKey={BODY};",
     ],
 )
 def test_credentials_are_masked(text):
@@ -29,9 +34,34 @@ def test_credentials_are_masked(text):
     assert "[redacted]" in redact(text)
 
 
+@pytest.mark.parametrize("password", ["hunter2", "c0rrect!h@rse#", "пароль123"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "DB_PASSWORD=%s",
+        "password: %s",
+        '{"password": "%s"}',
+        '{\\"passwd\\": \\"%s\\"}',
+        "My password is %s now",
+        "Server=db;Uid=app;Pwd=%s;",
+        "redis://:%s@cache:6379",
+        "curl -s -u admin:%s http://db",
+        "mysql -u root -p%s shop",
+        "login --password %s",
+    ],
+)
+def test_passwords_are_masked(form, password):
+    masked = redact(form % password)
+    assert masked.replace("[redacted]", "*" * 10) == form % ("*" * len(password))
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        "def login(password: str) -> None:",
+        'password = os.environ["PASSWORD"]',
+        "PASSWORD=${DB_PASSWORD}",
+        "The password is wrong.",
         "task-runner-configuration-file and disk-usage-report-2024-01",
         "token = tokenizer.next_token()",
         "max_tokens: 100000000",

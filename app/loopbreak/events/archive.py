@@ -16,7 +16,7 @@ from loopbreak.events.payload import timestamp
 from loopbreak.events.record import kind_of
 from loopbreak.events.stats import Stats
 from loopbreak.settings.model import Settings
-from loopbreak.store.base import Store, StoreError
+from loopbreak.store.base import EXCERPTS, Store, StoreError
 from loopbreak.store.logs import newest_first
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ RETRY_SECONDS = 1.0
 _MOST_UNSENT = 10_000
 _OUT_OF_ORDER = 500
 """An event is stored when its outcome is known, so this many older ones may lie after a newer one."""
-_LOG, _EXCERPTS = "events", "excerpts"
+_LOG = "events"
 _ESCALATIONS, _NOTES, _AMENDMENTS = "escalations", "escalation-notes", "amendments"
 """These lie beside their events, by id, so it does not matter which is written first."""
 
@@ -52,9 +52,9 @@ class Archive:
         packed = await asyncio.to_thread(self._pack, item) if item.excerpt else b""
         position = await self._insist(lambda: store.append(_LOG, item.body, limit=self._limit, ttl=ttl))
         if packed:
-            await self._insist(lambda: store.put(_EXCERPTS, str(position), packed, ttl=ttl))
+            await self._insist(lambda: store.put(EXCERPTS, str(position), packed, ttl=ttl))
         if position > self._limit:
-            await self._insist(lambda: store.delete(_EXCERPTS, [str(position - self._limit)]))
+            await self._insist(lambda: store.delete(EXCERPTS, [str(position - self._limit)]))
 
     async def close(self) -> None:
         """The store belongs to the server."""
@@ -119,7 +119,7 @@ class Archive:
 
     async def contexts(self, events: Sequence[Json]) -> list[Json | None]:
         """The conversation text that was kept with each of these events."""
-        found = await self._store.get(_EXCERPTS, [str(event["position"]) for event in events])
+        found = await self._store.get(EXCERPTS, [str(event["position"]) for event in events])
         kept = await asyncio.to_thread(lambda: dict(json.loads(zlib.decompress(p)) for p in found.values()))
         watched = [event["id"] for event in events if event["would"] and event["id"] in kept]
         notes = {id: note.decode() for id, note in (await self._store.get(_NOTES, watched)).items()}
@@ -129,7 +129,8 @@ class Archive:
         return [kept.get(event["id"]) for event in events]
 
     def _pack(self, item: Delivery) -> bytes:
-        return zlib.compress(json.dumps([item.id, redacted(item.excerpt, self._secrets)]).encode())
+        excerpt = redacted(item.excerpt, (*self._secrets, *item.secrets))
+        return zlib.compress(json.dumps([item.id, excerpt]).encode())
 
     async def _insist(self, write: Callable[[], Awaitable[T]]) -> T:
         while True:

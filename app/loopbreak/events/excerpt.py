@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ CALLS = 16
 """Most calls that are kept of one message."""
 HISTORY_CHARACTERS = 64_000
 STREAM_CHARACTERS = 64_000
+_GAP = re.compile(r" \[… \d+ characters in all, \w{8} …\] ")
 
 
 def excerpt_of(incident: Incident) -> Json:
@@ -47,8 +49,25 @@ def excerpt_of(incident: Incident) -> Json:
 
 
 def task_in(excerpt: Json | None) -> str:
-    """The first release kept none, and only the latest prompt."""
+    """A stored excerpt may have none, and only the latest prompt."""
     return str(excerpt.get("task") or title_of(_messages_in(excerpt), ())) if excerpt else ""
+
+
+def is_excerpt_of(excerpt: Json, messages: Sequence[Message], secrets: Sequence[str]) -> bool:
+    """Tells whether these messages have the excerpt's task, and each that it kept is in its place."""
+
+    def agrees(kept: str, text: str) -> bool:
+        start, *end = _GAP.split(kept, 1)
+        text = redact(text, secrets)
+        return text.startswith(start) and text.endswith(end[0]) if end else text == kept
+
+    pairs = [(each, messages[each["index"]]) for each in excerpt["messages"] if each["index"] < len(messages)]
+    return task_in(excerpt) == title_of(messages, secrets) and all(
+        kept["role"] == own.role
+        and agrees(kept["text"], own.text)
+        and all(agrees(a["arguments"], b.arguments) for a, b in zip(kept["calls"], own.calls, strict=False))
+        for kept, own in pairs
+    )
 
 
 def repetition_in(event: Json, excerpt: Json) -> Repetition:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from loopbreak.store.redact import brief, head, redact, tail
+from loopbreak.store.redact import REACH, brief, head, redact, tail
 from loopbreak_detectors import Message
 
 TITLE_LENGTH, _LATEST_LENGTH = 120, 300
@@ -16,8 +16,6 @@ _FROM_THE_HARNESS = re.compile(
     r"|local-command-\w{1,20})>.*?(?:</\1>|\Z)|\A# AGENTS\.md instructions[^\n]*|</?(?:task|user_\w{1,8})>",
     re.DOTALL,
 )
-_MASKING_REACH = 8000
-"""A private key is known by its first line, which may lie this far back."""
 
 
 def title_of(messages: Sequence[Message], secrets: Sequence[str]) -> str:
@@ -30,7 +28,7 @@ def title_of(messages: Sequence[Message], secrets: Sequence[str]) -> str:
 
 def latest_of(reply: Message, secrets: Sequence[str]) -> str:
     """The end of a reply, without a last word that may be half of a key."""
-    calls = [f"{call.name}({call.arguments[-_MASKING_REACH:]}" for call in reply.calls[-1:]]
-    parts = [reply.reasoning[-_MASKING_REACH:], reply.text[-_MASKING_REACH:], *calls]
-    text = redact("\n".join(filter(None, parts))[-_MASKING_REACH:], secrets)
+    calls = [f"{call.name}({call.arguments[-REACH:]}" for call in reply.calls[-1:]]
+    parts = [reply.reasoning[-REACH:], reply.text[-REACH:], *calls]
+    text = redact("\n".join(filter(None, parts))[-REACH:], secrets)
     return tail(head(text + " ", len(text)), _LATEST_LENGTH)

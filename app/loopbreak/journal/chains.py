@@ -11,16 +11,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json
 from loopbreak.journal.identity import digest, identity, with_identity
 from loopbreak.journal.records import Chain, Kept, decode
-from loopbreak.store.redact import without_keys
+from loopbreak.store.redact import REACH, redact
 from loopbreak_detectors import Call, Message
 from loopbreak_detectors.message import Role
 
 MESSAGES = 120
 _TEXT = 4_000
 _ARGUMENTS = 16_000
+_LINK_BYTES = 256 << 10
+"""Of the input that is kept so that a halted response can be continued."""
 
 
 class Anchored(NamedTuple):
@@ -52,7 +55,9 @@ class NewChain:
     secrets: Sequence[str]
 
     def record(self) -> Chain:
-        return Chain(self.conversation, [], self.link, parts=" ".join(self.parts))
+        """Without its link, a response is continued from whatever the upstream has under its id."""
+        link = self.link if self.link and len(wire.dumps(self.link)) <= _LINK_BYTES else None
+        return Chain(self.conversation, [], link, parts=" ".join(self.parts))
 
     def part(self, name: str) -> Chain:
         messages, anchors, prefixes = zip(*self.parts[name], strict=True)
@@ -73,7 +78,7 @@ def in_parts(steps: Sequence[Anchored]) -> dict[str, list[Anchored]]:
 
 
 def _name(newest_first: Sequence[Anchored]) -> str:
-    """The first release kept no prefixes, and a name must not be shared by two conversations."""
+    """A stored chain may have no prefixes, and a name must not be shared by two conversations."""
     return (newest_first[0].prefix or digest(*(repr(step.message) for step in newest_first)))[:16]
 
 
@@ -97,10 +102,14 @@ def restore(kept: Kept) -> Message:
 
 def shortened(message: Message, secrets: Sequence[str]) -> Message:
     """A new message in the form of the kept ones, so that a repeat still compares equal."""
-    return restore(keep(message, secrets))
+    short = restore(kept := keep(message, secrets))
+    short.memo[keep] = kept
+    return short
 
 
 def keep(message: Message, secrets: Sequence[str]) -> Kept:
+    if keep in message.memo:  # The mask of a mask would be a different one.
+        return cast(Kept, message.memo[keep])
     calls = [(call.name, _clip(call.arguments, _ARGUMENTS, secrets), call.id) for call in message.calls]
     text, reasoning = _clip(message.text, _TEXT, secrets), _clip(message.reasoning, _TEXT, secrets)
     media, made = list(message.media), [call.id for call in message.calls if call.by_program]
@@ -118,10 +127,22 @@ def keep(message: Message, secrets: Sequence[str]) -> Kept:
 
 
 def _clip(text: str, most: int, secrets: Sequence[str]) -> str:
-    text = without_keys(text, secrets)  # Only the rules read this, and a cut could halve a key.
     if len(text) <= most:
-        return text
+        return redact(text, secrets, _mask)
     side = most // 2 - 20
-    # Letters, since the rules mask what looks like a random id.
-    middle = hashlib.sha256(text[side:-side].encode(errors="surrogatepass")).digest()
-    return f"{text[:side]}\n{''.join(chr(ord('g') + byte % 20) for byte in middle[:16])}\n{text[-side:]}"
+    # It is masked before the cut, which could halve a key.
+    start, end = (redact(each, secrets, _mask) for each in (text[: side + 600], text[-side - REACH :]))
+    return f"{start[:side]}\n{_letters(text[side:-side], 16)}\n{end[-side:]}"
+
+
+def _mask(secret: str) -> str:
+    """Calls that differ only in a token, as in paging, must still differ. So few letters give none away."""
+    return _letters(secret, min(3, len(secret) // 4)).ljust(len(secret), "*")
+
+
+def _letters(text: str, count: int) -> str:
+    """Returns a digest in letters, since the rules mask what looks like a random id."""
+    return "".join(
+        chr(ord("g") + byte % 20)
+        for byte in hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:count]
+    )

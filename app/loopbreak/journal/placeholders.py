@@ -1,89 +1,78 @@
-"""Keeps API keys out of the journal, without changing a word that a model reads again.
+"""Keeps credentials out of the journal, without changing a word that a model reads again.
 
-A key is stored as a placeholder with its length and a digest. The request that the edit is replayed on has
-the key too, as a credential or in its messages, and so can fill it in again.
+A secret is stored as a placeholder with its length and a digest. The request that the edit is replayed on
+has the secret too, as a credential or in its messages, and so can fill it in again.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from os.path import commonprefix
+from collections.abc import Sequence
+from functools import cache, cached_property
 
 from loopbreak.dialects.base import Request
 from loopbreak.journal.identity import digest, looks_random
-from loopbreak.store.redact import KEY_SHAPE
+from loopbreak.store.redact import KEY_SHAPE, find_known, find_secrets, replace_stretches
 from loopbreak_detectors import Message
 
 PLACEHOLDER = re.compile(r"\[redacted\]<([0-9]{1,6}):([0-9a-f]{20})>")
-_START = 16
-"""From this many characters on, the start of a key counts as the key, since a cut can fall inside one."""
+_MOST_SECRETS = 2000
+"""The latest of a history's secrets that are looked for. Each line of a private key is one."""
 
 
 class Placeholders:
     """Works on JSON text, so that it misses no field: not signed thinking, and not a call's arguments."""
 
     def __init__(self, tenant: str, credentials: Sequence[str], request: Request) -> None:
-        """`credentials` come longest first."""
         self._tenant, self._request = tenant, request
         self._credentials = [json.dumps(each, ensure_ascii=False)[1:-1] for each in credentials]
 
     def hide(self, text: str, replies: Sequence[Message] = (), *, chain: bool = False) -> str:
         """`replies` will come back in later requests.
 
-        What has a key's shape and is in no message was made up by the model. It is nobody's key, and stays.
-        A chain's messages never come back, so there only what is really random is hidden, and is lost.
+        What looks like a secret and is in no message was made up by the model. It is nobody's, and stays.
+        A chain's messages never come back, so what is hidden there is lost.
         """
-        for credential in self._credentials:
-            text = self._hide_credential(text, credential)
-        returning = [key for reply in replies for key in _keys_in(reply)]
-
-        def hidden(match: re.Match[str]) -> str:
-            key = match[0]
-            if chain or self._request.previous:
-                # After a dash it is a stretch of some encrypted field, which must stay whole.
-                is_key = looks_random(key) and text[match.start() - 1] not in "-_"
-            else:
-                is_key = any(each.startswith(key) for each in (*returning, *self._quoted))
-            return self._placeholder(key) if is_key else key
-
-        return KEY_SHAPE.sub(hidden, text)
+        if chain or self._request.previous:
+            found = [each for each in find_secrets(text) if _is_worth_losing(text, *each)]
+            found += find_known(text, self._credentials)
+        else:
+            returning = [secret for reply in replies for secret in _secrets_in(reply)]
+            found = list(find_known(text, {*self._known, *returning[:_MOST_SECRETS]}))
+        return replace_stretches(text, found, self._placeholder)
 
     def fill(self, text: str) -> str:
-        """A placeholder whose key the request lacks stays as it is."""
+        """A placeholder whose secret the request lacks stays as it is."""
 
-        def filled(match: re.Match[str]) -> str:
-            starts = (key[: int(match[1])] for key in self._known())
-            return next((start for start in starts if self._placeholder(start) == match[0]), match[0])
+        @cache
+        def starts(length: int) -> dict[str, str]:
+            return {
+                self._placeholder(each[:length]): each[:length] for each in self._known if len(each) >= length
+            }
 
-        return PLACEHOLDER.sub(filled, text)
+        return PLACEHOLDER.sub(lambda match: starts(int(match[1])).get(match[0], match[0]), text)
 
-    def _hide_credential(self, text: str, credential: str) -> str:
-        start = credential[:_START]
-        first, *others = text.split(start)
-        parts = [first]
-        for other in others:
-            rest = commonprefix([credential[_START:], other])  # noqa: RUF071
-            parts += [self._placeholder(start + rest), other[len(rest) :]]
-        return "".join(parts)
-
-    def _placeholder(self, key: str) -> str:
-        return f"[redacted]<{len(key)}:{digest(self._tenant, key)}>"
-
-    def _known(self) -> Iterator[str]:
-        yield from self._credentials
-        yield from self._quoted
+    def _placeholder(self, secret: str) -> str:
+        return f"[redacted]<{len(secret)}:{digest(self._tenant, secret)}>"
 
     @cached_property
-    def _quoted(self) -> set[str]:
-        return {key for message in self._request.messages for key in _keys_in(message)}
+    def _known(self) -> list[str]:
+        quoted = dict.fromkeys(
+            each for message in reversed(self._request.messages) for each in _secrets_in(message)
+        )
+        return [*self._credentials, *list(quoted)[:_MOST_SECRETS]]
 
 
-def _keys_in(message: Message) -> list[str]:
-    found: list[str] | None = message.memo.get(_keys_in)
+def _is_worth_losing(text: str, start: int, end: int) -> bool:
+    """A name may have a key's shape. After a dash it is a stretch of some encrypted field."""
+    found = text[start:end]
+    return not KEY_SHAPE.fullmatch(found) or (looks_random(found) and text[start - 1] not in "-_")
+
+
+def _secrets_in(message: Message) -> list[str]:
+    found: list[str] | None = message.memo.get(_secrets_in)
     if found is None:
         texts = (message.text, message.reasoning, *(call.arguments for call in message.calls))
-        found = message.memo[_keys_in] = [key for text in texts for key in KEY_SHAPE.findall(text)]
+        found = message.memo[_secrets_in] = [text[a:b] for text in texts for a, b in find_secrets(text)]
     return found

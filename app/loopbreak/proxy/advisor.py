@@ -11,7 +11,7 @@ from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.settings.profile import Profile
 from loopbreak.store.base import StoreError
-from loopbreak.store.redact import without_keys
+from loopbreak.store.redact import redact
 from loopbreak_detectors import Detection
 
 log = logging.getLogger("loopbreak")
@@ -49,9 +49,7 @@ class Consultant:
         advisor = self._profile.behaviour.advisor.model_copy(update={"model": model})
         try:
             async with asyncio.timeout(advisor.timeout):
-                return (await self._helpers.ask(advisor, without_keys(question, self._secrets)))[
-                    :_MOST_ADVICE
-                ]
+                return (await self._helpers.ask(advisor, redact(question, self._secrets)))[:_MOST_ADVICE]
         except (Refusal, Unreadable, TimeoutError) as error:
             self._services.hub.count("upstream_errors", "advisor")
             log.warning("the advisor gave no advice: %s", str(error) or "it took longer than advisor.timeout")

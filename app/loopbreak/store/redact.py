@@ -1,14 +1,18 @@
-"""Masking what looks like a credential, before text is stored or sent to a sink."""
+"""The one masker: finds keys, passwords and private keys, before text is stored or sent to a sink."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from os.path import commonprefix
 
 from loopbreak_detectors import Detection
 
-T = TypeVar("T")
+Stretch = tuple[int, int]
+REACH = 8000
+"""A private key is known by its first line, which may lie this far before the text in question."""
+_KNOWN_START = 16
+"""From this many characters on, the start of a secret counts as the secret, as a cut can fall inside one."""
 KEY_SHAPE = re.compile(
     r"""
     (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) )  # In JSON, a key may follow an escaped line end.
@@ -23,50 +27,79 @@ KEY_SHAPE = re.compile(
     """,
     re.VERBOSE,
 )
-_PRIVATE_KEY = re.compile(r"-----BEGIN[A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*")
-_NAMED = re.compile(
+_PRIVATE_KEY = re.compile(
     r"""
-    (?=[abpst:-])  # Skips most places quickly.
-    (?:
-    (?: (?:api[-_ ]?key|access[-_]key|secret[-_]key|secret|token|password|passwd)
-            [\\"']{0,3} [ ]{0,3} [:=] [ ]{0,3} [\\"']{0,3}
-      | bearer[ ] | authorization:[ ]basic[ ] | --(?:api-key|token|password)[ ]
-    ) (?P<value> (?=[A-Za-z_.~+/=-]{0,64}[0-9]) [A-Za-z0-9_.~+/=-]{8,} | [A-Za-z_-]{32,} )
-    | ://[^\s/:@]{0,64}: (?P<password> [^\s/@]{1,128} ) @
-    )
+    -----BEGIN[A-Z0-9 ]{0,20}PRIVATE[ ]KEY(?:[ ]BLOCK)?-----
+    # A tool may put a number or a sign before each line. The end may have been cut off.
+    (?P<body> (?:(?!-----).)*+(?=-----END)
+      | (?: [A-Za-z0-9+/=\s\\|>→] | (?:Proc-Type|DEK-Info|Version|Comment):[^\n\\]{0,80} )*+ )
     """,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE | re.DOTALL,
 )
+_KEY_LINE = re.compile(r"\\+[nrt]|([A-Za-z0-9+/=]{4,})")
+_LABELLED = re.compile(
+    r"""
+    (?: (?:api[-_ ]?key|access[-_]key|account_?key|secret[-_]key|secret|token)
+            [\\"']{0,4} [ ]{0,3} [:=] [ ]{0,3} [\\"']{0,4}
+      | bearer[ ] | authorization[\\"']{0,4}:[ \\"']{1,5}basic[ ]
+      | --(?:api-key|token)[ ] | [?&](?:key|sig|signature)=
+    ) ( (?=[a-z_.~+/=-]{0,64}[0-9]) [a-z0-9_.~+/=%-]{8,} | [a-z_-]{32,} )
+    | :// (?: [^\s/:@"\\]{0,64}: ([^\s/"\\]{1,128}) | ([a-z0-9_-]{16,200}) ) @
+    | (?: (?:pass(?:word|wd|phrase)|_pass|[_;]pwd) [\\"']{0,4} [ ]{0,3}
+            (?: => | := | [:=] | (?<=[ ])is:?[ ](?=\S{0,40}[0-9]) ) [ ]{0,3}
+        | --password[ ] | curl[ ][^\n]{0,200}?-(?:u|-user)[ ]["']?[\w.@-]{1,64}: | mysql[^\n]{0,80}?[ ]-p
+      )
+      (?: \\{0,3}["'] (?![,:}\]]) ([^"'\\\n]{3,200})
+        # A variable, a type or a name that code goes on from is no password, nor is JSON's own syntax.
+        | (?! [-$<{\[=] | [a-z_.]{1,80}[(\[] | self\. | (?:str|string|none|null|true|false|required)\b )
+          ( (?: [^\s"'\\,;)}\]] | [,;)}\]](?=[a-z0-9]) ){3,200} )
+      )
+    """,
+    re.VERBOSE,
+)
+"""For text in lower case, which takes a fraction of the time that ignoring case would."""
+_LOWER_CASE = {letter: letter + 32 for letter in range(ord("A"), ord("Z") + 1)}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WORD = re.compile(r"[A-Za-z0-9_.+/=-]{0,200}")
 
 
-def _mask(length: int) -> str:
-    return "[redacted]".ljust(length, "*") if length >= 10 else "*" * length
+def find_secrets(text: str) -> Iterator[Stretch]:
+    """Yields what looks like a credential. No stretch has a quote or an escape, so the text may be JSON."""
+    for match in KEY_SHAPE.finditer(text):
+        yield match.span()
+    for match in _PRIVATE_KEY.finditer(text):
+        yield from (line.span() for line in _KEY_LINE.finditer(text, *match.span("body")) if line[1])
+    lower = text.lower()
+    for match in _LABELLED.finditer(lower if len(lower) == len(text) else text.translate(_LOWER_CASE)):
+        yield match.span(match.lastindex or 0)
 
 
-def _mask_value(match: re.Match[str]) -> str:
-    start, end = match.span(match.lastgroup or 0)
-    return match.string[match.start() : start] + _mask(end - start) + match.string[end : match.end()]
+def find_known(text: str, secrets: Iterable[str]) -> Iterator[Stretch]:
+    """Yields each place where the text has one of these secrets, or a long start of one."""
+    for secret in filter(None, secrets):
+        end = 0
+        while (start := text.find(secret[:_KNOWN_START], end)) >= 0:
+            end = start + len(commonprefix([secret, text[start : start + len(secret)]]))  # noqa: RUF071
+            yield start, end
 
 
-def without_keys(value: T, secrets: Sequence[str] = ()) -> T:
-    """A JSON value with API keys masked, and nothing else."""
-    masked: Any = value
-    if isinstance(value, str):
-        for secret in secrets:
-            masked = masked.replace(secret, _mask(len(secret)))
-        masked = KEY_SHAPE.sub(_mask_value, masked)
-    elif isinstance(value, list | tuple):
-        masked = [without_keys(item, secrets) for item in value]
-    elif isinstance(value, dict):
-        masked = {name: without_keys(item, secrets) for name, item in value.items()}
-    return cast(T, masked)
+def replace_stretches(text: str, stretches: Iterable[Stretch], mask: Callable[[str], str]) -> str:
+    """Puts `mask` of each stretch in its place. Of two that overlap, the earlier or longer comes first."""
+    parts, done = [], 0
+    for start, end in sorted(stretches, key=lambda each: (each[0], -each[1])):
+        if end > done:
+            parts += [text[done:start], mask(text[max(start, done) : end])]
+            done = end
+    return "".join([*parts, text[done:]])
 
 
-def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Valid Unicode of the same length, so offsets still hold, with credentials masked."""
-    text = _NAMED.sub(_mask_value, _PRIVATE_KEY.sub(_mask_value, without_keys(text, tuple(secrets))))
+def _stars(secret: str) -> str:
+    return "[redacted]".ljust(len(secret), "*") if len(secret) >= 10 else "*" * len(secret)
+
+
+def redact(text: str, secrets: Iterable[str] = (), mask: Callable[[str], str] = _stars) -> str:
+    """Returns valid Unicode of the same length, so that offsets still hold, with credentials masked."""
+    text = replace_stretches(text, [*find_known(text, secrets), *find_secrets(text)], mask)
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
