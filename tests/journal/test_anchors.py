@@ -21,6 +21,9 @@ COUNTED = [
     "call_3",
     "toolcall12",
     "turn3call2",
+    "turn10toolcall10",
+    "Turn3Call2",
+    "run2024step17call3",
     "call0000000017",
     "call_1735000000123",
     "functions.listS3ObjectsV2:0",
@@ -60,11 +63,10 @@ def test_anchors_are_a_stored_format():
         "h:82703527298f07c231c1",
         "h:adea16a3e0f07a7d4ed5",
     ]
-    assert history(SAMPLE, "s1").anchors.keys == [
-        "",
+    in_session = history(SAMPLE, "s1").anchors
+    assert in_session.keys[-1] == "h:8e95c31d450fc871f336"
+    assert [in_session.for_message(index)[1] for index in (1, 4, 5, 6)] == [
         "s:e8bc163c82eee1873328ca514b9ac2dab92066850",
-        "r:8d108743121082d19e66",
-        "r:0401f6acf066da207b57",
         "s:e8bc163c82eee1873328dffc85836b3626b4b4ee8d1087430",
         "s:e8bc163c82eee1873328b68c1b4ddce15308a774dffc85830",
         "s:e8bc163c82eee187332865f140da6b4d70c371fbdffc85830",
@@ -72,11 +74,9 @@ def test_anchors_are_a_stored_format():
 
 
 @pytest.mark.parametrize("session", ["", "s1"])
-def test_no_format_1_anchor_is_written(session):
-    whole = history(SAMPLE, session)
-    written = {key for index in range(1, len(SAMPLE)) for key in whole.anchors.for_message(index)}
-    old = set(whole.anchors_to_read()) - written - set(whole.anchors.spares())
-    assert len(written) >= 6 and old >= set(whole.format_1_anchors[1:])
+def test_only_a_random_id_is_looked_up_under_the_name_of_its_step(session):
+    anchors = history(SAMPLE, session).anchors.to_read()
+    assert [index for key, index in anchors.items() if ":" not in key] == [2, 3]
 
 
 @pytest.mark.parametrize("session", ["", "s1"])
@@ -94,10 +94,11 @@ def test_an_id_that_comes_again_is_not_random():
     assert [key[:2] for key in keys] == ["h:", "r:", "r:", "h:", "h:"]
 
 
-def test_with_a_session_the_system_prompt_may_change():
+@pytest.mark.parametrize("session", ["", "s1"])
+def test_another_system_prompt_shares_only_the_anchors_of_random_ids(session):
     changed = [SYSTEM | {"content": "It is noon."}, *SAMPLE[1:]]
-    assert history(changed, "s1").anchors.keys == history(SAMPLE, "s1").anchors.keys
-    assert history(changed).anchors.keys[-1] != history(SAMPLE).anchors.keys[-1]
+    shared = set(history(changed, session).anchors.keys) & set(history(SAMPLE, session).anchors.keys)
+    assert sorted(key[:2] for key in shared) == ["", "r:", "r:"]
 
 
 def test_words_beside_a_call_and_a_speakers_name_tell_histories_apart():

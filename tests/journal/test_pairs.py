@@ -7,6 +7,7 @@ be treated exactly as he is under a key that Alice never used.
 import dataclasses
 import json
 import random
+import re
 import uuid
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from loopbreak_detectors import Call, Message
 from tests.proxy.helpers import http
 from tests.support.upstream import LOOP, Say
 
+NOTE = re.compile(rb'\[loopbreak\](?:[^"\\]|\\.)*')
 IDS = {
     "counted": "call_{n}",
     "constant": "call_0",
@@ -27,8 +29,10 @@ IDS = {
     "padded": "call00000000{n}",
     "random": "call_{random}",
 }
-TROUBLES = ["a hidden attempt", "a cooldown", "a note and a ban", "halts"]
+TROUBLES = ["a hidden attempt", "a cooldown", "a note and a ban", "halts", "a fix that worked"]
 DIFFERENCES = ["session", "sub-agent", "system", "prompt", "early result", "tools", "user", "unread"]
+SESSIONS = [("", ""), ("s1", "s2"), ("s1", "s1")]
+"""Alice's and Bob's. With the last they are sub-agents of a harness that gives them no names."""
 
 
 @dataclass(frozen=True)
@@ -121,10 +125,17 @@ def as_messages(message):
 RENDER = {"chat": as_chat, "responses": as_responses, "messages": as_messages}
 
 
-def step(arguments, result):
-    return [Message("assistant", calls=(Call("base64decode", arguments),)), Message("tool", result)]
+def step(arguments, result, name="base64decode"):
+    return [Message("assistant", calls=(Call(name, arguments),)), Message("tool", result)]
 
 
+def edit(new):
+    return step(
+        json.dumps({"path": "app.py", "old_string": "DB = None", "new_string": new}), "Edited.", "edit"
+    )
+
+
+FAILED = 'Traceback (most recent call last):\n  File "app.py", line 3\nOSError: refused\nExit code: 1'
 OPENING = [
     Message("user"),
     *step('{"at":1}', ""),
@@ -137,14 +148,19 @@ OPENING = [
 class Desk:
     """One API key at the proxy."""
 
-    def __init__(self, client, proxy, upstream):
+    def __init__(self, client, proxy, upstream, overrides):
+        self._overrides = overrides
         self._client, self._proxy, self._upstream, self._key = client, proxy, upstream, uuid.uuid4().hex
 
     def ask(self, person, history, *script):
         """The status, the action, the reply, and the requests that went upstream."""
         self._upstream.asked.clear()
         self._upstream.play(*script)
-        headers = {"authorization": self._key, "x-session-affinity": "everyone"}
+        headers = {
+            "authorization": self._key,
+            "x-session-affinity": "everyone",
+            "x-loopbreak-set": self._overrides,
+        }
         headers |= {"x-loopbreak-session": person.session, "x-claude-code-agent-id": person.agent}
         dialect, body = DIALECTS[person.dialect], json.dumps(person.body(history)).encode()
         response = self._client.post(self._proxy.url + dialect.path, content=body, headers=headers)
@@ -157,7 +173,7 @@ class Desk:
             action,
             reply,
             [
-                (asked.json["model"], asked.body == body, asked.body.count(b"[loopbreak]"))
+                (asked.json["model"], asked.body == body, NOTE.findall(asked.body))
                 for asked in self._upstream.asked
             ],
         )
@@ -169,6 +185,18 @@ def get_into(trouble, desk, alice):
     if trouble == "halts":
         assert [desk.ask(alice, history, Say(LOOP))[0] for _ in range(3)] == [200, 200, 400]
         return [history]
+    if trouble == "a fix that worked":
+        histories = []
+        for attempt in range(4):
+            result = "3 passed" if attempt == 3 else FAILED
+            history = [
+                *history,
+                *edit(f"DB = connect({attempt})"),
+                *step('{"command":"pytest"}', result, "bash"),
+            ]
+            histories.append(history)
+            desk.ask(alice, history, Say("Next."))
+        return histories
     if trouble != "a note and a ban":
         loops = [Say(reasoning=LOOP, truncated=True)] * (2 if trouble == "a cooldown" else 1)
         later = [*history, desk.ask(alice, history, *loops, Say("Yes."))[2], thanks]
@@ -183,32 +211,34 @@ def get_into(trouble, desk, alice):
         again, other = (Say(calls=[("base64decode", f'{{"at":{n}}}', id)]) for n in (3, 4))
         _, action, reply, _ = desk.ask(alice, history, again, other)
         history = [*history, reply, Message("tool", "no such page")]
-    assert desk.ask(alice, history, Say("Done."))[3][0][2] >= 2
+    assert len(desk.ask(alice, history, Say("Done."))[3][0][2]) >= 2
     return [*histories, history]
 
 
-def test_no_edit_ban_cooldown_or_refusal_crosses(start, upstream):
+def test_no_edit_ban_cooldown_refusal_or_fix_crosses(start, upstream):
     upstream.strict = False
-    proxy = start(fallback={"model": "big"})
+    proxy = start(fallback={"model": "big"}, override_headers=["stream_upstream"])
 
     @settings(
         derandomize=True,
         deadline=None,
-        max_examples=120,
+        max_examples=200,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(*map(st.sampled_from, (list(RENDER), list(IDS), TROUBLES, DIFFERENCES)), st.booleans())
+    @given(*map(st.sampled_from, (list(RENDER), list(IDS), TROUBLES, DIFFERENCES, SESSIONS)))
     def holds(dialect, ids, trouble, difference, sessions):
-        alice = Person(dialect, ids, session="s1" if sessions or difference == "sub-agent" else "")
+        alice = Person(dialect, ids, session="s1" if sessions[0] or difference == "sub-agent" else "")
         if difference == "sub-agent":
             changes = {"agent": "a2"}
         elif difference == "session":
             changes = {"session": "s2"}
         else:
-            changes = {difference.replace(" ", "_"): "Bob's own.", "session": "s2" if sessions else ""}
+            changes = {difference.replace(" ", "_"): "Bob's own.", "session": sessions[1]}
         bob = dataclasses.replace(alice, name="bob", **changes)
-        shared, alone = Desk(client, proxy, upstream), Desk(client, proxy, upstream)
+        # After a loop we stream for the whole session, which changes no text.
+        overrides = "stream_upstream=never" if sessions == ("s1", "s1") else ""
+        shared, alone = (Desk(client, proxy, upstream, overrides) for _ in range(2))
         # Latest first, so that his own entries cannot hide hers.
         for history in get_into(trouble, shared, alice)[::-1]:
             again = Say(calls=[("base64decode", '{"at":3}', bob.call_id(99))])

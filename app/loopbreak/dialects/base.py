@@ -157,13 +157,17 @@ class Request(ABC):
     """
     previous: str = ""
     """The id of the response that this request continues, if its history lives upstream."""
-    linkable: bool = False
+    stored: bool = False
     """A later request may name this one's response as `previous`."""
+    linkable: bool = False
+    """That is also likely, since the client does not send the earlier turns itself."""
     stream_type = b"text/event-stream"
 
     @property
     def offers_tools(self) -> bool:
-        return any(wire.field(self._fields, name, list) for name in ("tools", "functions"))
+        return any(
+            wire.has_items(self._fields[name]) for name in ("tools", "functions") if name in self._fields
+        )
 
     @property
     def stop_sequences(self) -> list[str]:

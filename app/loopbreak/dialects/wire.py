@@ -19,6 +19,9 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _ONE_DATA_LINE = re.compile(rb"(?:event:.*+\n)?data:(.*+)\n\n")
+_FILLED_ARRAY = re.compile(rb"\[\s*+[^\]]")
+_MOST_NORMALISED = 1 << 20
+"""Bytes of JSON that are parsed only to be digested. That can take sixty times their size."""
 _CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
@@ -87,6 +90,11 @@ def raw_fields(body: bytes) -> dict[str, msgspec.Raw]:
 def first_byte(value: msgspec.Raw) -> bytes:
     """Shows a JSON value's type, with no copy of it."""
     return bytes(memoryview(value)[:1])
+
+
+def has_items(value: msgspec.Raw) -> bool:
+    """Tells whether a JSON value is an array that is not empty, without parsing it."""
+    return bool(_FILLED_ARRAY.match(memoryview(value)))
 
 
 def raw_items(array: msgspec.Raw) -> list[msgspec.Raw]:
@@ -182,6 +190,8 @@ def digest(value: Any) -> str:
 
 def stable_digest(raw: bytes) -> str:
     """A digest of JSON that holds across turns, between which clients reorder keys and move cache marks."""
+    if len(raw) > _MOST_NORMALISED:
+        return hashlib.sha256(raw).hexdigest()[:24]
     value = loads(raw)
     if isinstance(value, list):
         value = [

@@ -25,6 +25,8 @@ class Command(Struct, frozen=True):
 class Respond(Command, frozen=True):
     status: int
     headers: Headers
+    own: bool = False
+    """No response of the upstream's is behind it."""
 
 
 class Write(Command, frozen=True):
@@ -56,10 +58,9 @@ class Hangup(Command, frozen=True):
 
 
 class Retract(Command, frozen=True):
-    """Overwrite an entry whose edit the upstream rejects."""
+    """Overwrite the entries whose edits the upstream rejects."""
 
-    anchors: Sequence[str]
-    entry: Entry
+    entries: Sequence[tuple[Sequence[str], Entry]]
 
 
 class Settle(Command, frozen=True):
@@ -116,6 +117,10 @@ class Save(Question, frozen=True):
     halts: tuple[str, Halts] | None = None
     lessons: Sequence[Detection] = ()
     looped: Mapping[str, Looped] = {}
+    stale: Sequence[str] = ()
+    """Anchors that may hold the edits of an earlier reply in the same words. They are cleared first."""
+    asked: str = ""
+    """The key by which the same request, sent again, knows to clear them."""
 
 
 # To the operator and the judge

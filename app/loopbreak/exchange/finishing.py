@@ -153,7 +153,7 @@ class Finishing:
     def upstream_error(self, event: StreamEvent) -> State:
         """An error inside the upstream's stream."""
         response = self._outlet.response
-        if self._retries.count or response.rebuilt:
+        if self._retries.has_edits or response.rebuilt:
             status, error = self._setup.request.error_of(event.raw)
             if state := self.refused(Opened(status, error=wire.dumps(error))):
                 return state

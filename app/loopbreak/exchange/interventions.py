@@ -80,8 +80,8 @@ class Interventions:
                     entry.route, action = route, "switch"
             entry.records.append(self.incidents.record_in_mode(found, action))
         self._claimed_note, entry = entry.note, entry if self._setup.enforcing else Entry(entry.records)
-        anchors = self._history.anchors.for_message(self._history.last)
-        return Claim(anchors, entry, [each.detection for each in verdicts])
+        history, lessons = self._history, [each.detection for each in verdicts]
+        return Claim(history.anchors.for_message(history.last), history.stamped(entry, history.last), lessons)
 
     def adopt(self, entry: Entry, claim: Claim) -> None:
         """Take the entry that the journal now has. If it is another request's, that one reported it."""
@@ -276,7 +276,7 @@ class Interventions:
     @property
     def keeps(self) -> bool:
         """Whether the journal has anything to keep of the response."""
-        return bool(self.records or self.halts) or self._request.linkable
+        return bool(self.records or self.halts) or self._request.linkable or self._history.asked_before
 
     def _ask(self, mending: _Mending) -> None:
         loop, reply, at, history = mending.loop, mending.reply, self._situation(), self._history

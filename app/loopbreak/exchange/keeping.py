@@ -27,13 +27,19 @@ class Keeping:
         replies, retries, stops = self.attempt.replies(), interventions.retries, interventions.stops
         delivered = {choice: self.response.delivered(choice) for choice in replies}
         entries = {choice: self._entry(choice, reply) for choice, reply in replies.items()}
+        anchors = {at: history.anchors.for_reply(reply) for at, reply in delivered.items()}
         keyed = [
-            (history.anchors.for_reply(delivered[at]), entry)
+            (anchors[at], history.stamped(entry, len(history.messages), delivered[at]))
             for at, entry in entries.items()
             if entry.records
         ]
+        # Only a random call id tells a reply from another in the same words.
+        weak = [key for keys in anchors.values() for key in keys if not key.startswith("r:")]
+        stale, asked = weak if history.asked_before else (), history.asked_key() if weak and keyed else ""
         chain = halts = link = None
-        if setup.request.linkable and self.response.id:
+        if (
+            setup.request.linkable or (setup.request.stored and (retries.count or stops))
+        ) and self.response.id:
             if retries.count or stops:
                 upstream_id = "" if stops else self.attempt.reader.id
                 link = setup.request.link(retries.changes(), upstream_id, entries[0].rewrite)
@@ -46,7 +52,9 @@ class Keeping:
         looped = (
             dict.fromkeys(history.looped_keys(), Looped(now, unmended)) if interventions.cut_a_loop else {}
         )
-        return Save(keyed, list(delivered.values()), chain, halts, interventions.lessons, looped)
+        return Save(
+            keyed, list(delivered.values()), chain, halts, interventions.lessons, looped, stale, asked
+        )
 
     def _entry(self, choice: int, reply: Reply) -> Entry:
         interventions, request = self.interventions, self.setup.request

@@ -214,9 +214,7 @@ class Exchange:
             self._commands += [Hangup("refused"), *whole_body(own.status, own.headers, own.error)]
             return DONE
         if status < 400 and (retraction := retries.accepted()):
-            warning = (
-                "the upstream refused an edited request and took it without the edit, which is now retracted"
-            )
+            warning = "the upstream refused a request with our edits, and took it without them"
             self._commands += [Count("retractions", warning=warning), retraction]
         if self._watched and status == 200 and not opened.header(b"content-encoding"):
             return self._read(opened)

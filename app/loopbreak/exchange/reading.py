@@ -91,7 +91,7 @@ class Reading:
         attempt, response = self.attempt, self.response
         attempt.body_ended = True
         whole, rest = not attempt.streamed, attempt.framer.rest()
-        if whole and self._interventions.retries.count and (state := self._unusable_retry(rest)):
+        if whole and self._interventions.retries.has_edits and (state := self._unusable_retry(rest)):
             return state
         if rest or whole:
             attempt.frames.append(rest)
@@ -267,12 +267,16 @@ class Reading:
         return self._find_loops(ended=True)
 
     def _unusable_retry(self, body: bytes) -> State | None:
-        """For a retry's whole reply that is an error in spite of its status, or should have been a stream."""
+        """For a whole reply to our edits that is an error in spite of its status, or is not the stream."""
         if error := wire.error_in(body):
             status = wire.error_status(wire.as_object(error).get("code")) or 500
             if state := self.finishing.refused(Opened(status, error=body)):
                 return state
-        return self.finishing.give_up() if self.response.streamed else None
+        if not self.response.streamed:
+            return None
+        if self._interventions.retries.count:
+            return self.finishing.give_up()
+        return self.finishing.fail(Refusal(502, "upstream_broken", "loopbreak: the upstream sent no stream."))
 
     def _judge_replies(self) -> None:
         attempt, held = self.attempt, self._hold in ("answer", "all") and not self._answer.draft.sent

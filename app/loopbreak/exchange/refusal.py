@@ -21,7 +21,7 @@ class Refusal(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.code, self.message = status, code, message
-        self.headers, self.info = headers or [], info
+        self.headers, self.info = list(headers or ()), info
 
     @property
     def reason(self) -> str:

@@ -252,15 +252,15 @@ def own_reply(request: Request, stop: Stop, closing: Closing) -> list[Command]:
     framer, writer = request.framer(request.stream_type, asked=True), request.writer()
     data = writer.cut() + writer.say(stop.text) + writer.end(stop.ending, closing)
     if request.stream:
-        return [Respond(200, [(b"content-type", request.stream_type)]), Finish(data)]
+        return [Respond(200, [(b"content-type", request.stream_type)], own=True), Finish(data)]
     assert framer
     body = request.whole(wire.dumps(request.rebuild(framer.feed(data)))).render(closing)
-    return whole_body(200, [(b"content-type", b"application/json"), *_action(closing.info)], body)
+    return whole_body(200, [(b"content-type", b"application/json"), *_action(closing.info)], body, own=True)
 
 
-def whole_body(status: int, headers: Headers, body: bytes) -> list[Command]:
+def whole_body(status: int, headers: Headers, body: bytes, *, own: bool = False) -> list[Command]:
     length = (b"content-length", b"%d" % len(body))
-    return [Respond(status, [*_without(headers, length[0]), length]), Finish(body)]
+    return [Respond(status, [*_without(headers, length[0]), length], own), Finish(body)]
 
 
 def _action(info: Json) -> Headers:

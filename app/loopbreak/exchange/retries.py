@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import Changes, Json
 from loopbreak.exchange.commands import Count, Retract, Send
@@ -47,8 +49,8 @@ class Retries:
         """The answer to the client's request, before we sent it again with other edits."""
         self._lost_edit_error = b""
         """The rejection that the dialect knows a way past. Every later request needs that way too."""
-        self._left_out = -1
-        """The message whose edit the upstream seems to reject."""
+        self._left_out: dict[int, Entry] = {}
+        """The messages whose edits the upstream seems to reject, each with the entry to keep if it does."""
 
     @property
     def ask(self) -> Ask:
@@ -59,6 +61,11 @@ class Retries:
     def hidden(self) -> list[Json]:
         """Turns of the model, each with our note, that the client never sees."""
         return [*self._told.turn, *self.ask.turn]
+
+    @property
+    def has_edits(self) -> bool:
+        """Tells whether the latest request had words of ours, so that a refusal of it may be our fault."""
+        return bool(self.count or self._history.edited())
 
     @property
     def prior_note(self) -> str:
@@ -133,20 +140,19 @@ class Retries:
             return True
         if self.count or self.route:
             return self._rescue(refusal) or self._amend_retry(status, error) or self._leave_fallback()
-        if self._own_error:
-            return False
-        amended = self._rescue(refusal) or self._leave_out_edit(status)
-        self._own_error = refusal if amended else None
+        amended = self._rescue(refusal) or self._leave_out_edits(status)
+        self._own_error = self._own_error or (refusal if amended else None)
         return amended
 
     def accepted(self) -> Retract | None:
-        """The upstream takes the latest request. A first attempt may have needed to lose one of our edits."""
-        setup, index, history = self._setup, self._left_out, self._history
+        """The upstream takes the latest request. A first attempt may have needed to lose edits of ours."""
+        setup, history = self._setup, self._history
         if self._lessons:
             setup.known(self.route).remember(history.dialect, self._lessons, setup.clock())
-        if index < 0 or self.count:
+        if self.count or not self._left_out:
             return None
-        return Retract(history.anchors.for_message(index), history.entries[index])
+        kept = self._left_out.items()
+        return Retract([(history.anchors.for_message(at), history.stamped(entry, at)) for at, entry in kept])
 
     def masked_error(self, latest: Opened) -> Opened | None:
         """The error that the client must see in place of this one, which our other edits may have caused."""
@@ -226,12 +232,14 @@ class Retries:
             self._lost_edit_error = refusal.error
         return bool(self._lost_edit_error)
 
-    def _leave_out_edit(self, status: int) -> bool:
+    def _leave_out_edits(self, status: int) -> bool:
         history = self._history
-        self._left_out = rejections.blamed_edit(status, history)
-        if self._left_out >= 0:
-            history.entries[self._left_out] = Entry(history.entries[self._left_out].records)
-        return self._left_out >= 0
+        blamed = rejections.blamed_edits(status, history, again=bool(self._left_out))
+        for index in blamed:
+            entry, history.entries[index] = history.entries[index], Entry(history.entries[index].records)
+            spared = rejections.may_be_chance(status, history, index) and not entry.doubted
+            self._left_out[index] = structs.replace(entry, doubted=True) if spared else history.entries[index]
+        return bool(blamed)
 
     def _log(self, status: int, reason: str) -> None:
         what = "a request to the fallback model" if self.route else "a retry"

@@ -63,7 +63,7 @@ class Review:
         )
 
     def of_reply(self, reply: Reply, *, held: bool) -> list[Verdict]:
-        setup, message = self._setup, reply.message
+        setup, message = self._setup, self._history.comparable(reply.message)
         # The client will not run half a call.
         if (reply.truncated and message.calls) or not setup.profile.inspects:
             return []
@@ -78,6 +78,7 @@ class Review:
         """What came of an intervention, now that this reply gets through."""
         outcome: Outcome = "unknown"
         if incident.reply is None:
+            reply = self._history.comparable(reply)
             outcome = self._setup.guarded(
                 _PLACE, lambda: policy.outcome(incident.detection, self.transcript(), reply), outcome
             )

@@ -4,20 +4,21 @@ One API key often serves many people, and an edit that lands in the wrong conver
 text. So an anchor covers whatever it takes to be one conversation's alone:
 
 - `r:` a random call id, which is enough by itself and survives any pruning;
-- `s:` the client's session id and the step before, which survives the pruning of older steps;
-- `h:` without either, the system prompt and the whole history so far.
+- `h:` without one, the session, the system prompt and the whole history so far.
 
-Anchors are part of the stored format.
+`threads.py` adds a way back to the second kind after pruning. Anchors are part of the stored format.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from loopbreak.dialects.base import Request
 from loopbreak.journal.chains import Earlier
 from loopbreak.journal.identity import call_id, digest, full_identity, identity, random_ids
+from loopbreak.journal.resets import step_names
+from loopbreak.journal.threads import Thread
 from loopbreak_detectors import Message
 
 
@@ -27,13 +28,9 @@ class Anchors:
     def __init__(self, request: Request, session: str, earlier: Earlier | None = None) -> None:
         """`session` is the client's own id for this one conversation, if it gives one."""
         self._messages = request.messages
-        # Nobody prunes a history that lives upstream, and the id of its last response is its own.
-        self._session = digest(session) if session and not request.previous else ""
-        self._seen: dict[str, int] = {}
+        self._seen: set[str] = set()
         self._random: Collection[str] = ()
-        self._prompt = self._reply = ""
         kept = earlier.steps if earlier else ()
-        self._offset = len(kept)
         self.keys = [step.anchor for step in kept]
         """Each message's anchor. A system message has none, as it is never edited."""
         self.prefixes = [step.prefix for step in kept]
@@ -44,74 +41,51 @@ class Anchors:
             self.prefixes.append(prefix)
             self.keys.append("" if message.role == "system" else self._advance(message, prefix))
         self._end = prefix, context.get(len(request.messages), "")
+        # Nobody prunes a history that lives upstream, and the id of its last response is its own.
+        self.thread = Thread(request, session, self.keys) if session and not request.previous else None
 
-    def spares(self) -> dict[str, int]:
-        """More anchors for a session's oldest step, in case the client pruned the step before it."""
-        found: dict[str, int] = {}
-        for index, message in enumerate(self._messages if self._session else ()):
-            if message.role == "assistant" and found:
-                break
-            if (message.calls or message.call_id) and self.keys[index].startswith("s:"):
-                found[self._alone(message)] = index
-        return found
+    def to_read(self) -> dict[str, int]:
+        """Returns each anchor that may hold an entry, with its message. For one message, the later wins."""
+        # A store may have an edit under the name of its step, which only a random id makes safe to follow.
+        names = enumerate(step_names(self._messages), len(self.keys) - len(self._messages))
+        found = {name: at for at, name in names if self.keys[at].startswith("r:")}
+        found |= self.thread.leads() if self.thread else {}
+        return found | {key: at for at, key in enumerate(self.keys) if key}
 
     def for_message(self, index: int) -> list[str]:
-        """The anchors under which to write an edit of this message of the request."""
-        key = self.keys[index]
-        return [key, *self._spare(key, self._messages[index - self._offset])]
+        """Returns the anchors under which to write an edit of this message of the request."""
+        key, thread = self.keys[index], self.thread
+        return [key, *thread.anchors(index, self._messages[index])] if thread and key[0] == "h" else [key]
 
     def for_reply(self, reply: Message) -> list[str]:
-        """The anchors under which to write an edit of the reply, in each form that it may come back."""
+        """Returns the anchors under which to write an edit of the reply, in each form that may come back."""
         forms = [reply]
         if reply.reasoning:  # Some clients send reasoning back as text.
             forms.append(replace(reply, text=reply.reasoning + reply.text, reasoning=""))
-        keys = list(dict.fromkeys(self._key(form, self.prefix_with(form)) for form in forms))
-        return [*keys, *self._spare(keys[0], reply)]
+        keys = [self._key(form, self.prefix_with(form)) for form in forms]
+        if self.thread and keys[0][0] == "h":
+            keys += [key for form in forms for key in self.thread.anchors(len(self._messages), form)]
+        return list(dict.fromkeys(keys))
 
     def prefix_with(self, reply: Message) -> str:
         return _extended(*self._end, reply)
 
     def _key(self, message: Message, prefix: str) -> str:
-        if self._is_unique(message):
-            return "r:" + identity(message)[0]
-        if not self._session:
-            return "h:" + prefix
-        stem = self._stem(message)
-        return f"s:{self._session}{stem}{self._seen.get(stem, 0)}"
+        return "r:" + identity(message)[0] if self._is_unique(message) else "h:" + prefix
 
     def _is_unique(self, message: Message) -> bool:
         """An id that comes twice in one history is not random, whatever it looks like."""
         if message.calls:
             ids = random_ids(message)
-            return bool(ids) and self._seen.keys().isdisjoint(ids)
+            return bool(ids) and self._seen.isdisjoint(ids)
         return bool(self._random) and message.role == "tool" and call_id(message.call_id) in self._random
-
-    def _stem(self, message: Message) -> str:
-        return identity(message)[0] + self._prompt + self._reply
 
     def _advance(self, message: Message, prefix: str) -> str:
         key = self._key(message, prefix)
         if message.role == "assistant":
             self._random = set(random_ids(message)) if key.startswith("r:") else ()
-            for id in self._random:
-                self._seen[id] = 0
-        if self._session:
-            stem, own = self._stem(message), identity(message)[0][:8]
-            self._seen[stem] = self._seen.get(stem, 0) + 1
-            # Clients clear old results in place, so a result's text is no context for the step after it.
-            self._prompt = own if message.role == "user" else ""
-            self._reply = own if message.role == "assistant" else self._reply
+            self._seen.update(self._random)
         return key
-
-    def _spare(self, key: str, message: Message) -> list[str]:
-        """Written only if the ids count up, since only a pruned history then starts with this one."""
-        own = message.call_id or (message.calls[0].id if message.calls else "")
-        return (
-            [self._alone(message)] if own and key.startswith("s:") and _counts_up(self._messages, own) else []
-        )
-
-    def _alone(self, message: Message) -> str:
-        return f"s:{self._session}~{identity(message)[0]}"
 
 
 def _extended(prefix: str, context: str, message: Message) -> str:
@@ -120,9 +94,3 @@ def _extended(prefix: str, context: str, message: Message) -> str:
     if latest is None or latest[0] != prefix or latest[1] != context:
         latest = message.memo[_extended] = prefix, context, digest(prefix, context, full_identity(message))
     return latest[2]
-
-
-def _counts_up(messages: Sequence[Message], own: str) -> bool:
-    ids = [call.id for each in messages for call in each.calls]
-    first = next((each.calls for each in messages if each.calls), ())
-    return bool(ids) and len(set(ids)) == len(ids) and own not in {call.id for call in first}

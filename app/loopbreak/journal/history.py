@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from msgspec import structs
+
 from loopbreak.dialects.base import Changes, Edit, Json, Request
-from loopbreak.journal import chains, format_1
+from loopbreak.journal import chains
 from loopbreak.journal.anchors import Anchors
+from loopbreak.journal.client_changes import ClientHistory
 from loopbreak.journal.identity import digest, identity
 from loopbreak.journal.records import Entry, Halts, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
@@ -37,8 +40,11 @@ class History:
             new = (chains.shortened(message, secrets) for message in request.messages)
             self.messages = [*(step.message for step in earlier.steps), *new]
         self.anchors = Anchors(request, session, earlier)
-        self.format_1_anchors = format_1.anchors(self.messages)
         self.entries: dict[int, Entry] = {}
+        self.unproven: dict[int, Entry] = {}
+        """Those of the session that list no history, and so may be another sub-agent's."""
+        self.asked_before = False
+        """An earlier reply to this very request has edits, which must not pass to the new one."""
         self.halts: dict[int, Halts] = {}
         """Of the earlier requests that this one extends or repeats, by the index of their final message."""
         self.model_looped: Looped | None = None
@@ -46,7 +52,7 @@ class History:
         self.rulings: dict[tuple[int, str], Ruling] = {}
         """By the last message of the request that asked, and the kind of question."""
         self.reset_at = -1
-        self._secrets = secrets
+        self._secrets, self._client = secrets, ClientHistory(self.messages)
         self._offset = len(self.messages) - len(request.messages)
 
     @property
@@ -59,15 +65,30 @@ class History:
         """The last message that is not a system message, or -1."""
         return self._nearest(range(len(self.messages) - 1, -1, -1), ("user", "assistant", "tool"))
 
-    def anchors_to_read(self) -> dict[str, int]:
-        """Each anchor that may hold an entry, with its message. For one message, the later anchor wins."""
-        indexes = range(len(self.messages))
-        anchors = format_1.spare_anchors(self.messages)
-        anchors.update(zip(self.format_1_anchors, indexes, strict=True))
-        anchors.update(self.anchors.spares())
-        anchors.update(zip(self.anchors.keys, indexes, strict=True))
-        anchors.pop("", None)
-        return anchors
+    def take(self, found: Iterable[tuple[str, int, Entry]]) -> None:
+        """Adopts those of the entries found that are this conversation's, as far as they still hold."""
+        thread = self.anchors.thread
+        for anchor, index, entry in found:
+            if thread and anchor.startswith("s:"):
+                if entry.thread is None:
+                    self.unproven[index] = entry
+                if entry.thread is None or not thread.continues(entry.thread, index, anchor):
+                    continue
+            self.unproven.pop(index, None)
+            is_upstream = index < self._offset
+            reply = self._changed_reply(entry, index)
+            self.entries[index] = entry if is_upstream else self._client.fit(entry, index, reply)
+
+    def stamped(self, entry: Entry, index: int, reply: Message | None = None) -> Entry:
+        """Returns an entry as it is to be stored. A new `reply` has the index after the last message."""
+        entry = self._client.stamp(entry, index, reply or self._changed_reply(entry, index))
+        thread = self.anchors.thread
+        is_random = (self.anchors.for_reply(reply) if reply else self.anchors.for_message(index))[0][0] == "r"
+        return structs.replace(entry, thread=thread.listing(index)) if thread and not is_random else entry
+
+    def asked_key(self) -> str:
+        """Returns the key that holds `asked_before`."""
+        return "asked:" + "".join(self.anchors.prefixes[-1:])
 
     def halt_keys(self) -> dict[str, int]:
         """The keys that may hold `halts`. The last is this request's own.
@@ -103,6 +124,10 @@ class History:
         places = [(at, kind) for at in (*ends, self.last) if at >= 0 for kind in _STANDING_RULINGS]
         anchors = self.anchors.keys
         return {ruling_key(anchors[at], kind): (at, kind) for at, kind in places if anchors[at]}
+
+    def comparable(self, reply: Message) -> Message:
+        """Returns a reply in the form that the earlier ones have, which a chain has clipped and masked."""
+        return chains.shortened(reply, self._secrets) if self.earlier and reply.calls else reply
 
     def chain_with(self, reply: Message, conversation: str, link: Json | None) -> chains.NewChain:
         """What a request that continues this reply will need."""
@@ -142,9 +167,9 @@ class History:
         own = {index - self._offset: edit for index, edit in edits.items() if index >= self._offset}
         return Changes(own, link=self.earlier.link if self.earlier else None)
 
-    def newest_edit(self) -> int:
-        """The last message whose entry changes the request, or -1."""
-        return max((i for i, entry in self.entries.items() if entry.edits and i >= self._offset), default=-1)
+    def edited(self) -> list[int]:
+        """Returns the messages whose entries change the request, in order."""
+        return sorted(index for index, entry in self.entries.items() if entry.edits and index >= self._offset)
 
     def reply_before(self, index: int) -> int:
         return self._nearest(range(index - 1, -1, -1), ("assistant",))
@@ -180,11 +205,17 @@ class History:
     def route(self, now: float) -> Route | None:
         """The switch whose cooldown is running."""
         routes = [entry.route for index, entry in sorted(self.entries.items()) if index > self.reset_at]
-        return next((route for route in reversed(routes) if route and route.until > now), None)
+        running = (route for route in reversed(routes) if route and route.until > now)
+        return next((route for route in running if route.instead_of in ("", self.request.model)), None)
 
     def halted(self, index: int) -> bool:
         entry = self.entries.get(index)
         return entry is not None and any(each.action == "halt" or each.unmended for each in entry.records)
+
+    def _changed_reply(self, entry: Entry, index: int) -> Message | None:
+        """Returns the turn of the model that an entry at this message rewrites, trims or follows from."""
+        index = self.reply_before(index) if entry.trim is not None else index
+        return self.messages[index] if index >= 0 and self.messages[index].role == "assistant" else None
 
     def _noteable(self, indexes: range) -> int:
         index = self._nearest(indexes, ("user", "tool"))

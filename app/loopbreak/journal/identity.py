@@ -16,6 +16,10 @@ _THINK_TAG = re.compile(r"</?(?:think|thinking|thought)>")
 _RUN = re.compile(r"[A-Za-z0-9]{9,}")
 _THREE_KIND_CHANGES = re.compile(r"(?>.*?(?:[a-z](?=[A-Z])|[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z]))){3}")
 _WORDS = re.compile(r"[a-z0-9]*[g-z][a-z0-9]*")
+_LETTERS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_SAYABLE = re.compile(r"(?!.*[^aeiouy]{4}).{3,}", re.IGNORECASE)
+_MOST_BRACKETS = 200_000
+"""Arguments with more are taken as they are, since parsing them takes thirty times their size."""
 Identity = tuple[str, bool]
 """A message's digest, and whether its call ids mix letters and digits, in which case it omits arguments."""
 
@@ -43,7 +47,9 @@ def full_identity(message: Message) -> str:
     if found is None:
         found = identity(message)[0]
         if message.calls and not random_ids(message):
-            found = digest(found, _words(message), *(_canonical(call.arguments) for call in message.calls))
+            found = digest(
+                found, squeezed(message.text), *(_canonical(call.arguments) for call in message.calls)
+            )
         elif message.role in ("user", "system") and message.name:
             found = digest(found, message.name)
         message.memo[full_identity] = found
@@ -74,8 +80,16 @@ def looks_random(text: str) -> bool:
         len(set(run)) >= 7
         and _THREE_KIND_CHANGES.match(run)
         and (len(run) >= 16 or not _WORDS.fullmatch(run))
+        and not _is_spelled(run)
         for run in _RUN.findall(text.replace("-", ""))
     )
+
+
+def _is_spelled(run: str) -> bool:
+    """Says whether a run has only words between its numbers, as `Turn10ToolCall10` has."""
+    words = _LETTERS.findall(run)
+    long_enough = sum(len(word) > 3 for word in words) > 1
+    return long_enough and bool(_WORDS.search(run)) and all(map(_SAYABLE.fullmatch, words))
 
 
 def call_id(id: str) -> str:
@@ -91,17 +105,20 @@ def _identify(message: Message) -> Identity:
         # Clients fill in defaults and reformat arguments, so they count only where the ids are weak.
         parts += [call.name if mixed else call.name + _canonical(call.arguments) for call in message.calls]
     elif message.role == "assistant":
-        parts.append(_words(message))
+        parts.append(squeezed(message.text))
     else:
         parts += [message.text.strip(), *message.media]
     return digest(*parts), mixed
 
 
-def _words(message: Message) -> str:
-    return "".join(_THINK_TAG.sub("", message.text).split())
+def squeezed(text: str) -> str:
+    """Returns a model's text without the white space and think tags that clients reshape."""
+    return "".join(_THINK_TAG.sub("", text).split())
 
 
 def _canonical(arguments: str) -> str:
+    if len(arguments) > _MOST_BRACKETS and arguments.count("{") + arguments.count("[") > _MOST_BRACKETS:
+        return arguments
     try:
         return json.dumps(json.loads(arguments or "{}"), sort_keys=True)
     except (ValueError, RecursionError):

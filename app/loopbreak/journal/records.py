@@ -32,6 +32,8 @@ class Route(msgspec.Struct, omit_defaults=True):
     model: str
     until: float
     upstream: str = ""
+    instead_of: str = ""
+    """The model that the client asked for. Its choice of another ends the switch."""
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -53,6 +55,20 @@ class Entry(msgspec.Struct, omit_defaults=True):
     next_note: str = ""
     """Appended to the message after this reply."""
     route: Route | None = None
+    thread: str | None = None
+    """With a session, the history that it was made in, from `Thread.listing`."""
+    sent: list[str] = []
+    """Digests of the reply that it changes, in the forms in which a client may send that back."""
+    quotes: list[int] = []
+    """The positions among its words of those that the history had too."""
+    source: str = ""
+    """A digest of that history. While it is the same, none of those words can be gone."""
+    doubted: bool = False
+    """The upstream once failed with it and not without, which may have been chance."""
+
+    def without_edits(self) -> Entry:
+        """Returns only what the rules remember, and any switch."""
+        return Entry(self.records, route=self.route)
 
     @property
     def edits(self) -> bool:

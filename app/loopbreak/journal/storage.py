@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -13,10 +13,12 @@ from loopbreak.journal import chains
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
 from loopbreak.journal.records import Chain, Entry, Halts, Looped, Ruling, decode, encode
-from loopbreak.store.base import Store
+from loopbreak.journal.resets import step_names
+from loopbreak.store.base import JOURNAL, Store
 from loopbreak_detectors import Message
 
 S = TypeVar("S", bound=msgspec.Struct)
+T = TypeVar("T")
 StoredChain = tuple[Chain, dict[str, bytes]]
 """A response's record, and its parts by name."""
 Values = dict[str, bytes]
@@ -24,42 +26,58 @@ _PART = "chain-part:"
 
 
 def space_of(tenant: str) -> str:
-    return f"journal/{tenant}"
+    return JOURNAL + tenant
+
+
+class Runner(Protocol):
+    """Runs work that is long for a large history, so that it holds up no open stream."""
+
+    def __call__(self, work: Callable[[], T]) -> Awaitable[T]: ...
 
 
 class Journal:
     """A damaged record raises ValueError."""
 
-    def __init__(self, store: Store, tenant: str, lifetime: float, placeholders: Placeholders) -> None:
+    def __init__(
+        self, store: Store, tenant: str, lifetime: float, placeholders: Placeholders, run: Runner
+    ) -> None:
         self._store, self._space, self._lifetime = store, space_of(tenant), lifetime
-        self._placeholders = placeholders
+        self._placeholders, self._run = placeholders, run
 
     async def load(self, history: History, judged_turns: int = 0) -> None:
         """One look-up gives the history its edits, its halts, the latest loops and the judge's rulings."""
-        anchors, halts = history.anchors_to_read(), history.halt_keys()
+        anchors, halts, asked = history.anchors.to_read(), history.halt_keys(), history.asked_key()
         looped, rulings = history.looped_keys(), history.ruling_keys(judged_turns) if judged_turns else {}
         found = await self._store.get(
-            self._space, [*anchors, *halts, *looped, *rulings], touch=self._lifetime
+            self._space, [*anchors, *halts, *looped, *rulings, asked], touch=self._lifetime
         )
         if found:
+            history.asked_before = asked in found
             history.rulings = {at: decode(found[key], Ruling) for key, at in rulings.items() if key in found}
-            history.entries = {at: self._entry(found[key]) for key, at in anchors.items() if key in found}
             history.halts = {at: decode(found[key], Halts) for key, at in halts.items() if key in found}
             history.model_looped, history.thread_looped = (
                 decode(found[key], Looped) if key in found else None for key in looped
             )
+            if keys := [key for key in anchors if key in found]:
+                await self._run(lambda: history.take((k, anchors[k], self._entry(found[k])) for k in keys))
 
     async def claim(self, anchors: Sequence[str], entry: Entry, replies: Sequence[Message] = ()) -> Entry:
         """Write an entry unless another request did, and return the one that counts."""
-        value = self._hidden(entry, replies)
+        value = await self._run(lambda: self._hidden(entry, replies))
         winner = await self._store.claim(self._space, anchors[0], value, ttl=self._lifetime)
         for key in anchors[1:]:
             await self._store.claim(self._space, key, winner, ttl=self._lifetime)
         return entry if winner == value else self._entry(winner)
 
-    async def replace(self, anchors: Sequence[str], entry: Entry) -> None:
-        for key in anchors:
-            await self._store.put(self._space, key, self._hidden(entry), ttl=self._lifetime)
+    async def replace(self, entries: Sequence[tuple[Sequence[str], Entry]]) -> None:
+        values = await self._run(lambda: {key: self._hidden(each) for keys, each in entries for key in keys})
+        await self._store.put_all(self._space, values, ttl=self._lifetime)
+
+    async def forget(self, anchors: Sequence[str]) -> None:
+        await self._store.delete(self._space, anchors)
+
+    async def keep_asked(self, key: str) -> None:
+        await self._store.put(self._space, key, b"", ttl=self._lifetime)
 
     async def try_writing(self) -> None:
         await self._store.put(self._space, "probe", b"", ttl=60)
@@ -81,21 +99,15 @@ class Journal:
             record.conversation, record.link, [*steps, *chains.steps_in(record)], set(parts)
         )
 
-    async def keep_chain(
-        self,
-        response_id: str,
-        chain: chains.NewChain,
-        run: Callable[[Callable[[], Values]], Awaitable[Values]],
-    ) -> None:
-        """`run` takes the work of encoding, which is long for a large message."""
-
+    async def keep_chain(self, response_id: str, chain: chains.NewChain) -> None:
         def encoded() -> Values:
-            records = {_PART + name: chain.part(name) for name in chain.parts if name not in chain.stored}
-            records[_chain_key(response_id)] = chain.record()
-            hide = self._placeholders.hide
-            return {key: hide(encode(each).decode(), chain=True).encode() for key, each in records.items()}
+            parts = {
+                _PART + name: encode(chain.part(name)) for name in chain.parts if name not in chain.stored
+            }
+            record = self._placeholders.hide(encode(chain.record()).decode(), chain=True)
+            return parts | {_chain_key(response_id): record.encode()}
 
-        await self._store.put_all(self._space, await run(encoded), ttl=self._lifetime)
+        await self._store.put_all(self._space, await self._run(encoded), ttl=self._lifetime)
 
     async def keep_halts(self, key: str, halts: Halts, lifetime: float) -> None:
         await self._store.put(self._space, key, encode(halts), ttl=lifetime)
@@ -105,8 +117,7 @@ class Journal:
 
     async def reset_at(self, reset_id: str, history: History) -> int:
         """A reset takes effect at the end of the first request that each thread makes after it, or -1."""
-        # It holds no text and must outlast pruning, so the step before is enough to find the place again.
-        steps = history.format_1_anchors
+        steps = step_names(history.messages)
         key = f"reset:{reset_id}:{history.root}"
         step = (
             await self._store.claim(self._space, key, steps[history.last].encode(), ttl=self._lifetime)
@@ -120,11 +131,17 @@ class Journal:
         return decode(self._placeholders.fill(value.decode()).encode(), kind)
 
     def _entry(self, value: bytes) -> Entry:
-        """An edit that quotes a key which the request lacks cannot be made exactly, so it is not made."""
-        entry = self._filled(value, Entry)
+        """An edit that quotes a secret which the request lacks cannot be made exactly, so it is not made."""
+        text = self._placeholders.fill(value.decode())
+        try:
+            entry = decode(text.encode(), Entry)
+        except ValueError:
+            if not PLACEHOLDER.search(text):
+                raise
+            return Entry(thread="")  # The password was a number, or a word of JSON's own.
         edits = entry.note, entry.before, entry.rewrite, entry.prior_note, entry.next_note
-        if PLACEHOLDER.search(value.decode()) and PLACEHOLDER.search(wire.dumps(edits).decode()):
-            return Entry(entry.records, route=entry.route)
+        if PLACEHOLDER.search(text) and PLACEHOLDER.search(wire.dumps(edits).decode()):
+            return msgspec.structs.replace(entry.without_edits(), thread=entry.thread)
         return entry
 
 

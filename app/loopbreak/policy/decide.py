@@ -81,7 +81,7 @@ def switch_route(found: Detection, at: Situation) -> Route | None:
     # Another upstream does not have a history that lives at this one.
     if not model or (at.request.previous if elsewhere else model == at.request.model):
         return None
-    return Route(model, at.now + (effects.switch or fallback.cooldown), fallback.upstream)
+    return Route(model, at.now + (effects.switch or fallback.cooldown), fallback.upstream, at.request.model)
 
 
 def _next_step(loop: Loop, at: Situation, *, may_switch: bool) -> Intervention:

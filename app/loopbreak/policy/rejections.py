@@ -70,13 +70,15 @@ def blames_lost_edit(status: int, mode: str) -> bool:
     return status in (400, 404) and mode != "off"
 
 
-def blamed_edit(status: int, history: History) -> int:
-    """The message whose edit to leave out of one more try, or -1."""
-    if status not in _BAD_SHAPE:
-        return -1
-    index = history.newest_edit()
-    # A 500 is most often a passing fault, so it counts only against an edit of the latest step.
-    return -1 if status == 500 and index < history.reply_before(len(history.messages)) else index
+def blamed_edits(status: int, history: History, *, again: bool) -> list[int]:
+    """Returns the messages whose edits to leave out of one more try: first the newest, and then all."""
+    edited = history.edited() if status in (*_BAD_SHAPE, 413) else []
+    return edited if again or not edited or may_be_chance(status, history, edited[-1]) else edited[-1:]
+
+
+def may_be_chance(status: int, history: History, index: int) -> bool:
+    """A 500 is most often a passing fault, so one alone counts only against an edit of the latest step."""
+    return status == 500 and index < history.reply_before(len(history.messages))
 
 
 def is_about_the_request(status: int) -> bool:

@@ -179,7 +179,7 @@ class Driver:
             case commands.Write():
                 await self._client.write(command.data)
             case commands.Respond():
-                await self._client.start(command.status, command.headers)
+                await self._client.start(command.status, command.headers, own=command.own)
             case commands.Finish():
                 await (self._client.finish if command.whole else self._client.write)(command.data)
             case commands.Refuse():

@@ -12,10 +12,9 @@ from loopbreak.exchange.commands import Claim, Retract, Save
 from loopbreak.exchange.inputs import Claimed, Saved
 from loopbreak.journal.storage import Journal
 from loopbreak.policy.resends import HALT_SECONDS
-from loopbreak.proxy.scheduler import Workload
 from loopbreak.store.base import StoreError
 from loopbreak.store.learned_fixes import Fixes
-from loopbreak.store.redact import without_keys
+from loopbreak.store.redact import redact
 from loopbreak_detectors import Detection
 
 T = TypeVar("T")
@@ -39,11 +38,9 @@ class StoreGuard:
 
 
 class Keeper:
-    def __init__(
-        self, guard: StoreGuard, journal: Journal, fixes: Fixes | None, info: RequestInfo, work: Workload
-    ) -> None:
+    def __init__(self, guard: StoreGuard, journal: Journal, fixes: Fixes | None, info: RequestInfo) -> None:
         """`fixes` is None where nothing is to be learned."""
-        self._guard, self._journal, self._fixes, self._work = guard, journal, fixes, work
+        self._guard, self._journal, self._fixes = guard, journal, fixes
         self._tenant, self._secrets = info.tenant, info.secrets
 
     async def claim(self, claim: Claim) -> Claimed:
@@ -60,7 +57,7 @@ class Keeper:
         return self._guard.works
 
     async def retract(self, retract: Retract) -> None:
-        await self._guard.run(lambda: self._journal.replace(retract.anchors, retract.entry))
+        await self._guard.run(lambda: self._journal.replace(retract.entries))
 
     async def _save(self, save: Save) -> Saved:
         await self._guard.run(lambda: self._keep_edits(save))
@@ -69,10 +66,13 @@ class Keeper:
         return Saved(written)
 
     async def _keep_edits(self, save: Save) -> None:
+        await self._journal.forget(save.stale)
+        if save.asked:
+            await self._journal.keep_asked(save.asked)
         for anchors, entry in save.entries:
             await self._journal.claim(anchors, entry, save.replies)
         if save.chain:
-            await self._journal.keep_chain(*save.chain, self._work.run)
+            await self._journal.keep_chain(*save.chain)
 
     async def _keep_the_rest(self, save: Save) -> None:
         if save.halts:
@@ -84,6 +84,6 @@ class Keeper:
     async def _learn(self, detections: Iterable[Detection]) -> None:
         for found in detections:
             if self._fixes and found.effects.learn:
-                await self._fixes.learn(
-                    self._tenant, *without_keys([*found.effects.learn, found.unit], self._secrets)
-                )
+                fingerprint, fix = found.effects.learn
+                fix, error = (redact(each, self._secrets) for each in (fix, found.unit))
+                await self._fixes.learn(self._tenant, fingerprint, fix, error)

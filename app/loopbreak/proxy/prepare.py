@@ -21,6 +21,7 @@ from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.keeper import Keeper, StoreGuard
 from loopbreak.proxy.scheduler import Workload
 from loopbreak.proxy.services import Services
+from loopbreak.proxy.unproven_edits import settle_unproven
 from loopbreak.settings.profile import Profile, without_rules
 from loopbreak_detectors import ConfigError
 
@@ -40,9 +41,8 @@ async def prepare(
     request = await work.parse(lambda cache: dialect.request(body, cache, target.address))
     await guard.run(services.callers.share_secret)
     tenant, secrets = services.callers.tenant(client), auth.credentials(client, target)
-    journal = Journal(
-        services.store, tenant, settings.journal_days * 86_400, Placeholders(tenant, secrets, request)
-    )
+    placeholders = Placeholders(tenant, secrets, request)
+    journal = Journal(services.store, tenant, settings.journal_days * 86_400, placeholders, work.run)
     stored = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
     earlier = await guard.run(lambda: work.parse(partial(journal.unpacked, stored))) if stored else None
     own_session = auth.own_session(client, request)
@@ -52,6 +52,8 @@ async def prepare(
     profile = _profile(services, client, request.model, conversation, tenant)
     judge = profile.behaviour.judge
     await guard.run(lambda: journal.load(history, judge.turns if judge.model else 0))
+    if history.unproven:
+        await guard.run(lambda: settle_unproven(history, journal, services.hub.archive, secrets))
     if (reset_id := services.controls.reset_id(conversation)) and history.last >= 0:
         reset_at = await guard.run(lambda: journal.reset_at(reset_id, history))
         history.reset_at = -1 if reset_at is None else reset_at
@@ -84,7 +86,7 @@ async def prepare(
     )
     if makes_reply and has_budget(profile.behaviour):
         setup.budgets = await open_budgets(services, profile.behaviour, history, info)
-    return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info, work)
+    return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
 
 
 def _profile(services: Services, client: Downstream, model: str, conversation: str, tenant: str) -> Profile:

@@ -48,8 +48,8 @@ class ResponsesRequest(Request):
         in_conversation = bool(wire.field(fields, "conversation", object))
         self.can_retry = not in_conversation and not wire.field(fields, "background", bool)
         self.can_prefill = self.can_retry and not (self.json_mode or self.forced_tool)
-        stored = wire.field(fields, "store", bool) is not False and not in_conversation
-        self.linkable = stored and (bool(self.previous) or not history.has_turn)
+        self.stored = wire.field(fields, "store", bool) is not False and not in_conversation
+        self.linkable = self.stored and (bool(self.previous) or not history.has_turn)
         self._opening = Opening()
 
     def render(self, changes: Changes) -> bytes:
