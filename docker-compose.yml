@@ -1,3 +1,4 @@
+# First say where the model is:             export LOOPBREAK_UPSTREAM=https://api.openai.com/v1
 # An agent with loopbreak as its sidecar:   OPENAI_API_KEY=... docker compose up --build
 # Three replicas, Redis and nginx:          docker compose --profile replicas up --build nginx
 name: loopbreak
@@ -13,8 +14,11 @@ x-proxy: &proxy
   extra_hosts: ["host.docker.internal:host-gateway"] # For a model server on the host.
 
 x-settings: &settings
-  LOOPBREAK_UPSTREAM: ${LOOPBREAK_UPSTREAM:-https://api.openai.com/v1}
-  LOOPBREAK_MODE: ${LOOPBREAK_MODE:-enforce}
+  # An empty variable counts as not set, so a settings file that you mount can give these instead.
+  LOOPBREAK_UPSTREAM: ${LOOPBREAK_UPSTREAM:-}
+  LOOPBREAK_MODE: ${LOOPBREAK_MODE:-}
+  # The ports are published on loopback, which the proxy cannot see. With this it checks Host all the same.
+  LOOPBREAK_ALLOWED_HOSTS: ${LOOPBREAK_ALLOWED_HOSTS:-localhost}
 
 x-replica: &replica
   <<: *proxy

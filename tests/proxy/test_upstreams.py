@@ -4,6 +4,8 @@ import contextlib
 import copy
 import json
 import sqlite3
+import subprocess
+import sys
 import zlib
 
 import openai
@@ -126,10 +128,10 @@ def test_without_advice_the_note_says_to_ask_for_help(upstream, other, start, ad
 
 
 @pytest.mark.parametrize(
-    ("key", "learn", "offered"), [("a", True, True), ("b", True, False), ("a", False, False)]
+    ("key", "learn", "offered"), [("a", True, True), ("b", True, False), ("a", None, False)]
 )
-def test_a_learned_fix_is_offered_within_its_tenant(upstream, start, key, learn, offered):
-    proxy = start(learn=learn)
+def test_a_learned_fix_is_offered_only_if_set_and_within_its_tenant(upstream, start, key, learn, offered):
+    proxy = start(learn=learn) if learn else start()
     first = Agent(proxy.url, key="a")
     fail_to_build(upstream, first, 4)
     fix = f"attempt{len(first.history)}"
@@ -151,11 +153,32 @@ def test_a_named_tenant_keeps_its_edits_when_the_key_rotates(upstream, start, se
     assert b"[loopbreak]" in upstream.asked[-1].body
 
 
-@pytest.mark.parametrize(("allowed", "cut"), [([], True), (["sensitivity"], True), (["mode"], False)])
-def test_an_override_header_works_only_where_allowed(upstream, start, allowed, cut):
+def test_an_allowed_override_header_works(upstream, start):
     upstream.play(Say(LOOP), Say("Fine."))
+    response = post(start(override_headers=["mode"]), headers={"x-loopbreak-set": "mode=off"})
+    assert b'"resume"' not in response.content and "x-loopbreak-set" not in upstream.asked[0].headers
+
+
+@pytest.mark.parametrize("allowed", [[], ["sensitivity"]])
+def test_an_override_that_is_not_allowed_is_refused_by_name(upstream, start, allowed):
     response = post(start(override_headers=allowed), headers={"x-loopbreak-set": "mode=off"})
-    assert (b'"resume"' in response.content) == cut and "x-loopbreak-set" not in upstream.asked[0].headers
+    error = response.json()["error"]
+    assert (response.status_code, error["code"], upstream.asked) == (400, "invalid_override", [])
+    assert "'mode'" in error["message"] and "override_headers" in error["message"]
+
+
+def test_with_only_named_upstreams_the_default_route_leads_nowhere(upstream, start):
+    proxy = start(upstream=None, upstreams={"local": {"url": upstream.url}})
+    response = post(proxy)
+    assert (response.status_code, upstream.asked) == (404, []) and "`upstream` is not set" in response.text
+    assert post(proxy, path="/loopbreak/to/local/v1/chat/completions").status_code == 200
+
+
+def test_serve_does_not_start_without_an_upstream(tmp_path):
+    command = [sys.executable, "-m", "loopbreak", "serve", "--port", "0"]
+    env = {"HOME": str(tmp_path), "OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "LOOPBREAK_UPSTREAM": ""}
+    ended = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 2 and "--upstream" in ended.stderr and "LOOPBREAK_UPSTREAM" in ended.stderr
 
 
 def test_a_wrong_override_is_named(upstream, start):

@@ -55,6 +55,8 @@ class Proxy(_Running):
         self.log = folder / "events.jsonl"
         base = {"upstream": upstream_url, "port": 0, "admin_token": ADMIN_TOKEN}
         base |= {"store": str(folder / "store.db"), "hook_log": str(self.log)}
+        if upstream_url is None:
+            del base["upstream"]
         self.server = Server(load_settings(base | settings, environ={}))
         self._thread = threading.Thread(target=lambda: asyncio.run(self.server.serve()), daemon=True)
 

@@ -17,8 +17,7 @@ Pricing = Callable[[Usage], float]
 class Prices:
     def __init__(self, settings: Settings) -> None:
         self._own = settings.prices
-        self._urls = {name: each.url for name, each in settings.upstreams.items()}
-        self._urls["default"] = settings.upstream
+        self._urls = {name: each.url for name, each in settings.all_upstreams.items()}
         self.find = functools.lru_cache(maxsize=1024)(self._find)
         """None for a model with no price. The first use of the library's data takes half a second."""
 

@@ -17,17 +17,15 @@ from pydantic import SecretStr
 
 from loopbreak.budget.accounts import MEASURES
 from loopbreak.cli import serve
-from loopbreak.cli.launch.agents import AgentCommand, recognise
+from loopbreak.cli.launch.agents import AgentCommand, main_api, recognise
 from loopbreak.cli.launch.child import run_child
-from loopbreak.cli.launch.routes import Routes
+from loopbreak.cli.launch.routes import HOST, Routes
 from loopbreak.cli.launch.summary import Summary, summarise
-from loopbreak.server import Server
+from loopbreak.server import Server, listen
 from loopbreak.settings.load import load_settings, parse_assignments
 from loopbreak.settings.model import Settings
 from loopbreak.store.open import StoreFormatError
 from loopbreak_detectors import ConfigError
-
-_HOST = "127.0.0.1"
 
 
 @click.command(
@@ -72,9 +70,11 @@ def command(
             if f"budget_{each}" in given
         ]
         settings = load_settings(parse_assignments([*assignments, *limits]) | given, config)
-        routes = Routes(_private(settings), os.environ)
+        routes = Routes(_private(settings), os.environ, main_api(words))
         agent = recognise(words, routes, os.environ)
         serve.prepare_process(routes.settings)
+        for warning in routes.warnings:
+            click.echo(f"loopbreak: {warning}", err=True)
         summary = serve.run_loop(_run(routes, agent))
     except (ConfigError, StoreFormatError) as error:
         raise serve.CannotStart(str(error)) from None
@@ -89,20 +89,22 @@ def _private(settings: Settings) -> Settings:
     """Plain HTTP on loopback, whatever a shared settings file says."""
     # A token that the proxy made would be in the store, where the agent could ask for it.
     token = settings.admin_token or SecretStr(secrets.token_urlsafe(32))
-    values = {"host": _HOST, "tls_cert": None, "tls_key": None, "admin_token": token, "workers": 1}
+    values = {"host": HOST, "tls_cert": None, "tls_key": None, "admin_token": token, "workers": 1}
     if "log_level" not in settings.model_fields_set:  # Our lines would tear an agent's full-screen display.
         values["log_level"] = "error" if sys.stderr.isatty() else "warning"
     return settings.model_copy(update=values)
 
 
 async def _run(routes: Routes, agent: AgentCommand) -> Summary:
-    server = Server(routes.settings)
+    listeners = {name: listen(routes.settings.model_copy(update={"port": 0})) for name in routes.ports}
+    routes.ports = {name: listener.getsockname()[1] for name, listener in listeners.items()}
+    server = Server(routes.settings, list(listeners.values()), routes.choose)
     serving = asyncio.create_task(server.serve())
     try:
         while not server.ready():
             if (await asyncio.wait([serving], timeout=0.01))[0]:
                 raise serving.exception() or ConfigError("the proxy stopped before it was ready")
-        origin = f"http://{_HOST}:{server.port}"
+        origin = f"http://{HOST}:{server.port}"
         words, variables = agent.aim(origin)
         returncode = await run_child(words, routes.environment(os.environ, origin) | variables)
     finally:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import click
 
+from loopbreak.events.control_characters import PlainTextFormatter
 from loopbreak.server import Server
 from loopbreak.settings.load import load_settings, parse_assignments
 from loopbreak.settings.model import Settings
@@ -30,9 +31,7 @@ class CannotStart(click.ClickException):
 
 
 @click.command()
-@click.option(
-    "--upstream", metavar="URL", help="The model server's base URL, as an SDK takes it. [default: OpenAI's]"
-)
+@click.option("--upstream", metavar="URL", help="The model server's base URL, as an SDK takes it.")
 @click.option("--host", help="Address to listen on. [default: 127.0.0.1]")
 @click.option("--port", metavar="PORT", help="Port to listen on. [default: 8787]")
 @click.option("--workers", metavar="N", help="Processes on that port; each uses one core. [default: 1]")
@@ -53,6 +52,11 @@ def command(config: Path | None, assignments: Sequence[str], **flags: str | None
     try:
         given = {name: value for name, value in flags.items() if value is not None}
         settings = load_settings(parse_assignments(assignments) | given, config)
+        if not settings.all_upstreams:
+            raise ConfigError(
+                "no upstream is set. Give your model server's or provider's base URL with --upstream, "
+                "LOOPBREAK_UPSTREAM or `upstream` in the settings file, such as https://api.openai.com/v1"
+            )
         prepare_process(settings)
         if settings.workers > 1:
             from loopbreak.workers import supervise
@@ -68,7 +72,9 @@ def prepare_process(settings: Settings) -> None:
     """Logging, room for many sockets, and short turns for threads."""
     # While a thread reads a large request, the event loop waits this long after each system call.
     sys.setswitchinterval(0.0005)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(PlainTextFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("loopbreak").setLevel(settings.log_level.upper())
     logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
     if sys.platform != "win32":

@@ -13,7 +13,7 @@ from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.connections import Connections
 from loopbreak.proxy.endpoints import Endpoint, Target
 from loopbreak.proxy.upstream_errors import BROKEN, explain
-from loopbreak.settings.model import Settings, Timeouts, Upstream
+from loopbreak.settings.model import Settings, Timeouts
 from loopbreak_detectors import ConfigError
 
 _PIECE = 1 << 20
@@ -78,10 +78,7 @@ class Upstreams:
     """
 
     def __init__(self, settings: Settings) -> None:
-        default = Upstream(url=settings.upstream, api_key=settings.upstream_api_key)
-        self.named = {
-            name: Endpoint(name, each) for name, each in {"default": default, **settings.upstreams}.items()
-        }
+        self.named = {name: Endpoint(name, each) for name, each in settings.all_upstreams.items()}
         self._timeouts = settings.timeouts
         self._connections = Connections(_trust(settings), settings.timeouts.connect)
 

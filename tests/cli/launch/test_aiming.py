@@ -1,11 +1,14 @@
 """Which upstreams a run gets, and what the agent is told. Nothing here opens a socket."""
 
 import json
+import re
+from urllib.parse import urlsplit
 
 import pytest
 
-from loopbreak.cli.launch.agents import recognise
+from loopbreak.cli.launch.agents import main_api, recognise
 from loopbreak.cli.launch.routes import Routes
+from loopbreak.proxy.endpoints import Endpoint
 from loopbreak.settings.load import load_settings
 from loopbreak_detectors import ConfigError
 
@@ -29,13 +32,20 @@ def aim(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         environ = {"HOME": str(tmp_path)} | (env or {})
-        routes = Routes(load_settings(flags, environ={}), environ)
-        words, variables = recognise(command.split(), routes, environ).aim(PROXY)
-        named = {
-            f"{PROXY}/loopbreak/to/{name}/v1": each.url for name, each in routes.settings.upstreams.items()
-        }
-        upstreams = named | {f"{PROXY}/v1": routes.settings.upstream}
-        return words, routes.environment(environ, PROXY) | variables, upstreams.__getitem__
+        routes = Routes(load_settings(flags, environ={}), environ, main_api(command.split()))
+        agent = recognise(command.split(), routes, environ)
+        routes.ports = {name: port for port, name in enumerate(routes.ports, 100)}
+        words, variables = agent.aim(PROXY)
+
+        def upstream(url):
+            parts = urlsplit(url)
+            assert parts.hostname == "127.0.0.1" and parts.port in (1, *routes.ports.values())
+            path = routes.choose(parts.port, parts.path, parts.query.encode())
+            name, path = re.fullmatch("(?:/loopbreak/to/([^/]+))?(.*)", path).groups("default")
+            endpoint = Endpoint(name, routes.settings.all_upstreams[name])
+            return str(endpoint.url(endpoint.target(path, [], parts.query.encode()).raw_path))
+
+        return words, routes.environment(environ, PROXY) | variables, upstream
 
     return aim
 
@@ -122,6 +132,51 @@ def test_ollama_and_gemini_clients_go_where_they_would_have(aim):
 def test_a_named_upstream_serves_them_unless_they_have_an_address_of_their_own(aim):
     _, env, upstream = aim("agent", env={"OLLAMA_HOST": "127.0.0.1:3"}, upstream=A)
     assert [upstream(env[name] + "/v1") for name in OTHERS] == [B, A, A]
+
+
+USUAL = {
+    "OPENAI_BASE_URL": "https://api.openai.com/v1",
+    "ANTHROPIC_BASE_URL": "https://api.anthropic.com/v1",
+    "GOOGLE_GEMINI_BASE_URL": "https://generativelanguage.googleapis.com/v1",
+    "OLLAMA_HOST": "http://127.0.0.1:11434/v1",
+}
+
+
+@pytest.mark.parametrize("chosen", ["https://api.openai.com/v1", "https://api.openai.com/v1/"])
+def test_a_makers_own_host_gets_no_other_makers_key_and_no_local_prompt(aim, chosen):
+    _, env, upstream = aim("agent", upstream=chosen)
+    assert {name: upstream(env[name].removesuffix("/v1") + "/v1") for name in USUAL} == USUAL
+
+
+@pytest.mark.parametrize(("command", "url"), [("agent", B), ("claude -p task", A)])
+def test_an_agents_own_address_for_another_api_beats_the_named_upstream(aim, command, url):
+    _, env, upstream = aim(command, env={"ANTHROPIC_BASE_URL": B.removesuffix("/v1")}, upstream=A)
+    assert upstream(env["ANTHROPIC_BASE_URL"] + "/v1") == url
+
+
+def test_a_client_that_keeps_only_our_host_and_port_reaches_its_own_server(aim):
+    """Google's SDKs do so with the address of an upload."""
+    env = {"OPENAI_BASE_URL": A, "GOOGLE_GEMINI_BASE_URL": "http://127.0.0.1:3/google"}
+    _, env, upstream = aim("agent", env=env)
+    origin = env["GOOGLE_GEMINI_BASE_URL"].removesuffix("/google")
+    assert upstream(origin + "/upload/v1beta/files?id=1") == "http://127.0.0.1:3/upload/v1beta/files?id=1"
+
+
+def test_an_azure_client_reaches_azure_whichever_variable_it_prefers(aim):
+    azure = {"AZURE_OPENAI_ENDPOINT": "http://127.0.0.1:3"}
+    path = "/deployments/d/chat/completions?api-version=1"
+    assert "OPENAI_BASE_URL" not in aim("agent", env=azure)[1]
+    _, env, upstream = aim("agent", env=azure | {"OPENAI_API_KEY": "k"})
+    for base in (env["AZURE_OPENAI_ENDPOINT"] + "/openai", env["OPENAI_BASE_URL"]):
+        assert upstream(base + path) == "http://127.0.0.1:3/openai" + path
+    assert upstream(env["OPENAI_BASE_URL"] + "/models") == "https://api.openai.com/v1/models"
+
+
+@pytest.mark.parametrize("name", USUAL)
+@pytest.mark.parametrize("line", ["{}={}\n", '\ufeffexport {}="{}"\r\n'], ids=["plain", "from Windows"])
+def test_an_address_in_a_dotenv_file_is_not_overridden(aim, name, line):
+    env = aim("agent", {"project/.env": line.format(name, A)})[1]
+    assert set(USUAL) - set(env) == {name}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from loopbreak.cli.launch.routes import Routes
+from loopbreak.cli.launch.routes import ANTHROPIC, OPENAI, Api, Routes
 from loopbreak_detectors import ConfigError
 
 AgentConfig = dict[str, Any]
@@ -93,15 +93,26 @@ class Opencode(AgentCommand):
         }
 
 
+def main_api(command: Sequence[str]) -> Api:
+    """Returns the API that a named upstream is meant for first."""
+    return ANTHROPIC if any(name in ("claude", "claude-code") for _, name in _programs(command)) else OPENAI
+
+
 def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]) -> AgentCommand:
     """Adds the upstreams that the agent's configuration names to `routes`. Raises ConfigError."""
-    names = [PurePath(re.sub(r"(?<=\w)@[^/]*$", "", word)).stem for word in command]
-    for at, name in enumerate(names if names[0] in _LAUNCHERS else names[:1]):
-        if name == "codex" and "=" not in command[at]:
+    for at, name in _programs(command):
+        if name == "codex":
             return Codex(command, at, routes, environ)
-        if name in ("opencode", "opencode-ai") and "=" not in command[at]:
+        if name in ("opencode", "opencode-ai"):
             return Opencode(command, at, routes, environ)
     return AgentCommand(command)
+
+
+def _programs(command: Sequence[str]) -> list[tuple[int, str]]:
+    """Returns each word that may name the agent, with its position."""
+    names = [PurePath(re.sub(r"(?<=\w)@[^/]*$", "", word)).stem for word in command]
+    words = enumerate(names if names[0] in _LAUNCHERS else names[:1])
+    return [(at, name) for at, name in words if "=" not in command[at]]
 
 
 def _options(command: Sequence[str], start: int, short: str, long: str) -> Iterator[tuple[int, str]]:

@@ -1,79 +1,165 @@
-"""Which upstreams a private proxy needs, and how an agent is aimed at each."""
+"""Which upstreams a private proxy needs, and how an agent is aimed at each.
+
+Each server that the agent knows gets a port of its own, with that server's paths. A prefix on one port would
+not do, since some SDKs keep only the host and port of their base URL.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from dotenv import dotenv_values
+
+from loopbreak.settings.files import read_text
 from loopbreak.settings.model import Settings
 from loopbreak.settings.sources import PREFIX
 from loopbreak_detectors import ConfigError
 
-_OPENAI = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
-_ANTHROPIC = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE")
-_ANTHROPIC_URL = "https://api.anthropic.com"
-_OTHER_APIS = (
-    ("ollama", "OLLAMA_HOST", "http://127.0.0.1:11434"),
-    ("ollama", "OLLAMA_API_BASE", "http://127.0.0.1:11434"),
-    ("gemini", "GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
-)
-"""The name of each upstream, a variable that its clients read, and where they go without it."""
+HOST = "127.0.0.1"
+_NAMED = "/loopbreak/to/"
 _PROXIES = ("http_proxy", "all_proxy")
 
 
+@dataclass(frozen=True, slots=True)
+class Api:
+    name: str
+    variables: tuple[str, ...]
+    """Its clients read one of these."""
+    usual: str
+    """Where they go without it."""
+
+
+OPENAI = Api("openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1")
+ANTHROPIC = Api("anthropic", ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "https://api.anthropic.com")
+_GEMINI = Api("gemini", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com")
+_OLLAMA = [Api("ollama", (each,), "http://127.0.0.1:11434") for each in ("OLLAMA_HOST", "OLLAMA_API_BASE")]
+_AZURE = Api("azure", ("AZURE_OPENAI_ENDPOINT",), "")
+_MAKERS = {urlsplit(api.usual).hostname: api for api in (OPENAI, ANTHROPIC, _GEMINI)}
+
+
 class Routes:
-    """A route is a path on the proxy that stands for an upstream's base URL.
+    """A route is a path on the proxy's main port that stands for an upstream's base URL."""
 
-    Without an `upstream` in the settings, each request goes where the agent would have sent it.
-    """
-
-    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
-        self.settings = settings
-        self.chosen = "upstream" in settings.model_fields_set
-        """The user named the upstream."""
-        self.openai = "/v1"
-        if not self.chosen and (found := _first(environ, _OPENAI)):
-            self._change(found[0], upstream=found[1])
-        if "anthropic" in settings.upstreams:
-            self.anthropic = _named("anthropic")
-        elif self.chosen:
-            self.anthropic = self.openai
-        else:
-            source, origin = _first(environ, _ANTHROPIC) or ("", _ANTHROPIC_URL)
-            self.anthropic = self.add("anthropic", _versioned(origin), source)
-        self._origins = dict.fromkeys(_ANTHROPIC, self.anthropic)
-        """The route for each variable that holds a URL without `/v1`."""
-        for name, variable, usual in _OTHER_APIS:
-            # An agent often uses these beside its model, as for embeddings, so its own address comes first.
-            own = environ.get(variable, "").strip().strip("\"'")
-            if name in settings.upstreams or (self.chosen and not own):
-                self._origins[variable] = _named(name) if name in settings.upstreams else self.openai
-                continue
-            with contextlib.suppress(ConfigError):  # The variable stays as it is. It may not even be in use.
-                url = _ollama_url(own) if own and name == "ollama" else own or usual
-                self._origins[variable] = self.add(name, _versioned(url), variable)
+    def __init__(self, settings: Settings, environ: Mapping[str, str], main: Api = OPENAI) -> None:
+        """`main` is the API of the agent's own model. Raises ConfigError."""
+        self.settings, self._main, self._named = settings, main, set(settings.upstreams)
+        self.chosen = settings.upstream
+        """The upstream that the user named, if any."""
+        self.warnings: list[str] = []
+        self.ports: dict[str, int] = {}
+        """Each upstream that needs a port of its own. The caller listens, and fills in the numbers."""
+        self._own = {name: text for name, value in environ.items() if (text := value.strip().strip("\"'"))}
+        self._in_dotenv = _dotenv_names()
+        self._places: dict[str, tuple[str, str]] = {}
+        """For each variable, its upstream, or nothing for the default one, and its path there."""
+        for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA, _AZURE):
+            for variable in api.variables:
+                self._aim(api, variable)
+        self.openai, self.anthropic = self._route(OPENAI), self._route(ANTHROPIC).removesuffix("/v1") + "/v1"
+        self._leave_out_what_would_mislead()
 
     def add(self, name: str, url: str, source: str) -> str:
-        """The route of one more upstream. Raises ConfigError, which names `source`."""
-        while name in self.settings.upstreams:
-            name += "_"
-        self._change(source, upstreams={**self.settings.upstreams, name: {"url": url}})
-        return _named(name)
+        """Returns the route of one more upstream. Raises ConfigError, which names `source`."""
+        return f"{_NAMED}{self._upstream(name, url, source)}/v1"
+
+    def choose(self, port: int, path: str, query: bytes) -> str:
+        """Returns the path on the main port that a request stands for."""
+        name = next((name for name, each in self.ports.items() if each == port), "")
+        azure, openai = (self._places.get(api.variables[0]) for api in (_AZURE, OPENAI))
+        # JavaScript's Azure client prefers the variable that we set for the plain one.
+        is_diverted = azure and openai and name == openai[0] and OPENAI.variables[0] not in self._own
+        if azure and is_diverted and path.startswith("/v1/") and b"&api-version=" in b"&" + query:
+            name, path = azure[0], f"{azure[1]}/openai{path.removeprefix('/v1')}"
+        return _NAMED + name + path if name else path
 
     def environment(self, environ: Mapping[str, str], origin: str) -> dict[str, str]:
-        """The agent's variables: the proxy's addresses, and none of its settings, which hold its secrets."""
+        """Returns the agent's variables: our addresses, and none of our settings, which hold our secrets."""
         found = {name: value for name, value in environ.items() if not name.upper().startswith(PREFIX)}
-        found |= dict.fromkeys(_OPENAI, origin + self.openai)
-        found |= {variable: origin + route.removesuffix("/v1") for variable, route in self._origins.items()}
+        for variable, (name, path) in self._places.items():
+            found[variable] = (f"http://{HOST}:{self.ports[name]}" if name else origin) + path
         if any(name.lower() in _PROXIES for name in environ):
             direct = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
             if direct != "*":
                 names = ("NO_PROXY",) if os.name == "nt" else ("NO_PROXY", "no_proxy")
-                found |= dict.fromkeys(names, f"{direct},{urlsplit(origin).hostname}".lstrip(","))
+                found |= dict.fromkeys(names, f"{direct},{HOST}".lstrip(","))
         return found
+
+    def _aim(self, api: Api, variable: str) -> None:
+        source = next((name for name in (variable, *api.variables) if name in self._own), "")
+        own, root = self._own.get(source, ""), "/v1" if api is OPENAI else ""
+        if api.name in self._named and api not in (OPENAI, _AZURE):
+            self._places[variable], self.ports[api.name] = (api.name, root), 0
+        elif self.chosen and self._serves(api, own):
+            self._places[variable] = "", root
+        elif own and api is OPENAI and self.settings.upstream in ("", own):
+            self._change(source, upstream=own)
+            self._places[variable] = "", root
+        elif own or api.usual:
+            # An address that we cannot use stays as it is. An API beside the model's may not even be in use.
+            with contextlib.suppress(*() if api in (OPENAI, ANTHROPIC) else (ConfigError,)):
+                url = _ollama_url(own) if own and api in _OLLAMA else own or api.usual
+                self._places[variable] = self._mirror(api.name, url, source)
+
+    def _serves(self, api: Api, own: str) -> bool:
+        """Tells whether the user can have meant the named upstream for this API, whose address is `own`."""
+        if api in (OPENAI, self._main):
+            return True
+        if own or not self._in_dotenv.isdisjoint(api.variables):
+            # It takes the place of the server that the agent had for OpenAI's API.
+            return (
+                api is ANTHROPIC
+                and bool(own)
+                and _origin(own) == _origin(self._own.get(OPENAI.variables[0], ""))
+            )
+        if api in _OLLAMA:  # Prompts for a local model must not go to a hosted provider.
+            return self.chosen.startswith("http:") or "ollama" in self.chosen
+        return api is not _AZURE and _MAKERS.get(urlsplit(self.chosen).hostname, api) is api
+
+    def _leave_out_what_would_mislead(self) -> None:
+        """A variable that we set beats an address that the agent would have found elsewhere."""
+        for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA):
+            is_ours = (
+                api is ANTHROPIC is self._main or (api is OPENAI and self.chosen) or api.name in self._named
+            )
+            named = [each for each in api.variables if each in self._in_dotenv]
+            if named and not is_ours and self._own.keys().isdisjoint(api.variables):
+                self._leave_out(api.variables, f"{named[0]} is in a .env file; export it")
+        has_azure = not self._own.keys().isdisjoint(("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"))
+        if has_azure and self._own.keys().isdisjoint(("OPENAI_API_KEY", "OPENAI_BASE_URL")):
+            self._leave_out(["OPENAI_BASE_URL"], "Azure is set up, and OPENAI_API_KEY is not; set that")
+
+    def _leave_out(self, variables: tuple[str, ...] | list[str], reason: str) -> None:
+        if [self._places.pop(each) for each in variables if each in self._places]:
+            self.warnings.append(
+                f"clients that read {variables[0]} go past the proxy: {reason} to guard them"
+            )
+
+    def _route(self, api: Api) -> str:
+        name, path = self._places[api.variables[0]]
+        return _NAMED + name + path if name else path
+
+    def _mirror(self, name: str, url: str, source: str) -> tuple[str, str]:
+        """Returns the upstream that stands for the server of this URL, and the URL's path."""
+        origin = _origin(url)
+        path, mark, query = url.removeprefix(origin).partition("?")
+        # With this base, each path stays as it is.
+        name = self._upstream(name, f"{origin}/v1{mark}{query}", source)
+        self.ports[name] = 0
+        return name, path.rstrip("/")
+
+    def _upstream(self, name: str, url: str, source: str) -> str:
+        upstreams = self.settings.upstreams
+        while name in self._named or (name in upstreams and upstreams[name].url != url):
+            name += "_"
+        self._change(source, upstreams={**upstreams, name: {"url": url}})
+        return name
 
     def _change(self, source: str, **values: object) -> None:
         given = {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
@@ -83,12 +169,8 @@ class Routes:
             raise ConfigError(f"{error} (from {source})") from None
 
 
-def _named(name: str) -> str:
-    return f"/loopbreak/to/{name}/v1"
-
-
-def _versioned(url: str) -> str:
-    return url.rstrip("/").removesuffix("/v1") + "/v1"
+def _origin(url: str) -> str:
+    return "/".join(url.partition("?")[0].split("/")[:3])
 
 
 def _ollama_url(address: str) -> str:
@@ -101,5 +183,11 @@ def _ollama_url(address: str) -> str:
     return f"{scheme or 'http'}://{place}{port}{slash}{path}"
 
 
-def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> tuple[str, str] | None:
-    return next(((name, environ[name].strip()) for name in names if environ.get(name, "").strip()), None)
+def _dotenv_names() -> set[str]:
+    """Returns what the nearest .env file sets. We take no address from it, as the agent may not load it."""
+    with contextlib.suppress(ConfigError, OSError):
+        for path in (folder / ".env" for folder in (Path.cwd(), *Path.cwd().parents)):
+            if path.is_file():
+                values = dotenv_values(stream=io.StringIO(read_text(path, str(path))), interpolate=False)
+                return {name for name, value in values.items() if value}
+    return set()
