@@ -7,7 +7,7 @@ import contextlib
 import logging
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 import uvicorn
 
@@ -17,14 +17,15 @@ from loopbreak.budget.prices import Prices
 from loopbreak.control.overrides import Controls
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
-from loopbreak.proxy.app import App, Proxy
+from loopbreak.proxy.app import App, ChooseUpstream, Proxy
 from loopbreak.proxy.auth import Callers
 from loopbreak.proxy.endpoints import Endpoint
 from loopbreak.proxy.memory import BodyRoom
 from loopbreak.proxy.scheduler import Scheduler
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
-from loopbreak.settings.model import Settings, Upstream
+from loopbreak.proxy.waiting_connections import WaitingConnections
+from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
 from loopbreak.store.learned_fixes import Fixes
 from loopbreak.store.open import open_store
@@ -49,8 +50,14 @@ class Server:
 
     hub: Hub
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        listeners: Sequence[socket.socket] = (),
+        choose: ChooseUpstream | None = None,
+    ) -> None:
+        """It also serves on these `listeners`, and `choose` says which upstream each stands for."""
+        self.settings, self._listeners, self._choose = settings, listeners, choose
         self.port = settings.port
         """The port that it listens on, once `ready`."""
         self._uvicorn: _Uvicorn | None = None
@@ -70,21 +77,21 @@ class Server:
         settings = self.settings
         with listen(settings) as listener:
             self.port = listener.getsockname()[1]
-            async with running(settings, self.ready) as (proxy, self.hub):
+            async with running(settings, self.ready, choose=self._choose) as (proxy, self.hub):
                 self._uvicorn = server = _Uvicorn(uvicorn_config(proxy, settings))
                 server.should_exit = self._stopping
                 announce(settings, listener)
-                await server.serve([listener])
+                await server.serve([listener, *self._listeners])
 
 
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, ready: Callable[[], bool], group: str = ""
+    settings: Settings, ready: Callable[[], bool], group: str = "", choose: ChooseUpstream | None = None
 ) -> AsyncIterator[tuple[Proxy, Hub]]:
     """The application with all that it needs. `group` names the workers that share its port."""
     async with contextlib.AsyncExitStack() as stack:
         services = await _services(settings, group, stack)
-        proxy = Proxy(services, await create_admin(services, ready))
+        proxy = Proxy(services, await create_admin(services, ready), choose)
         stack.callback(asyncio.create_task(proxy.drop_stalled_readers()).cancel)
         yield proxy, services.hub
         # Requests that outlived the wait must record their end while the store is still open.
@@ -130,8 +137,8 @@ def uvicorn_config(app: App, settings: Settings, *, for_workers: bool = False) -
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        # With httptools, uvicorn drops the body of a request that offers HTTP/2, as all of Java's do.
-        http="h11",
+        # It is uvicorn's h11. With httptools, uvicorn drops the body of a request that offers HTTP/2.
+        http=WaitingConnections(settings),  # type: ignore[arg-type]
         h11_max_incomplete_event_size=_HEAD_BYTES,
         ws="none",
         log_config=None,
@@ -178,7 +185,7 @@ def announce(settings: Settings, listener: socket.socket) -> None:
         "https" if settings.tls_cert else "http",
         f"[{settings.host}]" if ":" in settings.host else settings.host,
         listener.getsockname()[1],
-        Endpoint("default", Upstream(url=settings.upstream)).host,
+        ", ".join(Endpoint(name, each).host for name, each in settings.all_upstreams.items()),
         settings.mode,
         f", with {settings.workers} workers" if settings.workers > 1 else "",
     )

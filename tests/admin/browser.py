@@ -8,9 +8,9 @@ FLAGS += ["--disable-component-update", "--disable-sync"]
 
 
 @contextlib.contextmanager
-def browser_page():
+def browser_page(*flags):
     """Starts the Chromium on PATH, and gives a function that opens a page with a profile of its own."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*FLAGS, *flags])
         with browser:
             yield browser.new_page

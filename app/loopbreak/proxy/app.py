@@ -11,6 +11,7 @@ from loopbreak.dialects.base import Dialect
 from loopbreak.dialects.registry import DIALECTS, dialect_for
 from loopbreak.events.failures import report_failure
 from loopbreak.exchange.refusal import Refusal
+from loopbreak.proxy.browsers import BrowserGuard
 from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Downstream, Scope
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.handler import handle
@@ -19,9 +20,12 @@ from loopbreak.proxy.relay import relay
 from loopbreak.proxy.services import Services
 
 App = Callable[[Scope, AsgiReceive, AsgiSend], Awaitable[None]]
+ChooseUpstream = Callable[[int, str, bytes], str]
+"""From a request's port, path and query to the path that it stands for, which may name an upstream."""
 _ORIGIN = re.compile(r"^https?://[^/]*", re.IGNORECASE)
 log = logging.getLogger("loopbreak")
 _NAMED = "/loopbreak/to/"
+_SOON = [(b"retry-after", b"1")]
 _OWN = ("/health", "/stats", "/metrics", "/loopbreak")
 _OTHER_MODEL_ROUTE = re.compile(
     r"(/converse(-stream)?|/invoke(-with-response-stream)?|/completion|/infill|/generate(_stream)?)$"
@@ -30,8 +34,9 @@ _OLLAMA_ROUTE = re.compile(r"/api/[a-z]+$")
 
 
 class Proxy:
-    def __init__(self, services: Services, admin: App) -> None:
-        self._services, self._admin = services, admin
+    def __init__(self, services: Services, admin: App, choose: ChooseUpstream | None = None) -> None:
+        self._services, self._admin, self._choose = services, admin, choose
+        self._browsers = BrowserGuard(services.settings)
         self._open: set[Downstream] = set()
         self._warned: set[str] = set()
         self._tasks: set[asyncio.Task[object]] = set()
@@ -61,14 +66,22 @@ class Proxy:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _route(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
-        # A request line may hold a whole URL. Its host is ignored, as the Host header is.
+        # A request line may hold a whole URL. Its host picks no upstream, and nor does the Host header.
         path = _ORIGIN.sub("", scope["raw_path"].decode("latin-1"), count=1) or "/"
+        client = Downstream(scope, receive, send, self._services.settings.timeouts)
+        if self._choose:
+            path = self._choose(scope["server"][1], path, client.query)
+        found = dialect_for(path)
+        dialect = found[0] if found else _usual_dialect(client, path)
+        try:
+            self._browsers.admit(client)
+        except Refusal as refusal:
+            self._count(refusal)
+            await client.refuse(dialect, refusal)
+            return
         if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(_NAMED)):
             await self._admin(scope, receive, send)
             return
-        client = Downstream(scope, receive, send, self._services.settings.timeouts)
-        found = dialect_for(path)
-        dialect = found[0] if found else _usual_dialect(client, path)
         self._open.add(client)
         try:
             await self._guarded(client, path, dialect, found)
@@ -76,6 +89,9 @@ class Proxy:
             # This is the top of the request's task. A broken connection makes the client try another replica.
             if not client.left:
                 log.warning("broke off a request that outlasted timeouts.shutdown")
+                if not client.started:
+                    words = "loopbreak: the proxy is shutting down (timeouts.shutdown). Try again."
+                    await client.refuse(dialect, Refusal(503, "shutting_down", words, headers=_SOON))
         finally:
             self._open.remove(client)
             client.close()
@@ -95,8 +111,7 @@ class Proxy:
             # A relayed upload that stalls looks like a failure of the upstream call.
             refusal = (client.stalled_upload or error).with_traceback(None)
             refusal.__context__ = refusal.__cause__ = None  # Their frames hold the request.
-            hub.count("upstream_errors" if refusal.code.startswith("upstream") else "refused", refusal.code)
-            log.warning("answered %d: %s", refusal.status, refusal.reason)
+            self._count(refusal)
         except MemoryError:
             refusal = overloaded("the proxy is out of memory")
             hub.count("refused", refusal.code)
@@ -107,6 +122,11 @@ class Proxy:
         if not client.started:
             await client.refuse(dialect, refusal)
 
+    def _count(self, refusal: Refusal) -> None:
+        kind = "upstream_errors" if refusal.code.startswith("upstream") else "refused"
+        self._services.hub.count(kind, refusal.code)
+        log.warning("answered %d: %s", refusal.status, refusal.reason)
+
     def _admit(self, client: Downstream, path: str, dialect: Dialect) -> Target:
         services = self._services
         if "websocket" in client.header(b"upgrade").lower():
@@ -116,14 +136,17 @@ class Proxy:
         limit = services.settings.limits.streams
         if len(self._open) > limit:
             message = f"loopbreak: more than limits.streams ({limit}) requests are open."
-            raise Refusal(503, "too_many_streams", message, headers=[(b"retry-after", b"1")])
+            raise Refusal(503, "too_many_streams", message, headers=_SOON)
         name = "default"
         if path.startswith(_NAMED):
             name, _, rest = path.removeprefix(_NAMED).partition("/")
             path = "/" + rest
         upstream = services.upstreams.named.get(name)
         if upstream is None:
-            raise Refusal(404, "unknown_upstream", "loopbreak: no upstream has that name; see `upstreams`.")
+            problem = "no upstream has that name; see `upstreams`"
+            if name == "default":
+                problem = f"`upstream` is not set; set it, or use a base URL that ends in {_NAMED}NAME/v1"
+            raise Refusal(404, "unknown_upstream", f"loopbreak: {problem}.")
         query = services.callers.query(client, keyless=upstream.has_key)
         return upstream.target(path, upstream.with_key(headers, dialect), query)
 

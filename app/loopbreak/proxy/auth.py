@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import hmac
 import json
-import logging
 import secrets
 import time
 from typing import Any
 from urllib.parse import parse_qs, unquote_plus, unquote_to_bytes
 
 from loopbreak.dialects.base import Request
+from loopbreak.events.payload import printable
 from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.downstream import Downstream
@@ -19,8 +19,8 @@ from loopbreak.proxy.endpoints import Target
 from loopbreak.settings.load import parse_assignments
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store
+from loopbreak_detectors import ConfigError
 
-log = logging.getLogger("loopbreak")
 _SESSION_HEADERS = (
     b"x-loopbreak-session",
     b"x-claude-code-session-id",
@@ -53,7 +53,6 @@ class Callers:
         }
         self._secret = secrets.token_hex(32).encode()
         self._checked = -float("inf")
-        self._warned = False
 
     def admit(self, client: Downstream) -> Headers:
         """The headers that may go upstream. Our own token is never among them. Raises Refusal."""
@@ -101,16 +100,15 @@ class Callers:
         return hmac.digest(self._secret, source, "sha256").hex()[:24]
 
     def overrides(self, client: Downstream) -> list[dict[str, Any]]:
-        """The settings in `x-loopbreak-set` that the operator allows. Raises ConfigError."""
+        """Returns the settings in `x-loopbreak-set`. Raises ConfigError, also for one that is not allowed."""
         given = client.header(b"x-loopbreak-set")
         if not given:
             return []
         items = [item.strip() for item in given.split(",") if item.strip()]
-        allowed = [item for item in items if self._allows(item.partition("=")[0])]
-        if len(allowed) < len(items) and not self._warned:
-            self._warned = True
-            log.warning("ignored a setting in x-loopbreak-set that override_headers does not allow")
-        return [parse_assignments(allowed)] if allowed else []
+        for key in (item.partition("=")[0] for item in items):
+            if not self._allows(key):
+                raise ConfigError(f"the proxy's override_headers does not allow '{printable(key, 100)}'")
+        return [parse_assignments(items)] if items else []
 
     def _allows(self, key: str) -> bool:
         def plain(text: str) -> str:

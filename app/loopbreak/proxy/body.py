@@ -12,10 +12,13 @@ import zstandard
 from loopbreak.dialects.base import Unreadable
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy.downstream import Downstream
+from loopbreak.proxy.json_values import OBJECT, count_values
 from loopbreak.proxy.memory import Place
 from loopbreak.proxy.services import Services
 
 _STEP, _SMALL = 1 << 20, 64 << 10
+_MOST_VALUES, _BYTES_A_VALUE = 2_000_000, 16
+"""A value takes as much memory as this much text."""
 
 
 def _too_large(limit: str, size: int, when: str = "") -> Refusal:
@@ -44,8 +47,32 @@ async def read(client: Downstream, services: Services, place: Place) -> bytes:
     return body.getvalue()
 
 
-def decompress(body: bytes, encoding: str, limit: int) -> bytes:
-    """Raises Refusal past the limit, having made no more than that, and Unreadable for a bad body."""
+async def unpack(received: bytes, client: Downstream, services: Services, place: Place) -> bytes:
+    """Returns the JSON, once there is room for all that it takes. Raises Refusal or Unreadable."""
+    limits, room, body = services.settings.limits, services.room, received
+    if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):
+        # Until there is room, a large one is only measured.
+        body, size = await services.scheduler.unpack(
+            lambda: _decompress(received, encoding, limits.decompressed_body, keep=_STEP)
+        )
+        await room.grow(place, len(received) + size)
+        if size > len(body):
+            body, _ = await services.scheduler.unpack(
+                lambda: _decompress(received, encoding, size, keep=size)
+            )
+    if len(body) > _STEP:
+        values = await services.scheduler.unpack(lambda: count_values(body, _MOST_VALUES))
+        if values > _MOST_VALUES:
+            problem = f"over {_MOST_VALUES:,} JSON values, with each object counted as {OBJECT}"
+            raise Refusal(413, "too_many_values", f"loopbreak: the request has {problem}.")
+        await room.grow(place, values * _BYTES_A_VALUE)
+    elif len(body) > _SMALL:  # It cannot be far over the limit, and a rough count costs much less.
+        await room.grow(place, body.count(b"{") * OBJECT * _BYTES_A_VALUE)
+    return body
+
+
+def _decompress(body: bytes, encoding: str, limit: int, *, keep: int) -> tuple[bytes, int]:
+    """Returns about `keep` bytes of the result at most, and the size of all of it."""
     reader: Any
     if encoding in ("gzip", "x-gzip"):
         reader = gzip.GzipFile(fileobj=io.BytesIO(body))
@@ -53,13 +80,12 @@ def decompress(body: bytes, encoding: str, limit: int) -> bytes:
         reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
     else:
         raise Unreadable("an unknown content encoding")
-    chunks, size = [], 0
+    kept, size = io.BytesIO(), 0
     try:
         while chunk := reader.read(_STEP):
-            size += len(chunk)
-            if size > limit:
+            kept.write(chunk if size < keep else b"")
+            if (size := size + len(chunk)) > limit:
                 raise _too_large("decompressed_body", limit, ", decompressed,")
-            chunks.append(chunk)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise Unreadable(f"not valid {encoding}") from error
-    return b"".join(chunks)
+    return kept.getvalue(), size

@@ -16,6 +16,11 @@ Scope = MutableMapping[str, Any]
 AsgiReceive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 AsgiSend = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 _PIECE = 1 << 20
+_READABLE = (
+    (b"access-control-allow-credentials", b"true"),
+    (b"access-control-expose-headers", b"retry-after, x-should-retry, x-loopbreak-action"),
+    (b"vary", b"origin"),
+)
 log = logging.getLogger("loopbreak")
 
 
@@ -27,6 +32,8 @@ class Downstream:
         self.headers: Headers = scope["headers"]
         self.query: bytes = scope["query_string"]
         self.started = self.finished = self.left = False
+        self.page = ""
+        """The origin of the web page that sent the request, if it is an allowed one."""
         self.stalled_upload: Refusal | None = None
         self._timeouts = timeouts
         self._blocked: float | None = None
@@ -61,7 +68,10 @@ class Downstream:
             if message["body"]:
                 yield message["body"]
 
-    async def start(self, status: int, headers: Headers) -> None:
+    async def start(self, status: int, headers: Headers, *, own: bool = False) -> None:
+        """A response that is our `own` has no upstream's headers to say which page may read it."""
+        if own and self.page:
+            headers = [*headers, (b"access-control-allow-origin", self.page.encode("latin-1")), *_READABLE]
         self.started = True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
@@ -92,10 +102,20 @@ class Downstream:
         self.finished = True
 
     async def refuse(self, dialect: Dialect, refusal: Refusal) -> None:
+        if self.page and self.method == "OPTIONS":
+            # A browser asks first, with no token. It shows the page an error only if it may send the request.
+            asked = (
+                (b"headers", self.header(b"access-control-request-headers")),
+                (b"methods", "GET, POST, DELETE"),
+            )
+            await self.start(
+                204, [(b"access-control-allow-" + a, b.encode("latin-1")) for a, b in asked], own=True
+            )
+            return await self.finish()
         body = dialect.error(refusal.status, refusal.code, refusal.message, refusal.info)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await self.start(refusal.status, headers + refusal.headers)
-        await self.finish(body)
+        await self.start(refusal.status, headers + refusal.headers, own=True)
+        return await self.finish(body)
 
     def close(self) -> None:
         self.finished = True

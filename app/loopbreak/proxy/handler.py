@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 
 from loopbreak.dialects.base import Dialect, Unreadable
@@ -47,15 +46,12 @@ async def _handle(
     *,
     makes_reply: bool,
 ) -> None:
-    hub, limits = services.hub, services.settings.limits
-    received = body = await bodies.read(client, services, place)
-    work = Workload(services.scheduler, len(body))
+    hub = services.hub
+    received = await bodies.read(client, services, place)
+    work = Workload(services.scheduler, len(received))
     try:
-        if (encoding := client.header(b"content-encoding").strip().lower()) not in ("", "identity"):
-            body = await asyncio.to_thread(bodies.decompress, received, encoding, limits.decompressed_body)
-            work.size = len(body)
-            # It is in memory already, so waiting would only add to the excess.
-            await services.room.grow(place, len(received) + len(body), wait=False)
+        body = await bodies.unpack(received, client, services, place)
+        work.size = len(body)
         setup, keeper = await prepare(services, client, dialect, target, body, work, makes_reply=makes_reply)
     except Refusal:
         raise

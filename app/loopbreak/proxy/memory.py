@@ -29,7 +29,7 @@ class BodyRoom:
         self._used = 0
         self._waiting: dict[asyncio.Future[None], tuple[Place, int]] = {}
 
-    async def grow(self, place: Place, size: int, *, wait: bool = True) -> None:
+    async def grow(self, place: Place, size: int) -> None:
         """Makes a place hold this many bytes in all. Raises Refusal."""
         if size <= place.size or self._grant(place, size):
             return
@@ -37,7 +37,7 @@ class BodyRoom:
         self._waiting[turn] = place, size
         try:
             with contextlib.suppress(TimeoutError):
-                async with patience(self._patience if wait else 0):
+                async with patience(self._patience):
                     await turn
         finally:
             del self._waiting[turn]

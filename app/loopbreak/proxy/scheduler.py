@@ -130,6 +130,7 @@ class Scheduler:
     def __init__(self, cache: MessageCache) -> None:
         self.cache = cache
         self.slices, self.lane, self.huge_lane = _Slices(), _Lane(), _Lane()
+        self._unpacker = ThreadPoolExecutor(2, "loopbreak-unpacking")
         self._uploads = asyncio.Semaphore(_UPLOADS_A_TURN)
 
     async def pace_upload(self) -> None:
@@ -137,7 +138,12 @@ class Scheduler:
         await self._uploads.acquire()
         asyncio.get_running_loop().call_soon(self._uploads.release)
 
+    async def unpack(self, work: Callable[[], T]) -> T:
+        """For work on a body that has no room yet. Few run at once, as a decompressor has a large window."""
+        return await asyncio.get_running_loop().run_in_executor(self._unpacker, work)
+
     def close(self) -> None:
+        self._unpacker.shutdown(wait=False, cancel_futures=True)
         self.lane.close()
         self.huge_lane.close()
 

@@ -170,6 +170,8 @@ def _demand(
     allowed = min(max(int(wanted * _MARGIN), copied), _MOST_ASKED)
     if rows := in_call and _are_rows(tape, sample, shape, period, made_of):
         allowed = max(allowed, _CALL_ROWS)
+    if in_call:
+        allowed = max(allowed, _nesting_span(tape, start, made_of))
     if _is_placeholder(tape, sample):
         allowed = max(allowed, _PLACEHOLDER_SPAN)
     # A cut risks the good text before it: a file is lost whole, and long reasoning often finds its way out.
@@ -189,6 +191,19 @@ def _are_rows(tape: Tape, sample: str, shape: Layout, period: int, made_of: Made
         return shape in ("structured", "grid") or "\n" in recent or sample.count(",") >= len(sample) / 64
     text = tape.plain(tape.end - 8 * len(recent))
     return made_of == "pieces" and any(text.count(f"\n{line}\n") == 1 for line in recent.split("\n")[1:-1])
+
+
+def _nesting_span(tape: Tape, start: int, made_of: MadeOf) -> int:
+    """Returns how far arguments may repeat by going deeper, or by closing what they can have opened."""
+    raw = tape.since(max(start, tape.end - _SAMPLE))
+    if "\\" in raw or ('":' not in raw and raw.strip("[]{}, \n")):
+        return 0
+    # Where opening turns into closing, the two cancel out over the whole sample.
+    for text in (raw, raw[-_SAMPLE // 8 :]):
+        deeper = sum(map(text.count, "[{")) - sum(map(text.count, "]}"))
+        if abs(deeper) >= _FEW:
+            return start if deeper < 0 and made_of == "copies" else _CALL_ROWS
+    return 0
 
 
 def _is_quoted(sample: str, instructions: str) -> bool:

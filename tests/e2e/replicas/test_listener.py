@@ -2,11 +2,13 @@
 
 import signal
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import trustme
 
+from tests.proxy.helpers import post
 from tests.support.formats.chat import Agent, chunk
 from tests.support.proxy import ProxyProcess
 from tests.support.upstream import LOOP, Raw, Say, eventually
@@ -67,3 +69,16 @@ def test_a_stream_that_outlasts_the_limit_is_broken_off_visibly(upstream, tmp_pa
         assert proxy.process.wait(20) == 0
     eventually(lambda: upstream.asked[0].abandoned)
     assert "Traceback" not in proxy.output.read_text()
+
+
+def test_a_request_with_no_answer_yet_is_told_to_try_again(upstream, tmp_path):
+    upstream.play(Raw([FIRST], wait=600))
+    with (
+        ProxyProcess(upstream.url, tmp_path, env={"LOOPBREAK_TIMEOUTS__SHUTDOWN": "0.5"}) as proxy,
+        ThreadPoolExecutor() as pool,
+    ):
+        asked = pool.submit(post, proxy, REQUEST | {"stream": False})
+        eventually(lambda: upstream.asked)
+        proxy.process.send_signal(signal.SIGTERM)
+        response = asked.result()
+    assert (response.status_code, response.json()["error"]["code"]) == (503, "shutting_down")
