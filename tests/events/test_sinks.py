@@ -90,8 +90,8 @@ async def test_a_failing_command_is_named(tmp_path, caplog, command, cause):
     assert cause in caplog.text
 
 
-@pytest.mark.parametrize("secret", ["plain words", "whsec_" + base64.b64encode(b"plain words").decode()])
-async def test_the_webhook_is_signed(tmp_path, receiver, secret):
+async def test_the_webhook_is_signed(tmp_path, receiver):
+    secret = "whsec_" + base64.b64encode(b"plain words").decode()
     async with running(tmp_path, webhook_url=receiver.url + "/hook", webhook_secret=secret) as running_hub:
         running_hub.resolved(incident(id="e1"))
     [asked] = receiver.asked
@@ -103,14 +103,12 @@ async def test_the_webhook_is_signed(tmp_path, receiver, secret):
 
 @pytest.mark.parametrize("prefix", ["whsec_", ""])
 async def test_the_reference_library_accepts_the_signature(tmp_path, receiver, caplog, prefix):
-    """A secret that could be meant either way stays plain bytes, and the log says how to change that."""
     secret = base64.b64encode(b"twenty-four random bytes").decode()
     async with running(tmp_path, webhook_url=receiver.url, webhook_secret=prefix + secret) as running_hub:
         running_hub.resolved(incident())
     [asked] = receiver.asked
-    assert Webhook(secret if prefix else secret.encode()).verify(asked.body, dict(asked.headers))
+    assert Webhook(secret).verify(asked.body, dict(asked.headers))
     assert " " not in asked.headers["webhook-signature"] and secret not in caplog.text
-    assert ("put whsec_ in front" in caplog.text) == (not prefix)
 
 
 @pytest.mark.parametrize(("status", "cause"), [(500, "500"), (307, "307"), (None, "no answer")])
@@ -142,6 +140,7 @@ async def test_a_stuck_sink_holds_up_neither_the_others_nor_shutdown(tmp_path, r
         {"hook_cmd": "notify 'unclosed"},
         {"webhook_url": "ftp://127.0.0.1/"},
         {"webhook_secret": "whsec_a", "webhook_url": "http://127.0.0.1:1/"},
+        {"webhook_secret": "plain words", "webhook_url": "http://127.0.0.1:1/"},
     ],
 )
 def test_a_wrong_sink_setting_is_named(settings):

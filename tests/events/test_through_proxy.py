@@ -95,9 +95,9 @@ def test_the_webhook_can_be_limited_and_has_a_line_for_a_chat(upstream, tmp_path
         with Proxy(upstream.url, tmp_path, **settings) as proxy:
             upstream.play(Say(LOOP))
             for _ in range(2):
-                post(proxy, HELLO | {"model": "`<!channel>\n"}, headers={"x-loopbreak-session": "s"})
+                post(proxy, HELLO | {"model": "`<!channel>\x1b\n"}, headers={"x-loopbreak-session": "s"})
     assert len(proxy.events()) > 3
     assert sorted(each.json["rule"] for each in receiver.asked) == sorted(rules)
     for text in (each.json["text"] for each in receiver.asked):
         assert text.startswith("loopbreak halted a conversation: `") and "Hello" not in text
-        assert "Model `'&lt;!channel&gt;`." in text
+        assert "Model `'&lt;!channel&gt;\\x1b`." in text

@@ -41,7 +41,7 @@ def _scope(conversation: str) -> str:
 
 
 def _more(shown: list[dict[str, int]], limit: int) -> None:
-    if len(shown) == limit and (first := shown[0].get("position", 1)) > 1:
+    if len(shown) == limit and (first := shown[0]["position"]) > 1:
         click.echo(f"For older ones, add --before {first}.")
 
 
@@ -86,9 +86,9 @@ def status(conversation: str) -> None:
     click.echo(plain(f"loopbreak {answer['version']}, mode {answer['mode']}, store {answer['store']}"))
     for paused in answer["paused"]:
         click.echo(f"Paused: {_scope(paused)}")
-    for other in answer.get("other_modes", ()):
+    for other in answer["other_modes"]:
         click.echo(plain(f"Mode {other['mode']}: {other['scope']}"))
-    for each in answer.get("allowed", ()):
+    for each in answer["allowed"]:
         click.echo(plain(f"Let through for {each['scope']}, by event {each['event']}: {each['summary']}"))
     for scope, problem in answer["ignored"].items():
         click.echo(f"Ignoring the changes to {_scope(scope)}: {plain(problem)}")
@@ -211,7 +211,7 @@ def streams(limit: int | None) -> None:
     """List the open streams."""
     answer = ask("GET", "/streams", limit=limit)
     names = ("id", "started", "conversation", "model", "length", "title")
-    rows = ([each.get(name, "") for name in names] for each in answer["streams"])
+    rows = ([each[name] for name in names] for each in answer["streams"])
     table([name.upper() for name in names], rows, "No stream is open.")
     if more := answer["open"] - len(answer["streams"]):
         click.echo(f"and {more} more, which a higher --limit shows")

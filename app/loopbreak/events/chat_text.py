@@ -6,6 +6,8 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
+from loopbreak.events.control_characters import escape_controls
+
 _DONE = {
     "observe": "saw a loop",
     "advise": "sent the model a note",
@@ -37,5 +39,5 @@ def chat_text(event: Mapping[str, Any]) -> str:
 
 def _literal(text: str) -> str:
     """Callers and models choose names, which must not become a link or call a whole channel."""
-    line = " ".join(text.replace("`", "'").split())
+    line = escape_controls(" ".join(text.replace("`", "'").split()))
     return f"`{html.escape(line, quote=False)}`"

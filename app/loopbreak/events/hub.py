@@ -26,7 +26,7 @@ from loopbreak.events.stats import COUNTERS, OF_TENANT, Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.breaker import Outage
-from loopbreak.store.redact import brief, without_keys
+from loopbreak.store.redact import brief
 from loopbreak_detectors import ConfigError
 
 if TYPE_CHECKING:
@@ -189,12 +189,9 @@ class Hub:
             excerpt = None
             with self._guard("excerpt"):
                 # When the store falls behind, events matter more than their text.
-                excerpt = (
-                    None
-                    if self._stored.crowded
-                    else without_keys(excerpt_of(incident), incident.request.secrets)
-                )
-            self._stored.offer(Delivery(incident.id, body, len(body) + weight(excerpt), excerpt))
+                excerpt = None if self._stored.crowded else excerpt_of(incident)
+            size = len(body) + weight(excerpt)
+            self._stored.offer(Delivery(incident.id, body, size, excerpt, incident.request.secrets))
 
     def escalated(self, request: RequestInfo, event_id: str, would: str, note: str) -> None:
         self.archive.escalate(event_id, would, brief(note, 8000, (*self._secrets, *request.secrets)))

@@ -63,13 +63,13 @@ class Live:
         others: list[dict[str, Any]] = []
         with contextlib.suppress(StoreError):
             others = await self._others() if self._group else []
-        return len(self.requests) + sum(view["open"] for view in others if view.get("group") == self._group)
+        return len(self.requests) + sum(view["open"] for view in others if view["group"] == self._group)
 
     async def conversations(self) -> set[str]:
         """Those that have a request open."""
         found = {request.conversation for request in self.requests.values()}
         with contextlib.suppress(StoreError):
-            found.update(id for view in await self._others() for id in view.get("conversations", ()))
+            found.update(id for view in await self._others() for id in view["conversations"])
         return found
 
     async def stop(self, id: str) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from loopbreak.events.payload import printable
@@ -24,6 +24,8 @@ class Delivery:
     """The event, as one line of ASCII JSON."""
     size: int
     excerpt: dict[str, Any] | None = None
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """The caller's keys, which are still to be masked in the excerpt."""
 
 
 class SinkError(Exception):

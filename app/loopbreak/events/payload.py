@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from loopbreak.events.chat_text import chat_text
+from loopbreak.events.control_characters import escape_controls
 from loopbreak.events.record import Incident, kind_of
 from loopbreak.events.titles import title_of
 from loopbreak.store.redact import brief, redacted_unit
@@ -23,7 +24,7 @@ def timestamp(seconds: float) -> str:
 
 def printable(text: str, size: int, secrets: Sequence[str] = ()) -> str:
     """Short text for one line of a log or a label: redacted, with every control character escaped."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in brief(text, size, secrets))
+    return escape_controls(brief(text, size, secrets))
 
 
 def clean(value: Any, secrets: Sequence[str] = (), depth: int = 3) -> Any:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import base64
 import hmac
-import logging
-import re
 import ssl
 import time
 from urllib.parse import urlsplit
@@ -16,22 +14,15 @@ from loopbreak.events.outbox import Delivery, SinkError
 from loopbreak.settings.model import Settings
 from loopbreak_detectors import ConfigError
 
-log = logging.getLogger("loopbreak")
-
 
 def _key(secret: str) -> bytes:
-    if not secret.startswith("whsec_"):
-        # We cannot sign with both keys: a receiver may compare the whole header with its one signature.
-        if re.fullmatch("[A-Za-z0-9+/]+={0,2}", secret):
-            log.warning(
-                "webhook_secret is used as plain bytes. If the receiver uses a Standard Webhooks library,"
-                " which decodes it as base64, put whsec_ in front of it here"
-            )
-        return secret.encode()
     try:
-        return base64.b64decode(secret.removeprefix("whsec_") + "==")
+        encoded = secret.removeprefix("whsec_").rstrip("=")
+        if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+            return key
     except ValueError:
-        raise ConfigError("webhook_secret: what follows whsec_ must be base64") from None
+        pass
+    raise ConfigError("webhook_secret: expected base64, with or without whsec_ before it")
 
 
 class WebhookSink:

@@ -49,7 +49,7 @@ def judges(settings: Settings, key: str, verdicts: Counter[str]) -> Iterator[Cal
             return ruling
 
         # Logs are private, so they go to no provider by default.
-        if judge.model and judge.upstream in ("", "default") and "upstream" not in settings.model_fields_set:
+        if judge.model and judge.upstream in ("", "default") and not settings.upstream:
             raise BadInput("judge.model: say where the judge is, with --upstream URL")
         return Bench(ask, judge.turns) if judge.model else None
 
