@@ -10,6 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -27,6 +28,9 @@ ServerStop = Literal["", "silent", "repetition"]
 """How a server may end a reply that repeats: with no finish reason, or with one that says so."""
 Piece = tuple[int, Channel, str, int]
 """New model text: choice, channel, text, and for arguments the call's position in the reply, else 0."""
+Results = Mapping[int, str]
+"""What to tell the model of some of its calls, by their position in the reply."""
+NO_RESULTS: Results = MappingProxyType({})
 _USUAL_TEMPERATURE = 1.0
 """The highest that any server is known to use for a request that gives none."""
 
@@ -50,6 +54,10 @@ class StreamEvent(Struct, gc=False):
     """It has no answer text yet, but opens a text part or carries what may turn out to be some."""
     answer_end: int = 0
     """The length of the attempt's answer after it. The exchange sets this."""
+    opaque: bool = False
+    """It holds more than reasoning, text and calls for the client, so a retry could lose or repeat it."""
+    unread: bool = False
+    """It holds something that we cannot parse."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +86,8 @@ class Reply:
     truncated: bool = False
     """The upstream stopped it at the token limit."""
     server_stop: ServerStop = ""
+    interrupted: bool = False
+    """The upstream ended it for a reason of its own, such as a content filter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +172,8 @@ class Request(ABC):
     linkable: bool = False
     """That is also likely, since the client does not send the earlier turns itself."""
     stream_type = b"text/event-stream"
+    refuses_in_stream = False
+    """Its agents take an HTTP error badly, so a stream that we refuse ends with an error event."""
 
     @property
     def offers_tools(self) -> bool:
@@ -232,11 +244,13 @@ class Request(ABC):
         """The upstream body. Equal changes give equal bytes, and none gives `body` itself."""
 
     @abstractmethod
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
         """A hidden turn: the model's turn, then the note, in a form that strict upstreams accept.
 
         `said` is the reply with its loop trimmed. If it has calls they are the reply's own, and the note
-        is the result of each. If not, it has some text, and the note is a user message.
+        is the result of each that has none in `results`. If not, it has text, and the note is a user message.
         """
 
     @abstractmethod
@@ -286,6 +300,8 @@ class Reader(ABC):
     """The upstream's id for this response."""
     usage: Usage | None = None
     """None until the upstream has reported it. An output of 0 means that only the input is known."""
+    may_go_on = False
+    """More of the reply may follow what looks like its ending, as some gateways end every chunk."""
 
     @abstractmethod
     def read(self, frame: bytes) -> StreamEvent:
@@ -303,6 +319,10 @@ class Reader(ABC):
         """Stop waiting for one of several choices. True if no other is still open."""
         return True
 
+    def ends_with_body(self) -> bool:
+        """At the end of the body, takes an ending that was in doubt as meant. True if there was one."""
+        return False
+
     def flush(self) -> Sequence[Piece]:
         """At the end, the text kept back because it might have begun a think tag."""
         return ()
@@ -317,6 +337,8 @@ class Writer(ABC):
     """The last attempt's text went into an earlier part or was fitted, or its reasoning was left out."""
     frame_end = b"\n\n"
     """Ends a frame that stopped halfway."""
+    error_pause = 0.0
+    """Seconds between the text and an error, for clients that see one only if it arrives by itself."""
 
     @abstractmethod
     def relay(self, event: StreamEvent) -> bytes:
@@ -359,7 +381,11 @@ class Writer(ABC):
 
     @abstractmethod
     def end(self, ending: Ending, closing: Closing) -> bytes:
-        """End the response ourselves, after `cut`."""
+        """End the response ourselves, after `cut`. With calls, a `stop` is the API's ending for those."""
+
+    def complete(self) -> bytes:
+        """Close what is open, after `cut`, so that clients keep it although an error follows."""
+        return b""
 
     @abstractmethod
     def fail(self, code: str, message: str, info: Json | None) -> bytes:
@@ -376,10 +402,12 @@ class Whole(ABC):
     id: str = ""
     usage: Usage | None = None
     replies: Sequence[Reply]
+    opaque = False
+    """As `StreamEvent.opaque`."""
 
     @abstractmethod
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
-        """Give a choice this text and reasoning. With an ending, it also loses its calls and ends so."""
+        """Give a choice this text and reasoning. With an ending, it keeps only the calls of `said`."""
 
     @abstractmethod
     def render(self, closing: Closing) -> bytes:
@@ -416,6 +444,13 @@ class Dialect(ABC):
     @abstractmethod
     def question(self, model: str, text: str) -> bytes:
         """A body that asks a model one question, not streamed."""
+
+
+def pieces_of(message: Message, choice: int = 0) -> list[Piece]:
+    """Returns a whole reply as the pieces that a stream would have had."""
+    calls = ((at, call) for at, call in enumerate(message.calls) if not call.by_program)
+    arguments: list[Piece] = [(choice, "tool_arguments", call.arguments, at) for at, call in calls]
+    return [(choice, "reasoning", message.reasoning, 0), (choice, "content", message.text, 0), *arguments]
 
 
 def _reaches(own: Any, value: Any) -> bool:

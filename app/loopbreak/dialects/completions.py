@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Json, Reply, Request, Unreadable
+from loopbreak.dialects.base import NO_RESULTS, Changes, Json, Reply, Request, Results, Unreadable
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chat import Chat
 from loopbreak.dialects.chat.request import ChoicesRequest
@@ -31,7 +31,9 @@ class CompletionsRequest(ChoicesRequest):
     def render(self, changes: Changes) -> bytes:
         return self._with(changes, {"prompt": self._prompt + changes.prefill} if changes.prefill else {})
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
         return []
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 
 # Only CR and LF end a line. U+2028 and its kin are legal inside JSON strings.
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
+_TWO_OBJECT_LINES = re.compile(rb"(?:(?:event:.*+\n)?(?:data: ?)?\{.*\}\r?\n){2}")
+_LONGEST_LINES = 1 << 14
 _CR = ord("\r")
 _BRACE_OR_QUOTE = re.compile(rb'[{}"]')
 _ESCAPE_OR_QUOTE = re.compile(rb'\\.?|"', re.DOTALL)
@@ -41,6 +43,10 @@ class Framer(ABC):
         self.pending = 0
         return rest
 
+    def is_misframed(self) -> bool:
+        """Tells whether the pending bytes show that no frame will ever end."""
+        return False
+
     @abstractmethod
     def _next_end(self, start: int, seen: int) -> int:
         """Where the frame that begins at `start` ends, or 0. The bytes before `seen` were searched before."""
@@ -61,6 +67,9 @@ class SseFramer(Framer):
         elif not self._buffer and data.find(b"\n\n") == len(data) - 2 >= 0:
             return [data]
         return super().feed(data)
+
+    def is_misframed(self) -> bool:
+        return bool(_TWO_OBJECT_LINES.match(self._buffer, 0, _LONGEST_LINES))
 
     def _next_end(self, start: int, seen: int) -> int:
         start = max(start, seen - 3)

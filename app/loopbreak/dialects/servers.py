@@ -46,7 +46,7 @@ _SERVERS = (
             "responses": (*_PENALTIES, "min_p", "repeat_penalty", "repeat_last_n", "dry_multiplier"),
             "messages": (*_BASIC, "top_k"),
         },
-        prefill={"chat": {}, "responses": {}, "messages": {}},
+        prefill={"chat": _CONTINUE, "responses": {}, "messages": {}},
         reasoning_prefill={"chat": _CONTINUE | {"continue_final_message": "reasoning_content"}},
         no_thinking={"chat": _NO_THINKING, "responses": _NO_THINKING},
         job_header=b"x-conversation-id",

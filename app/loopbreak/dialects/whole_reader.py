@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopbreak.dialects.base import Piece, Reader, Reply, Request, StreamEvent, Whole
+from loopbreak.dialects.base import Reader, Reply, Request, StreamEvent, Whole, pieces_of
 from loopbreak_detectors import Call
 
 
@@ -19,13 +19,8 @@ class WholeReader(Reader):
         """Raises Unreadable."""
         self.whole = self._request.whole(frame)
         self.id, self.usage, self._replies = self.whole.id, self.whole.usage, self.whole.replies
-        pieces: list[Piece] = []
-        for choice, reply in enumerate(self._replies):
-            message = reply.message
-            pieces += [(choice, "reasoning", message.reasoning, 0), (choice, "content", message.text, 0)]
-            calls = (each for each in enumerate(message.calls) if not each[1].by_program)
-            pieces += [(choice, "tool_arguments", call.arguments, at) for at, call in calls]
-        return StreamEvent(frame, pieces, ending=True)
+        pieces = [piece for at, reply in enumerate(self._replies) for piece in pieces_of(reply.message, at)]
+        return StreamEvent(frame, pieces, ending=True, opaque=self.whole.opaque)
 
     def reply(self, choice: int = 0) -> Reply:
         return self._replies[choice]

@@ -19,6 +19,7 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _ONE_DATA_LINE = re.compile(rb"(?:event:.*+\n)?data:(.*+)\n\n")
+_NO_DATA = re.compile(rb"(?:(?::|event:|id:|retry:)[^\r\n]*+|data:|\s++|\xef\xbb\xbf)*+")
 _FILLED_ARRAY = re.compile(rb"\[\s*+[^\]]")
 _MOST_NORMALISED = 1 << 20
 """Bytes of JSON that are parsed only to be digested. That can take sixty times their size."""
@@ -66,6 +67,15 @@ def load_object(data: bytes | msgspec.Raw) -> Json:
     if not isinstance(value, dict):
         raise Unreadable("not a JSON object")
     return value
+
+
+def is_object(text: str) -> bool:
+    """Tells whether a text is one whole JSON object."""
+    try:
+        load_object(text.encode(errors="replace"))
+    except Unreadable:
+        return False
+    return True
 
 
 def load_typed(data: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
@@ -209,6 +219,16 @@ def payload(frame: bytes) -> bytes:
         return usual[1]
     lines = _LINE_END.split(frame.removeprefix(_BOM))
     return b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
+
+
+def says_nothing(frame: bytes) -> bool:
+    """Tells whether a frame has only white space, comments, and SSE fields that carry no data."""
+    return bool(_NO_DATA.fullmatch(frame))
+
+
+def has_content(value: Any) -> bool:
+    """Tells whether a field holds anything. Servers fill unused ones with null, or with empty lists."""
+    return any(map(has_content, value.values())) if isinstance(value, dict) else bool(value)
 
 
 def sse(data: Any, name: str = "") -> bytes:

@@ -57,14 +57,14 @@ def test_the_last_retry_asks_for_a_report(upstream, proxy, api, stream):
 
     upstream.play(model)
     agent = until(api.Agent(proxy.url, stream=stream, tools=[tools[api]]), "halt")
-    assert (agent.text, agent.calls) == (f"I only got: {SAME}", []) and not upstream.problems
+    report = agent.text.split("\n\n")[-1] if stream else agent.info["report"]
+    assert (report, agent.error) == (f"I only got: {SAME}", "loop_detected") and not upstream.problems
 
 
 def test_a_halt_can_be_an_error(upstream, start, api, stream):
     upstream.play(Say(LOOP))
-    with pytest.raises(Exception, match="loopbreak") as caught:
-        api.Agent(start(halt="error").url, stream=stream).turn()
-    assert caught.type.__module__.partition(".")[0] in ("openai", "anthropic", "ollama", "google")
+    agent = api.Agent(start(halt="error").url, stream=stream).turn()
+    assert type(agent.raised).__module__.partition(".")[0] in ("openai", "anthropic", "ollama", "google")
 
 
 def test_reasoning_that_uses_up_the_limit_gets_a_call_for_the_answer(upstream, proxy, api, stream):

@@ -84,7 +84,8 @@ class Task:
 @pytest.mark.parametrize(
     "client", [pytest.param(name, marks=[pytest.mark.slow] * (name in RARER)) for name in CLIENTS]
 )
-def test_each_request_starts_with_the_one_before(client, stream, upstream, proxy):
+def test_each_request_starts_with_the_one_before(client, stream, upstream, start):
+    proxy = start(halt="stop")  # So that every client keeps the halted turns.
     api, fields, upstream.memory["needs_reasoning"] = CLIENTS[client]
     upstream.memory["thinking_blocks"] = "thinking blocks" in client
     task = Task(api.Agent(proxy.url, stream=stream, **fields), upstream)

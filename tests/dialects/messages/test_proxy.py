@@ -100,9 +100,7 @@ def test_a_prefill_is_the_text_that_the_client_has(start, upstream):
 @pytest.mark.parametrize("stream", [True, False])
 def test_our_errors_have_anthropics_shape(start, upstream, stream):
     upstream.play(Say(LOOP))
-    with pytest.raises(anthropic.APIStatusError) as caught:
-        Agent(start(halt="error").url, stream=stream).turn()
-    body = caught.value.body
+    body = Agent(start(halt="error").url, stream=stream).turn().raised.body
     assert (body["type"], body["error"]["type"]) == ("error", "invalid_request_error")
     assert body["loopbreak"]["action"] == "halt"
 

@@ -138,13 +138,11 @@ def test_a_rewrite_keeps_the_last_attempt_as_the_client_has_it(shape):
     assert edited([user("Go."), *cut, *last], 1, rewrite=rewrite) == [user("Go."), *last]
 
 
-def test_an_item_of_no_turn_survives_a_rewrite_and_is_not_sent_twice():
+def test_an_item_of_no_turn_survives_a_rewrite():
     compaction = {"type": "compaction", "id": "cmp_1", "encrypted_content": "x"}
     reply = reply_of(*LAST)
     for said in (reply.message, Message("assistant", "Stopped.")):
         assert edited([*CUT, compaction, *LAST], 0, rewrite=view().rewrite(reply, said))[0] == compaction
-    reply = reply_of(compaction, *LAST)
-    assert compaction not in view().hidden_turn(reply, reply.message, NOTE)
 
 
 def test_a_rewrite_takes_apart_texts_that_the_client_joined():

@@ -91,13 +91,19 @@ def answered(request: Request | None, reply: Message, line: int, id: str, model:
     )
 
 
+_MOST_CHOICES = 128
+"""A saved stream does not say how many were asked for."""
+
+
 class SavedStream:
     """One streamed reply, put together from its events."""
 
     def __init__(self, dialect: str, line: int, request: Request | None) -> None:
         self.dialect = dialect
         self._line, self._request = line, request
-        self._reader = view(dialect).reader()
+        blank = view(dialect)
+        blank.choices = _MOST_CHOICES if dialect in ("chat", "completions") else 1
+        self._reader = blank.reader()
         self._choices = {0}
         self._model: object = ""
         self.ended = False

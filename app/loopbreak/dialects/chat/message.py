@@ -22,6 +22,18 @@ from loopbreak_detectors.message import Role
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 SIGNED_FIELDS = ("reasoning_details", "reasoning_opaque", "thinking_blocks")
+_SIGNATURE_FIELDS = ("extra_content", "thought_signatures")
+_PLAIN_FIELDS = frozenset(["function_call", *REASONING_FIELDS, *SIGNED_FIELDS, *_SIGNATURE_FIELDS])
+_USUAL_FINISHES = (
+    "stop",
+    "length",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "tool_use",
+)
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "tool": "tool", "function": "tool"}
 
 
@@ -70,6 +82,33 @@ def calls_of(message: Json) -> list[Json]:
 
 def server_stop(finish: Any) -> ServerStop:
     return "repetition" if finish == "repetition" else "" if finish else "silent"
+
+
+def is_interruption(finish: Any) -> bool:
+    return bool(finish) and string(finish).lower() not in _USUAL_FINISHES
+
+
+def is_opaque(message: Json) -> bool:
+    """Tells whether a message or a delta has more than reasoning, text and calls for the client.
+
+    An unknown field that holds a string or a number is a label. Servers add many of those.
+    """
+    for name, value in message.items():
+        if not value or (type(value) is str and name not in ("refusal", "audio")):
+            continue
+        if name == "provider_specific_fields":  # LiteLLM puts here whatever it has no field for.
+            found = is_opaque(wire.as_object(value))
+        elif name == "content":
+            found = any(part.get("type") not in ("text", "thinking") for part in objects(value))
+        elif name == "tool_calls":
+            found = any(string(call.get("type")) not in ("", "function", "custom") for call in objects(value))
+        else:
+            found = (
+                name not in _PLAIN_FIELDS and not isinstance(value, int | float) and wire.has_content(value)
+            )
+        if found:
+            return True
+    return False
 
 
 def usage_of(usage: Any) -> Usage | None:
@@ -136,7 +175,8 @@ def set_text(message: Json, text: str, reasoning: str) -> None:
     text = join_think(reasoning, text, opener)
     if isinstance(content, list) and text:
         last = next((part for part in reversed(objects(content)) if part.get("type") == "text"), {})
-        message["content"] = [last | {"type": "text", "text": text}]
+        others = [part for part in objects(content) if part.get("type") not in ("text", "thinking")]
+        message["content"] = [*others, last | {"type": "text", "text": text}]
     elif text or content:
         message["content"] = text or None
     for name in REASONING_FIELDS:

@@ -13,26 +13,15 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat.pieces import thinking_blocks
+from loopbreak.dialects.chat.streamed_calls import StreamedCalls
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak_detectors import Call, Message
 
 
-class ChatDelta(msgspec.Struct, gc=False):
-    role: Any = None
-    content: Any = None
-    reasoning_content: Any = None
-    reasoning: Any = None
-    reasoning_text: Any = None
-    reasoning_details: Any = None
-    reasoning_opaque: Any = None
-    thinking_blocks: Any = None
-    tool_calls: Any = None
-    function_call: Any = None
-
-
 class Choice(msgspec.Struct, gc=False):
-    index: int | None = 0
-    delta: ChatDelta | None = None
+    index: Any = 0
+    delta: dict[str, Any] | None = None
+    logprobs: Any = None
     text: Any = None
     finish_reason: Any = None
     usage: Any = None
@@ -42,10 +31,11 @@ class Chunk(msgspec.Struct, gc=False):
     choices: list[Choice] | None = None
     usage: Any = None
     error: Any = None
+    object: Any = None
 
 
 _CHUNK = msgspec.json.Decoder(Chunk)
-_NO_DELTA = ChatDelta()
+_NO_DELTA: Json = {}
 ChoiceStep = tuple[int, Choice, str, str]
 """`StreamEvent.data` has one for each choice: index, choice, raw content, and reasoning from a field."""
 
@@ -55,26 +45,16 @@ class FirstChunk:
     """The first chunk with a choice. Azure's very first chunk has an empty id and model."""
 
     frame: bytes = b""
-
-
-class _CallDraft:
-    __slots__ = ("arguments", "first", "name")
-
-    def __init__(self) -> None:
-        self.first: Json = {}
-        self.name = ""
-        self.arguments = StringIO(newline="")
-
-    def native(self) -> Json:
-        if "custom" in self.first:
-            return self.first | {"custom": {"name": self.name, "input": self.arguments.getvalue()}}
-        return self.first | {"function": {"name": self.name, "arguments": self.arguments.getvalue()}}
+    ends_early: bool = False
+    """This upstream has gone on after a finish reason, so only the end of its stream ends a reply."""
+    counted: bool = False
+    """The latest stream had its usage and its end mark. Some servers give no other sign of a whole reply."""
 
 
 class _ChoiceDraft:
     """One choice, assembled."""
 
-    __slots__ = ("blocks", "calls", "details", "finish", "native", "places", "splitter", "text")
+    __slots__ = ("blocks", "calls", "details", "doubted", "finish", "native", "splitter", "text")
 
     def __init__(self) -> None:
         self.text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
@@ -82,11 +62,28 @@ class _ChoiceDraft:
         self.native = chat.ChatNative()
         self.details: list[tuple[Json, StringIO]] = []
         self.blocks: list[Json] = []
-        self.calls: list[_CallDraft] = []
-        self.places: dict[int | str, int] = {}
+        self.calls = StreamedCalls()
         self.finish: Any = None
+        self.doubted: Any = None
+        """A finish reason that holds only if nothing follows it."""
 
-    def add_details(self, details: Any) -> None:
+    def add_reasoning(self, delta: Json, thinking: str) -> str:
+        """Returns the new reasoning. One chunk may carry the same text in two fields, so only one counts."""
+        for name in chat.REASONING_FIELDS:
+            if (carried := delta.get(name)) and type(carried) is str:
+                thinking, self.native.reasoning_field = carried, self.native.reasoning_field or name
+                break
+        if details := delta.get("reasoning_details"):
+            self._add_details(details)
+            thinking = thinking or chat.details_text(details)
+        if blocks := delta.get("thinking_blocks"):
+            self.blocks += wire.objects(blocks)
+        if opaque := delta.get("reasoning_opaque"):
+            self.native.signed["reasoning_opaque"] = opaque
+        self.text["reasoning"].write(thinking)
+        return thinking
+
+    def _add_details(self, details: Any) -> None:
         for entry in wire.objects(details):
             last = self.details[-1][0] if self.details else None
             if (
@@ -99,90 +96,102 @@ class _ChoiceDraft:
             merged.update({key: value for key, value in entry.items() if value or key not in merged})
             text.write(chat.details_text([entry]))
 
-    def add_call(self, delta: Json) -> tuple[int, str]:
-        """A new id starts a call. Otherwise go by index, otherwise it is the latest call."""
-        part, index = chat.call_of(delta), delta.get("index")
-        indexed = self.places.get(index) if isinstance(index, int) else len(self.calls) - 1
-        position = -1 if indexed is None else indexed
-        if position < 0 or (part.id and self.calls[position].first.get("id", part.id) != part.id):
-            position = len(self.calls)
-            self.calls.append(_CallDraft())
-        if isinstance(index, int):
-            self.places[index] = position
-        call = self.calls[position]
-        call.first.update({key: value for key, value in delta.items() if value and key not in call.first})
-        if part.name != call.name:
-            call.name += part.name
-        call.arguments.write(part.arguments)
-        return position, part.arguments
+    def may_be_done(self) -> bool:
+        """Tells whether there is a reply at all, with no call that is only begun."""
+        calls = self.calls.all
+        return (
+            calls[-1].is_whole()
+            if calls
+            else bool(self.splitter.pending or any(map(StringIO.tell, self.text.values())))
+        )
 
 
 class ChatReader(Reader):
+    may_go_on = True
+
     def __init__(self, choices: int, identity: FirstChunk) -> None:
-        self._open = choices
-        self._identity = identity
+        self._open, self._single = choices, choices == 1
+        self._identity, self._counted = identity, False
+        identity.counted = False
         self._replies: dict[int, _ChoiceDraft] = {}
 
     def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)
         chunk = wire.load_typed(data, _CHUNK)
         if chunk is None:
-            if data.strip() == b"[DONE]":
-                self._open = 0
-            return StreamEvent(frame, ending=self._open <= 0)
+            if data.strip() != b"[DONE]":
+                return StreamEvent(frame, ending=self._open <= 0, unread=not wire.says_nothing(frame))
+            self.ends_with_body()
+            self._identity.counted = self._counted = bool(self.usage and self.usage.output)
+            self._open, self.may_go_on = 0, False
+            return StreamEvent(frame, ending=True)
         pieces: list[Piece] = []
         event = StreamEvent(frame, pieces, False, False, False, [])
-        if chunk.error:
+        choices = chunk.choices or ()
+        if chunk.error or (not choices and (chunk.object == "error" or frame.startswith(b"event: error"))):
             event.failed = True
         if chunk.usage:
             self.usage = chat.usage_of(chunk.usage)
-        for choice in chunk.choices or ():
-            self._read_choice(choice, event, pieces)
+            if not (choices or self._identity.ends_early):
+                self.ends_with_body()
+        for choice in choices:
+            # A client that asked for one choice takes the first of each chunk, whatever its index.
+            index = 0 if self._single and len(choices) == 1 else wire.count(choice.index)
+            self._read_choice(index, choice, event, pieces)
         event.ending = self._open <= 0
         return event
 
-    def _read_choice(self, choice: Choice, event: StreamEvent, pieces: list[Piece]) -> None:
-        index, delta = choice.index or 0, choice.delta or _NO_DELTA
-        reply = self._replies.get(index)
+    def ends_with_body(self) -> bool:
+        for reply in self._replies.values():
+            if reply.doubted and not reply.finish:
+                reply.finish = reply.doubted
+                self._open -= 1
+        return self._open <= 0
+
+    def _read_choice(self, index: int, choice: Choice, event: StreamEvent, pieces: list[Piece]) -> None:
+        delta, reply = choice.delta or _NO_DELTA, self._replies.get(index)
         if reply is None:
             reply = self._replies[index] = _ChoiceDraft()
             self._identity.frame = self._identity.frame or event.raw
-        content, reasoning = delta.content or choice.text or "", ""
-        if type(content) is not str:
-            content, reasoning = chat.content_of(content)
-        # One chunk may carry the same text in two fields, so only the first counts.
-        carried = delta.reasoning_content or delta.reasoning or delta.reasoning_text
-        if type(carried) is str:
-            reasoning = carried
-            if not reply.native.reasoning_field:
-                reply.native.reasoning_field = next(n for n in chat.REASONING_FIELDS if getattr(delta, n))
-        if delta.reasoning_details:
-            reply.add_details(delta.reasoning_details)
-            reasoning = reasoning or chat.details_text(delta.reasoning_details)
-        if delta.thinking_blocks:
-            reply.blocks += wire.objects(delta.thinking_blocks)
-        if delta.reasoning_opaque:
-            reply.native.signed["reasoning_opaque"] = delta.reasoning_opaque
-        if reasoning:
-            reply.text["reasoning"].write(reasoning)
-            pieces.append((index, "reasoning", reasoning, 0))
-        if (content or choice.finish_reason) and not reply.splitter.plain:
-            pieces += self._split(index, content, bool(choice.finish_reason))
-            event.leads = event.leads or bool(reply.splitter.pending)
-        elif content:
+        content, reasoning = delta.get("content") or choice.text or "", ""
+        is_usual = type(content) is str and len(delta) == ("content" in delta)
+        if not is_usual:
+            event.opaque = event.opaque or chat.is_opaque(delta)
+            content, thinking = chat.content_of(content)
+            if reasoning := reply.add_reasoning(delta, thinking):
+                pieces.append((index, "reasoning", reasoning, 0))
+        if choice.logprobs and wire.has_content(choice.logprobs):
+            event.opaque = True
+        if content and reply.splitter.plain:
             reply.text["content"].write(content)
             pieces.append((index, "content", content, 0))
-        if delta.tool_calls or delta.function_call:
-            for call in chat.calls_of({"tool_calls": delta.tool_calls, "function_call": delta.function_call}):
-                position, arguments = reply.add_call(call)
-                pieces.append((index, "tool_arguments", arguments, position))
-                event.call = True
-        if choice.finish_reason and not reply.finish:
-            reply.finish = choice.finish_reason
-            self._open -= 1
+        elif content:
+            pieces += self._split(index, content, False)
+            event.leads = event.leads or bool(reply.splitter.pending)
+        for call in () if is_usual else chat.calls_of(delta):
+            position, arguments = reply.calls.add(call)
+            pieces.append((index, "tool_arguments", arguments, position))
+            event.call = True
+        if reply.finish or choice.finish_reason:
+            self._read_finish(reply, choice, goes_on=any(each[0] == index and each[2] for each in pieces))
+            pieces += self._split(index, "", True) if reply.finish else ()
+            event.leads = event.leads or bool(reply.doubted and not self._identity.ends_early)
         if choice.usage:
             self.usage = chat.usage_of(choice.usage)
         event.data.append((index, choice, content, reasoning))
+
+    def _read_finish(self, reply: _ChoiceDraft, choice: Choice, *, goes_on: bool) -> None:
+        if reply.finish and goes_on and self._single and self.may_go_on:
+            reply.finish, reply.doubted, self._identity.ends_early = None, reply.finish, True
+            self._open += 1
+        if reply.finish or not (reason := choice.finish_reason):
+            return
+        early = self._identity.ends_early or (reason == "stop" and not reply.may_be_done())
+        if early and self._single:
+            reply.doubted, choice.finish_reason = reason, None
+        else:
+            reply.finish = reason
+            self._open -= 1
 
     def _split(self, index: int, content: str, last: bool) -> list[Piece]:
         reply = self._replies[index]
@@ -202,13 +211,13 @@ class ChatReader(Reader):
         return [piece for index in self._replies for piece in self._split(index, "", True)]
 
     def call(self, choice: int, position: int) -> Call:
-        return chat.call_of(self._replies[choice].calls[position].native())
+        return chat.call_of(self._replies[choice].calls.all[position].native())
 
     def reply(self, choice: int = 0) -> Reply:
         reply = self._replies.get(choice) or _ChoiceDraft()
         native = reply.native
         native.opener = reply.splitter.opener
-        native.calls = [call.native() for call in reply.calls]
+        native.calls = [call.native() for call in reply.calls.all]
         if reply.details:
             native.signed["reasoning_details"] = [
                 entry | {key: text.getvalue() for key in ("text", "summary") if entry.get(key)}
@@ -220,4 +229,7 @@ class ChatReader(Reader):
         message = Message(
             "assistant", reply.text["content"].getvalue(), reply.text["reasoning"].getvalue(), calls
         )
-        return Reply(message, native, reply.finish == "length", chat.server_stop(reply.finish))
+        finish = reply.finish or ("stop" if self._counted else None)
+        return Reply(
+            message, native, finish == "length", chat.server_stop(finish), chat.is_interruption(finish)
+        )

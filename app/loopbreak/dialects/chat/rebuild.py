@@ -62,29 +62,27 @@ def stream_fields(fields: Mapping[str, msgspec.Raw]) -> Json | None:
     return {"stream": True, "stream_options": options | {"include_usage": True}}
 
 
-def rebuild(frames: Sequence[bytes]) -> Json:
-    """The whole reply, as far as it got. A choice that was cut has no finish reason. Raises Unreadable."""
+def rebuild(frames: Sequence[bytes], count: int = _MOST_CHOICES) -> Json:
+    """The whole reply, as far as it got. `count` is how many choices were asked for. Raises Unreadable."""
     try:
-        return _rebuild(frames)
+        return _rebuild(frames, count)
     except RecursionError as error:
         raise Unreadable("the JSON is nested too deep") from error
 
 
-def _rebuild(frames: Sequence[bytes]) -> Json:
+def _rebuild(frames: Sequence[bytes], count: int) -> Json:
     first = FirstChunk()
-    reader = ChatReader(1, first)
+    reader = ChatReader(count, first)
     heads: list[Json] = []
     choices: defaultdict[int, _ChoiceSoFar] = defaultdict(_ChoiceSoFar)
-    done = False
     for frame in frames:
         event, data = reader.read(frame), wire.payload(frame)
         if event.data is None:
-            done = done or data.strip() == b"[DONE]"
             continue
         chunk = wire.load_object(data)
         places = (place for _, channel, _, place in event.pieces if channel == "tool_arguments")
-        for choice in chunk.pop("choices", None) or ():
-            choices[choice.get("index") or 0].add(choice, places)
+        for (index, *_), choice in zip(event.data, chunk.pop("choices", None) or (), strict=True):
+            choices[index].add(choice, places)
             if choice.get("usage"):
                 chunk["usage"] = choice["usage"]
         heads.append(chunk)
@@ -98,7 +96,7 @@ def _rebuild(frames: Sequence[bytes]) -> Json:
     body |= {key: opening[key] for key in ("id", "created", "model") if opening.get(key)}
     return body | {
         "object": "text_completion" if legacy else "chat.completion",
-        "choices": [choices[index].json(index, reader.reply(index), legacy, done) for index in indexes],
+        "choices": [choices[index].json(index, reader.reply(index), legacy) for index in indexes],
     }
 
 
@@ -107,7 +105,10 @@ def error_of(frame: bytes) -> tuple[int, Json]:
     chunk = wire.load_object(wire.payload(frame))
     error = chunk.get("error")
     if not isinstance(error, dict):
-        error = {"message": string(error), "code": chunk.get("code") or chunk.get("error_type")}
+        error = {
+            "message": string(error or chunk.get("message")),
+            "code": chunk.get("code") or chunk.get("error_type"),
+        }
     status = _status(error, chunk)
     usual = wire.openai_error(status, "", "")["error"] | {"code": None}
     return status, {"error": usual | error | {"message": error.get("message") or "The upstream failed."}}
@@ -139,10 +140,9 @@ class _ChoiceSoFar:
         # Perplexity's `message` is the text so far.
         self._fields.append(_without(choice, "delta", "text", "message", "usage"))
 
-    def json(self, index: int, reply: Reply, legacy: bool, done: bool) -> Json:
+    def json(self, index: int, reply: Reply, legacy: bool) -> Json:
         fields = join_objects(self._fields) | {"index": index}
-        # Some servers send no finish reason, and every whole reply has one.
-        usual = ("tool_calls" if self._calls else "stop") if done else None
+        usual = None if reply.server_stop else "tool_calls" if self._calls else "stop"
         fields["finish_reason"] = fields.get("finish_reason") or usual
         message = self._message(reply, bool(fields["finish_reason"]))
         return fields | ({"text": string(message["content"])} if legacy else {"message": message})

@@ -7,7 +7,19 @@ from collections.abc import Sequence
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
+from loopbreak.dialects.base import (
+    NO_RESULTS,
+    Changes,
+    Edit,
+    Json,
+    Reader,
+    Reply,
+    Request,
+    Results,
+    Unreadable,
+    Whole,
+    Writer,
+)
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat import rebuild
@@ -66,7 +78,7 @@ class ChoicesRequest(Request):
         return rebuild.stream_fields(self._fields)
 
     def rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild.rebuild(frames)
+        return rebuild.rebuild(frames, self.choices)
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
         return rebuild.error_of(frame)
@@ -96,7 +108,9 @@ class ChatRequest(ChoicesRequest):
         messages = edited_turns(raws, self.messages, changes, _edited, lambda each: chat.content_of(each)[0])
         return self._with(changes, {"messages": messages})
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
         native: chat.ChatNative = reply.native
         turn: Json = {
             "role": "assistant",
@@ -107,8 +121,11 @@ class ChatRequest(ChoicesRequest):
         if not said.calls:
             return [turn, {"role": "user", "content": note}]
         calls = [_sendable(call, position) for position, call in enumerate(native.calls)]
-        results = [{"role": "tool", "tool_call_id": call["id"], "content": note} for call in calls]
-        return [turn | native.signed | {"tool_calls": calls}, *results]
+        answers = [
+            {"role": "tool", "tool_call_id": call["id"], "content": results.get(at, note)}
+            for at, call in enumerate(calls)
+        ]
+        return [turn | native.signed | {"tool_calls": calls}, *answers]
 
     def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
         name = reply.native.reasoning_field
@@ -151,10 +168,6 @@ def _sendable(call: Json, position: int) -> Json:
     call["id"] = call.get("id") or wire.digest([call, position])[:9]  # Mistral wants nine alphanumerics.
     if "custom" not in call:
         read = chat.call_of(call)
-        try:
-            wire.load_object(read.arguments.encode(errors="replace"))
-            arguments = read.arguments
-        except Unreadable:
-            arguments = "{}"
+        arguments = read.arguments if wire.is_object(read.arguments) else "{}"
         call |= {"type": "function", "function": {"name": read.name, "arguments": arguments}}
     return call

@@ -17,6 +17,10 @@ class ChatWhole(Whole):
             raise Unreadable("no choices")
         self.usage = chat.usage_of(self._body.get("usage"))
         self.replies = [_reply(choice) for choice in self._choices]
+        self.opaque = any(
+            wire.has_content(choice.get("logprobs")) or chat.is_opaque(wire.as_object(choice.get("message")))
+            for choice in self._choices
+        )
 
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         target = self._choices[choice]
@@ -28,14 +32,16 @@ class ChatWhole(Whole):
             if said.reasoning != self.replies[choice].message.reasoning:
                 message.pop("reasoning_details", None)
                 message.pop("thinking_blocks", None)
-            if ending:
+            if ending and not said.calls:
                 message.pop("tool_calls", None)
                 message.pop("function_call", None)
+            elif ending and message.get("tool_calls"):
+                message["tool_calls"] = chat.calls_of(message)[: len(said.calls)]
         for name in ("logprobs", "token_ids"):  # They are of the text as it was.
             if target.get(name) and said.text != self.replies[choice].message.text:
                 target[name] = None
         if ending:
-            target["finish_reason"] = ending
+            target["finish_reason"] = "tool_calls" if said.calls and ending == "stop" else ending
 
     def render(self, closing: Closing) -> bytes:
         usage = chat.with_usage(self._body.get("usage"), closing.usage)
@@ -53,4 +59,4 @@ def _reply(choice: Json) -> Reply:
         signed={name: message[name] for name in chat.SIGNED_FIELDS if message.get(name)},
     )
     said, finish = chat.read(message | {"role": "assistant"}), choice.get("finish_reason")
-    return Reply(said, native, finish == "length", chat.server_stop(finish))
+    return Reply(said, native, finish == "length", chat.server_stop(finish), chat.is_interruption(finish))

@@ -16,12 +16,14 @@ _DONE = b"data: [DONE]\n\n"
 
 
 class _SentChoice(SentText):
-    __slots__ = ("calls", "dropped", "role")
+    __slots__ = ("calls", "doubted", "dropped", "role")
 
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[bytes] = []
         self.role = self.dropped = False
+        self.doubted = ""
+        """This attempt's latest finish reason, which is sent only if nothing follows it."""
 
     def message(self) -> Json:
         """Perplexity's chunks carry the text so far beside the delta."""
@@ -45,7 +47,7 @@ class ChatWriter(Writer):
                 sent.content.write(content)
             if reasoning:
                 sent.reasoning.write(reasoning)
-            if not sent.role and choice.delta and choice.delta.role:
+            if not sent.role and choice.delta and choice.delta.get("role"):
                 sent.role = True
             if choice.finish_reason:
                 sent.finished = True
@@ -60,6 +62,7 @@ class ChatWriter(Writer):
         self._intervened = True
         sent = self._sent[choice]
         sent.cut()
+        sent.finished, sent.doubted = sent.dropped, ""
         content = sent.content.getvalue()
         first = wire.load_object(wire.payload(self._identity.frame) or b"{}")
         if not (content and any("message" in each for each in wire.objects(first.get("choices")))):
@@ -82,19 +85,25 @@ class ChatWriter(Writer):
         chunks = [self._patched(event) for event in events if event.data is not None]
         chunks = [chunk for chunk in chunks if chunk.get("choices") or chunk.get("usage")]
         for index, sent in list(self._sent.items()) or [(0, self._sent[0])]:
-            if not sent.finished:
-                chunks += self._finish(index, "tool_calls" if sent.calls else "stop")
+            # Only a reply that the upstream finished may get a finish reason from us.
+            usual = ("tool_calls" if sent.calls else "stop") if self._identity.counted else None
+            if not sent.finished and (sent.doubted or self._intervened):
+                at = sum(bool(chunk.get("choices")) for chunk in chunks)  # The usage stays last.
+                chunks[at:at] = self._finish(index, sent.doubted or usual)
         return self._last(chunks, closing)
 
     def end(self, ending: Ending, closing: Closing) -> bytes:
-        indexes = [index for index, sent in self._sent.items() if not sent.finished]
-        return self._last([chunk for index in indexes for chunk in self._finish(index, ending)], closing)
+        chunks: list[Json] = []
+        for index, sent in self._sent.items():
+            if not sent.finished:
+                chunks += self._finish(index, "tool_calls" if sent.calls and ending == "stop" else ending)
+        return self._last(chunks, closing)
 
     def fail(self, code: str, message: str, info: Json | None) -> bytes:
         return wire.sse(wire.openai_error(400 if info else 502, code, message, info)) + _DONE
 
     def delivered(self, choice: int = 0) -> Message:
-        sent, reader = self._sent[choice], ChatReader(1, FirstChunk())
+        sent, reader = self._sent[choice], ChatReader(len(self._sent), FirstChunk())
         for frame in sent.calls:
             reader.read(frame)
         return sent.delivered(reader.reply(choice).message.calls)
@@ -116,6 +125,8 @@ class ChatWriter(Writer):
         sent, delta = self._sent[index], choice.get("delta") or {}
         if sent.dropped:
             return False
+        if choice.get("finish_reason") and not typed.finish_reason:
+            sent.doubted, choice["finish_reason"] = choice["finish_reason"], None
         if sent.role:
             delta.pop("role", None)  # The SDK's helper would join the two.
         sent.role = sent.role or bool(delta.get("role"))
@@ -133,11 +144,11 @@ class ChatWriter(Writer):
             choice["message"] = sent.message()
         return True
 
-    def _finish(self, index: int, reason: str) -> list[Json]:
+    def _finish(self, index: int, reason: str | None) -> list[Json]:
         sent = self._sent[index]
         rest, sent.dropped = sent.finish(), True
         chunks = [self._chunk(index, rest)] if rest or not sent.role else []
-        return [*chunks, self._chunk(index, finish=reason)]
+        return [*chunks, self._chunk(index, finish=reason)] if reason else chunks
 
     def _last(self, chunks: list[Json], closing: Closing) -> bytes:
         counted = [chunk for chunk in chunks if chunk.get("usage")]

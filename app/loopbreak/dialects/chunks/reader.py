@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from io import StringIO
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
 from loopbreak.dialects.chunks.shape import ChunkShape, ChunksNative, ChunkStep
 from loopbreak.dialects.think import ThinkSplitter
@@ -15,14 +16,14 @@ from loopbreak_detectors import Call, Message
 class ChunkDraft:
     """One choice, assembled."""
 
-    __slots__ = ("calls", "finish", "in_call", "parts", "splitter", "text")
+    __slots__ = ("calls", "finish", "in_call", "interrupted", "parts", "splitter", "text")
 
     def __init__(self) -> None:
         self.text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
         self.splitter = ThinkSplitter()
         self.calls: list[list[Json]] = []
         self.parts: list[Json] = []
-        self.in_call = False
+        self.in_call = self.interrupted = False
         self.finish = ""
 
     def add(self, step: ChunkStep) -> list[Piece]:
@@ -42,6 +43,7 @@ class ChunkDraft:
             self.in_call = piece.more
             pieces.append((choice, "tool_arguments", piece.text, len(self.calls) - 1))
         self.parts += step.parts
+        self.interrupted = self.interrupted or step.interrupted
         return pieces
 
 
@@ -53,7 +55,8 @@ class ChunkReader(Reader):
     def read(self, frame: bytes) -> StreamEvent:
         chunk = self._shape.read(frame)
         if chunk is None:
-            return StreamEvent(frame, ending=self._open <= 0)
+            unread = not wire.says_nothing(frame.strip(b"[], \r\n").removesuffix(b"[DONE"))
+            return StreamEvent(frame, ending=self._open <= 0, unread=unread)
         pieces: list[Piece] = []
         event = StreamEvent(frame, pieces, False, False, chunk.failed, chunk.steps)
         self.usage = chunk.usage or self.usage
@@ -62,6 +65,7 @@ class ChunkReader(Reader):
             draft = self._drafts[step.choice]
             pieces += draft.add(step)
             event.call = event.call or bool(step.calls)
+            event.opaque = event.opaque or step.opaque
             event.leads = event.leads or bool(draft.splitter.pending)
             if step.finish:
                 self._finish(draft, step.finish)
@@ -86,7 +90,9 @@ class ChunkReader(Reader):
         text, reasoning = draft.text["content"].getvalue(), draft.text["reasoning"].getvalue()
         message = Message("assistant", text, reasoning, tuple(map(self._shape.call, draft.calls)))
         native = ChunksNative(list(draft.calls), list(draft.parts), draft.splitter.opener)
-        return Reply(message, native, draft.finish == "length", "" if draft.finish else "silent")
+        return Reply(
+            message, native, draft.finish == "length", "" if draft.finish else "silent", draft.interrupted
+        )
 
     def _finish(self, draft: ChunkDraft, how: str) -> None:
         self._open -= not draft.finish

@@ -31,6 +31,10 @@ class ChunkStep(Struct, gc=False):
     finish: Literal["", Ending] = ""
     parts: Sequence[Json] = ()
     """What the dialect needs, beyond text and calls, to send the reply back."""
+    opaque: bool = False
+    """As `StreamEvent.opaque`."""
+    interrupted: bool = False
+    """As `Reply.interrupted`."""
 
 
 class ReadChunk(Struct, gc=False):
@@ -52,6 +56,7 @@ class ChunkShape(ABC):
     """One for each client request."""
 
     frame_end = b"\n"
+    error_pause = 0.0
     first = b""
     """The first frame with a choice, which names the response."""
 
@@ -84,6 +89,10 @@ class ChunkShape(ABC):
     @abstractmethod
     def error(self, status: int, code: str, message: str, info: Json | None, *, first: bool) -> bytes:
         """The frame that ends a stream with an error."""
+
+    def after_retry(self, chunk: Json) -> Json:
+        """The last chunk, less what holds only for a request that the client never made."""
+        return chunk
 
     def keepalive(self) -> bytes:
         return self.frame(self.chunk(0, ""), first=False)

@@ -21,7 +21,9 @@ class ChunkWhole(Whole, Generic[S]):
         if event.failed or not event.data:
             raise Unreadable("no reply")
         reader.flush()
+        self.opaque = event.opaque
         self.replies, self.usage = [reader.reply(step.choice) for step in event.data], reader.usage
 
     def render(self, closing: Closing) -> bytes:
-        return wire.dumps(self._shape.with_usage(self._body, closing.usage) | {"loopbreak": closing.info})
+        body = self._shape.after_retry(self._body) if closing.info.get("attempts", 1) > 1 else self._body
+        return wire.dumps(self._shape.with_usage(body, closing.usage) | {"loopbreak": closing.info})

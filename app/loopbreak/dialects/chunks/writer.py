@@ -31,7 +31,7 @@ class _SentCandidate(SentText):
 
 class ChunkWriter(Writer):
     def __init__(self, shape: ChunkShape) -> None:
-        self._shape, self.frame_end = shape, shape.frame_end
+        self._shape, self.frame_end, self.error_pause = shape, shape.frame_end, shape.error_pause
         self._sent: defaultdict[int, _SentCandidate] = defaultdict(_SentCandidate)
         self._begun = self._intervened = False
 
@@ -98,7 +98,7 @@ class ChunkWriter(Writer):
         chunks += [self._finish(choice, ending) for choice in unfinished]
         *others, last = chunks or [self._shape.chunk(0, "")]
         if self._intervened:
-            last = self._shape.with_usage(last, closing.usage)
+            last = self._shape.with_usage(self._shape.after_retry(last), closing.usage)
         sent = b"".join(map(self._frame, others))
         return sent + self._frame(last | {"loopbreak": closing.info}, last=True)
 

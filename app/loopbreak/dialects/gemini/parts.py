@@ -146,8 +146,8 @@ def saying(parts: Sequence[Json], said: Message) -> list[Json]:
     """
     kept, own = joined(parts), read_turn(parts)
     opener = split_think(words(kept)[0])[2]
-    if not said.calls:
-        kept = [part for part in kept if not is_call(part)]
+    dropped = [at for at, part in enumerate(kept) if is_call(part)][len(said.calls) :]
+    kept = [part for at, part in enumerate(kept) if at not in dropped]
     if said.reasoning != own.reasoning and not opener:
         thought = [{"text": said.reasoning, "thought": True}] if said.reasoning else []
         kept = thought + [part for part in kept if not part.get("thought")]

@@ -8,7 +8,18 @@ from itertools import accumulate
 from typing import Any
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Json, Reader, Reply, Request, Unreadable, Whole, Writer
+from loopbreak.dialects.base import (
+    NO_RESULTS,
+    Changes,
+    Json,
+    Reader,
+    Reply,
+    Request,
+    Results,
+    Unreadable,
+    Whole,
+    Writer,
+)
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chunks.reader import ChunkReader
 from loopbreak.dialects.chunks.writer import ChunkWriter
@@ -114,10 +125,13 @@ class GeminiRequest(Request):
             changed["contents"] = self._continued(self._edited(changes), changes)
         return wire.dumps({**self._fields, **changed}) if changed else self.body
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
         turn = parts.saying(reply.native.parts, said)
-        results = [contents.refusing(part, note) for part in turn if parts.is_call(part)]
-        return [contents.model_turn(turn), {"role": "user", "parts": results or [{"text": note}]}]
+        calls = enumerate(filter(parts.is_call, turn))
+        answers = [contents.refusing(call, results.get(at, note)) for at, call in calls]
+        return [contents.model_turn(turn), {"role": "user", "parts": answers or [{"text": note}]}]
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         return {"parts": [part for part in parts.saying(reply.native.parts, said) if not parts.is_call(part)]}

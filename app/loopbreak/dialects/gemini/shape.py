@@ -14,6 +14,8 @@ from loopbreak.dialects.wire import as_object, objects
 from loopbreak_detectors import Call
 
 FINISH_REASONS = {"stop": "STOP", "length": "MAX_TOKENS"}
+_PLAIN_PART = frozenset(["text", "thought", "thoughtSignature", "functionCall"])
+_OPAQUE_FIELDS = ("groundingMetadata", "urlContextMetadata", "logprobsResult")
 _STATUSES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -44,6 +46,8 @@ def with_parts(candidate: Json, parts: list[Json]) -> Json:
 
 class GeminiShape(ChunkShape):
     frame_end = b"\n\n"
+    error_pause = 0.25
+    """The JavaScript SDK reads an error only from a network read that holds nothing else."""
     array = False
     """The stream is a JSON array."""
 
@@ -54,7 +58,7 @@ class GeminiShape(ChunkShape):
             return None
         steps = [_step(candidate) for candidate in objects(chunk.get("candidates"))]
         if not steps and as_object(chunk.get("promptFeedback")).get("blockReason"):
-            steps = [ChunkStep(0, "", "", finish="stop")]
+            steps = [ChunkStep(0, "", "", finish="stop", interrupted=True)]
         return ReadChunk(steps, _usage(chunk.get("usageMetadata")), bool(chunk.get("error")))
 
     def load(self, frame: bytes) -> Json:
@@ -87,6 +91,13 @@ class GeminiShape(ChunkShape):
         }
         return chunk | {"usageMetadata": own | counts}
 
+    def after_retry(self, chunk: Json) -> Json:
+        """A continuation token stands for the retry's contents, so the reply ends as at the token limit."""
+        for candidate in objects(chunk.get("candidates")):
+            if candidate.pop("continuationToken", None) or candidate.get("finishReason") == "CONTINUATION":
+                candidate["finishReason"] = FINISH_REASONS["length"]
+        return {name: value for name, value in chunk.items() if name != "continuationToken"}
+
     def frame(self, chunk: Json, *, first: bool, last: bool = False) -> bytes:
         data = wire.dumps_line(chunk)
         if self.array:
@@ -111,6 +122,10 @@ def _step(candidate: Json) -> ChunkStep:
     step = ChunkStep(index_of(candidate), *part_rules.words(parts), calls, parts=parts)
     if reason and reason != "FINISH_REASON_UNSPECIFIED":
         step.finish = "length" if reason == FINISH_REASONS["length"] else "stop"
+        step.interrupted = reason not in FINISH_REASONS.values()
+    step.opaque = not all(map(_PLAIN_PART.issuperset, parts)) or any(
+        wire.has_content(candidate[name]) for name in _OPAQUE_FIELDS if name in candidate
+    )
     return step
 
 

@@ -21,7 +21,7 @@ class GeminiWhole(ChunkWhole[GeminiShape]):
         reply = self.replies[choice]
         candidates = self._body["candidates"] = objects(self._body.get("candidates")) or [{}]
         parts = part_rules.saying(
-            reply.native.parts, replace(said, calls=() if ending else reply.message.calls)
+            reply.native.parts, replace(said, calls=said.calls if ending else reply.message.calls)
         )
         candidate = candidates[choice] = with_parts(candidates[choice], parts)
         for name in _ABOUT_THE_TEXT if said.text != reply.message.text else ():

@@ -19,6 +19,8 @@ BLANK_MARK = "[loopbreak cut a blank text]"
 FILLER = "..."
 """Stands where the API refuses an empty message."""
 THINKING = ("thinking", "redacted_thinking")
+PLAIN = ("text", "tool_use", *THINKING)
+"""The types of block that a retry can do without."""
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
@@ -108,13 +110,13 @@ def saying(blocks: Sequence[Json], said: Message) -> list[Json]:
     """
     reasoning, text = said.reasoning, said.text
     kept: list[Json] = []
-    changed = False
+    changed, calls = False, len(said.calls)
     for block in blocks:
         own_reasoning, own_text, opener = words(block)
         fits = reasoning.startswith(own_reasoning) and text.startswith(own_text)
         if block.get("type") == "tool_use":
-            kept += [block] if said.calls else []
-            changed = changed or not said.calls
+            kept += [block] if calls > 0 else []
+            changed, calls = changed or calls <= 0, calls - 1
         elif is_cut(block) or (is_signed(block) and (changed or not (fits or said.calls))):
             reasoning, changed = "", True
         elif fits or is_signed(block):

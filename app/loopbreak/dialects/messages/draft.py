@@ -66,8 +66,8 @@ class BlockDraft:
             self.body.write(string(start.get(self.kind)))
 
     def add(self, delta: BlockDelta) -> str:
-        """Returns what the delta adds to the body."""
-        if text := delta.text or delta.thinking or delta.partial_json:
+        """Returns what the delta adds to the body. As in the SDKs, one of the wrong kind adds nothing."""
+        if text := delta.text if self.kind == "text" else delta.thinking or delta.partial_json:
             self.body.write(text)
             return text
         if delta.signature:

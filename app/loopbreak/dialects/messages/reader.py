@@ -5,22 +5,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from loopbreak.dialects import wire
 from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent
-from loopbreak.dialects.messages.blocks import call_of, usage_of
-from loopbreak.dialects.messages.draft import BlockDraft, MessagesPayload, MessageStart, decode
+from loopbreak.dialects.messages.blocks import PLAIN, call_of, usage_of
+from loopbreak.dialects.messages.draft import BlockDelta, BlockDraft, MessagesPayload, MessageStart, decode
 from loopbreak.dialects.think import ThinkSplitter, split_think
 from loopbreak.dialects.wire import arguments_text, by_program, string
 from loopbreak_detectors import Call, Message
 
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")
+USUAL_STOPS = (None, "end_turn", "tool_use", "stop_sequence", *TRUNCATED)
 
 
 class _Block(BlockDraft):
-    __slots__ = ("position", "splitter")
+    __slots__ = ("opaque", "position", "splitter", "thoughts")
 
     position: int
     """Its place among the calls, if it is one."""
     splitter: ThinkSplitter
+    opaque: bool
+    thoughts: list[str]
+
+    def misplaced(self, delta: BlockDelta) -> Sequence[Piece]:
+        """Some gateways send the model's thinking inside a text block."""
+        if not delta.thinking:
+            return ()
+        self.thoughts.append(delta.thinking)
+        return ((0, "reasoning", delta.thinking, 0),)
 
     def pieces(self, text: str) -> Sequence[Piece]:
         if self.kind == "text":
@@ -47,26 +58,30 @@ class MessagesReader(Reader):
         self._blocks: list[_Block] = []
         self._open: dict[int, _Block] = {}
         self._calls: list[_Block] = []
-        self._ended = self._truncated = False
+        self._ended = False
+        self._stop_reason: object = None
 
     def read(self, frame: bytes) -> StreamEvent:
         read = decode(frame)
         if read is None:
-            return StreamEvent(frame, ending=self._ended)
+            unread = not wire.says_nothing(frame) and wire.payload(frame).strip() != b"[DONE]"
+            return StreamEvent(frame, ending=self._ended, unread=unread)
         if read.type == "content_block_delta":
             block = self._open.get(read.index)
             if block is None or read.delta is None:
-                return StreamEvent(frame, ending=self._ended, data=read)
+                return StreamEvent(frame, ending=self._ended, data=read, unread=True)
             text = block.add(read.delta)
-            pieces = block.pieces(text) if text else ()
-            leads = bool(block.splitter.pending)
-            return StreamEvent(frame, pieces, block.kind == "tool_use", self._ended, False, read, leads)
+            pieces = block.pieces(text) if text else block.misplaced(read.delta)
+            call, leads = block.kind == "tool_use", bool(block.splitter.pending)
+            unread = not text and bool(read.delta.text)
+            return StreamEvent(frame, pieces, call, self._ended, False, read, leads, 0, block.opaque, unread)
         event = StreamEvent(frame, failed=read.type == "error" or bool(read.error), data=read)
         if read.type == "content_block_start":
             self._start(read, event)
         elif read.type == "content_block_stop" and (block := self._open.pop(read.index, None)):
             block.closed = True
             event.pieces, event.call = block.rest(), block.kind == "tool_use"
+            event.opaque = block.opaque
         else:
             self._read_message(read)
         event.ending = self._ended
@@ -74,7 +89,8 @@ class MessagesReader(Reader):
 
     def _start(self, read: MessagesPayload, event: StreamEvent) -> None:
         block = self._open[read.index] = _Block(read.content_block or {})
-        block.position, block.splitter = len(self._calls), ThinkSplitter()
+        block.position, block.splitter, block.thoughts = len(self._calls), ThinkSplitter(), []
+        block.opaque = event.opaque = block.kind not in PLAIN
         self._blocks.append(block)
         event.leads = block.kind == "text"
         if block.kind == "tool_use":  # The server runs its own tools, whose blocks have other types.
@@ -92,7 +108,7 @@ class MessagesReader(Reader):
         elif read.type == "message_delta":
             self.usage = usage_of(read.usage, self.usage)
             if read.delta and read.delta.stop_reason:
-                self._ended, self._truncated = True, read.delta.stop_reason in TRUNCATED
+                self._ended, self._stop_reason = True, read.delta.stop_reason
         elif read.type == "message_stop":
             self._ended = True
 
@@ -110,8 +126,9 @@ class MessagesReader(Reader):
                 reasoning.append(block.body.getvalue())
             elif block.kind == "text":
                 inline, answer, _ = split_think(block.body.getvalue())
-                reasoning.append(inline)
+                reasoning += [*block.thoughts, inline]
                 text.append(answer)
         calls = tuple(self.call(0, block.position) for block in self._calls)
         message = Message("assistant", "".join(text), "".join(reasoning), calls)
-        return Reply(message, [block.block() for block in self._blocks], self._truncated)
+        blocks, reason = [block.block() for block in self._blocks], self._stop_reason
+        return Reply(message, blocks, reason in TRUNCATED, interrupted=reason not in USUAL_STOPS)

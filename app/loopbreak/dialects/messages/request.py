@@ -6,7 +6,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
+from loopbreak.dialects.base import (
+    NO_RESULTS,
+    Changes,
+    Edit,
+    Json,
+    Reader,
+    Reply,
+    Request,
+    Results,
+    Unreadable,
+    Whole,
+    Writer,
+)
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.messages import blocks as content
 from loopbreak.dialects.messages import errors, rebuild, wire_message
@@ -23,6 +35,8 @@ _RIVALS = {"temperature": "top_p", "top_p": "temperature", "top_k": ""}
 
 
 class MessagesRequest(Request):
+    refuses_in_stream = True
+
     def __init__(self, body: bytes, cache: MessageCache) -> None:
         self.body = body
         self._fields = fields = wire.raw_fields(body)
@@ -72,11 +86,15 @@ class MessagesRequest(Request):
         changed |= self.sampling(changes) | dict(changes.fields)
         return wire.dumps({**self._fields, **changed}) if changed else self.body
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
         blocks = content.saying(reply.native, said)
         note = note if note.strip() else content.FILLER
-        results = [content.refusing(block, note) for block in blocks if block.get("type") == "tool_use"]
-        answer = results or [content.text_block(note)]
+        calls = enumerate(block for block in blocks if block.get("type") == "tool_use")
+        answer = [content.refusing(call, results.get(at, note)) for at, call in calls] or [
+            content.text_block(note)
+        ]
         return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answer}]
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Reply, Unreadable, Whole
 from loopbreak.dialects.messages import blocks as content
-from loopbreak.dialects.messages.reader import TRUNCATED
-from loopbreak.dialects.messages.writer import STOP_REASONS
+from loopbreak.dialects.messages.reader import TRUNCATED, USUAL_STOPS
+from loopbreak.dialects.messages.writer import stop_reason
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
@@ -21,14 +21,17 @@ class MessagesWhole(Whole):
         blocks = content.blocks_of(self._body["content"])
         self.id = string(self._body.get("id"))
         self.usage = content.usage_of(self._body.get("usage"))
-        self.replies = [Reply(content.read_turn(blocks), blocks, self._body.get("stop_reason") in TRUNCATED)]
+        reason = self._body.get("stop_reason")
+        said, interrupted = content.read_turn(blocks), reason not in USUAL_STOPS
+        self.replies = [Reply(said, blocks, reason in TRUNCATED, interrupted=interrupted)]
+        self.opaque = any(block.get("type") not in content.PLAIN for block in blocks)
 
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         reply = self.replies[0]
-        calls = () if ending else reply.message.calls
+        calls = said.calls if ending else reply.message.calls
         self._body["content"] = content.saying(reply.native, replace(said, calls=calls))
         if ending:
-            self._body |= {"stop_reason": STOP_REASONS[ending], "stop_sequence": None}
+            self._body |= {"stop_reason": stop_reason(ending, calls=bool(calls)), "stop_sequence": None}
 
     def render(self, closing: Closing) -> bytes:
         usage = content.with_usage(self._body.get("usage"), closing.usage)

@@ -13,8 +13,11 @@ from loopbreak.dialects.messages.errors import error_object
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
-STOP_REASONS = {"stop": "end_turn", "length": "max_tokens"}
 _CACHE_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def stop_reason(ending: Ending, *, calls: bool) -> str:
+    return "max_tokens" if ending == "length" else "tool_use" if calls else "end_turn"
 
 
 def _event(kind: str, **fields: object) -> bytes:
@@ -89,13 +92,17 @@ class MessagesWriter(Writer):
         deltas = [event for event in frames if event.data.type == "message_delta"]
         if deltas:
             return self._last(wire.load_object(wire.payload(deltas[-1].raw)), closing)
-        calls = [block for block in self._blocks if block.kind == "tool_use"]
-        if not all(call.closed for call in calls):  # A client must not take half an input for the whole.
-            return self._end("max_tokens", closing)
-        return self._end("tool_use" if calls else "end_turn", closing)
+        # A client must not take half an input for the whole.
+        whole = all(block.closed for block in self._blocks if block.kind == "tool_use")
+        return self.end("stop" if whole else "length", closing)
 
     def end(self, ending: Ending, closing: Closing) -> bytes:
-        return self._end(STOP_REASONS[ending], closing)
+        reason = stop_reason(ending, calls=any(block.kind == "tool_use" for block in self._blocks))
+        delta = {"type": "message_delta", "delta": {"stop_reason": reason, "stop_sequence": None}}
+        return (self.cut() if self._open or not self._intervened else b"") + self._last(delta, closing)
+
+    def complete(self) -> bytes:
+        return self._start() + self._finish_tail()
 
     def fail(self, code: str, message: str, info: Json | None) -> bytes:
         return wire.sse(error_object(400 if info else 502, code, message, info), "error")
@@ -186,10 +193,6 @@ class MessagesWriter(Writer):
             out += self._add(place, content.BLANK_MARK)
         return out + self._stop(place)
 
-    def _end(self, reason: str, closing: Closing) -> bytes:
-        delta = {"type": "message_delta", "delta": {"stop_reason": reason, "stop_sequence": None}}
-        return (self.cut() if self._open or not self._intervened else b"") + self._last(delta, closing)
-
     def _last(self, delta: Json, closing: Closing) -> bytes:
         """The SDK's helper rebuilds `message_stop`, so `message_delta` has the `loopbreak` object too."""
         out = b""
@@ -199,7 +202,7 @@ class MessagesWriter(Writer):
                 name: first[name] for name in _CACHE_COUNTS if isinstance(first, dict) and name in first
             }
             delta["usage"] = cached | content.with_usage(last, closing.usage)
-            cut_short = (delta.get("delta") or {}).get("stop_reason") == STOP_REASONS["length"]
+            cut_short = (delta.get("delta") or {}).get("stop_reason") == "max_tokens"
             out = self._start() + self._finish_tail(may_mark=not cut_short)
         delta["loopbreak"] = closing.info
         return out + wire.sse(delta, "message_delta") + _event("message_stop", loopbreak=closing.info)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Edit, Json, Reply
+from loopbreak.dialects.base import NO_RESULTS, Changes, Edit, Json, Reply, Results
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chunks.shape import ChunksNative
 from loopbreak.dialects.ollama.request import OllamaRequest, with_images
@@ -34,7 +34,9 @@ class OllamaChatRequest(OllamaRequest):
             return self._with(changes, {})
         return self._with(changes, {"messages": edited_turns(self._raws, self.messages, changes, _edited)})
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
         native: ChunksNative = reply.native
         turn: Json = {"role": "assistant", "content": join_think(said.reasoning, said.text, native.opener)}
         if not native.opener:
@@ -42,12 +44,12 @@ class OllamaChatRequest(OllamaRequest):
         if not said.calls:
             return [turn, {"role": "user", "content": note}]
         calls = [pieces[0] for pieces in native.calls]
-        results = [
-            {"role": "tool", "content": note, "tool_name": call_of(call).name}
+        answers = [
+            {"role": "tool", "content": results.get(at, note), "tool_name": call_of(call).name}
             | ({"tool_call_id": call["id"]} if call.get("id") else {})
-            for call in calls
+            for at, call in enumerate(calls)
         ]
-        return [turn | {"tool_calls": calls}, *results]
+        return [turn | {"tool_calls": calls}, *answers]
 
     def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
         return {"thinking": reasoning} if reasoning and not reply.native.opener else {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Json, Reply
+from loopbreak.dialects.base import NO_RESULTS, Changes, Json, Reply, Results
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.ollama.request import OllamaRequest, with_images
 from loopbreak.dialects.wire import string
@@ -33,8 +33,11 @@ class GenerateRequest(OllamaRequest):
             prompt = wire.with_note(prompt, note)
         return self._with(changes, {} if prompt == self._prompt else {"prompt": prompt})
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
-        return [{"text": f"<your_reply>\n{said.text}\n</your_reply>\n\n{note}"}]
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
+        """The quote has no tags around it, since a model would write them too."""
+        return [{"text": f"Your reply so far:\n\n{said.text}\n\n{note}"}]
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         return {}

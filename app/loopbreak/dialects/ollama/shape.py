@@ -19,6 +19,7 @@ class _OllamaWords(msgspec.Struct, gc=False):
     content: str | None = None
     thinking: str | None = None
     tool_calls: Any = None
+    images: Any = None
 
 
 class _OllamaLine(msgspec.Struct, gc=False):
@@ -30,6 +31,8 @@ class _OllamaLine(msgspec.Struct, gc=False):
     prompt_eval_count: int | None = None
     eval_count: int | None = None
     error: Any = None
+    logprobs: Any = None
+    image: Any = None
 
 
 _LINE = msgspec.json.Decoder(_OllamaLine)
@@ -63,9 +66,11 @@ class OllamaShape(ChunkShape):
                 step.calls = [CallPiece(each, call_of(each).arguments) for each in objects(words.tool_calls)]
         else:
             step = ChunkStep(0, "", "")
+        step.opaque = bool(line.logprobs or line.image or (line.message and line.message.images))
         if not line.done:
             return None if line.done is None else ReadChunk((step,))
         step.finish = "length" if line.done_reason == "length" else "stop"
+        step.interrupted = line.done_reason not in (None, "", "stop", "length")
         return ReadChunk((step,), Usage(wire.count(line.prompt_eval_count), wire.count(line.eval_count)))
 
     def load(self, frame: bytes) -> Json:

@@ -19,7 +19,7 @@ class OllamaWhole(ChunkWhole[OllamaShape]):
         opener = reply.native.opener
         more: Json = {} if opener else {"thinking": said.reasoning or None}
         if ending:
-            more["tool_calls"] = None
+            more["tool_calls"] = [pieces[0] for pieces in reply.native.calls[: len(said.calls)]] or None
         body = self._shape.with_words(self._body, join_think(said.reasoning, said.text, opener), **more)
         if said.text != reply.message.text:
             body.pop("logprobs", None)
@@ -33,16 +33,19 @@ def rebuild(frames: Sequence[bytes], shape: OllamaShape) -> Json:
     steps: list[ChunkStep] = []
     last: Json = {}
     logprobs: list[Json] = []
+    images: list[str] = []
     for frame in frames:
         if (chunk := shape.read(frame)) and chunk.steps:
             steps += chunk.steps
             last = shape.load(frame)
             logprobs += wire.objects(last.get("logprobs"))
+            images += wire.strings(wire.as_object(last.get("message")).get("images"))
     if not steps:
         raise Unreadable("no reply")
     return shape.with_words(
         last | ({"logprobs": logprobs} if logprobs else {}),
         "".join(step.text for step in steps),
+        images=images or None,
         thinking="".join(step.reasoning for step in steps) or None,
         tool_calls=[call.native for step in steps for call in step.calls] or None,
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Json, Reply, Unreadable
+from loopbreak.dialects.base import Json, Reply, Results
 from loopbreak.dialects.responses import items
 from loopbreak.dialects.responses.items import is_call, is_plain_reasoning, text_of, type_of
 from loopbreak.dialects.responses.output import OWN_MESSAGE, ResponsesNative
@@ -23,19 +23,19 @@ _REFUSED_ID = re.compile(
 )
 
 
-def hidden_turn(reply: Reply, said: Message, note: str) -> list[Json]:
+def hidden_turn(reply: Reply, said: Message, note: str, notes: Results) -> list[Json]:
     """The model's turn and the note, as `Request.hidden_turn` describes."""
     native: ResponsesNative = reply.native
     calls = [_sendable(item, position) for position, item in enumerate(native.items) if is_call(item)]
     if said.calls and all(type_of(call) in (*_TEXT_RESULTS, "shell_call") for call in calls):
-        results = [_result(call, note) for call in calls]
+        results = [_result(call, notes.get(at, note)) for at, call in enumerate(calls)]
         if _untouched(reply, said) and all(map(_self_contained, native.items)):
-            turn = [_as_input(item, position) for position, item in enumerate(native.items)]
-            return [item for item in turn if not items.is_aside(item)] + results  # The client has those.
+            return [_as_input(item, position) for position, item in enumerate(native.items)] + results
         return _words(native, said.reasoning, said.text) + [_without_id(call) for call in calls] + results
     # The result of a computer call can only be a screenshot, so such a batch is told in words.
     text = "\n".join(filter(None, [said.text, *(f"{call.name}({call.arguments})" for call in said.calls)]))
-    return [*_words(native, said.reasoning, text), _user(note)]
+    others = [f"{said.calls[at].name}: {each}" for at, each in notes.items()]
+    return [*_words(native, said.reasoning, text), _user("\n\n".join([note, *others]))]
 
 
 def rewrite(reply: Reply, said: Message, *, joined: bool) -> Json:
@@ -101,7 +101,8 @@ def with_text(message: Json, text: str) -> Json:
     if isinstance(content, str):
         return message | {"content": text}
     kind = next((part.get("type") for part in objects(content) if "text" in part), "output_text")
-    return message | {"content": [{"type": kind, "text": text, "annotations": []}]}
+    others = [part for part in objects(content) if "text" not in part]
+    return message | {"content": [{"type": kind, "text": text, "annotations": []}, *others]}
 
 
 def without_cut_items(history: list[Json], error: str) -> list[Json] | None:
@@ -202,11 +203,8 @@ def _sendable(call: Json, position: int) -> Json:
     if "status" in call:
         call["status"] = "completed"
     if type_of(call) == "function_call":
-        call["arguments"] = items.call_of(call).arguments
-        try:
-            wire.load_object(call["arguments"].encode(errors="replace"))
-        except Unreadable:
-            call["arguments"] = "{}"
+        arguments = items.call_of(call).arguments
+        call["arguments"] = arguments if wire.is_object(arguments) else "{}"
     return call
 
 

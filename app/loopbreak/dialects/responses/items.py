@@ -64,6 +64,15 @@ def is_call(item: Json) -> bool:
     return kind in ARGUMENT_FIELDS and not in_container(item.get("environment"))
 
 
+def is_opaque(item: Json) -> bool:
+    """Tells whether an item is more than reasoning, text or a call for the client."""
+    if type_of(item) != "message":
+        return type_of(item) != "reasoning" and not is_call(item)
+    return any(
+        part.get("type") not in _TEXT_PARTS or part.get("logprobs") for part in objects(item.get("content"))
+    )
+
+
 def call_of(item: Json) -> Call:
     kind = type_of(item)
     name, space = string(item.get("name")) or kind.removesuffix("_call"), string(item.get("namespace"))

@@ -75,6 +75,7 @@ class ResponsesPayload(msgspec.Struct, gc=False):
     command: Any = None
     diff: Any = None
     annotation: Any = None
+    logprobs: Any = None
     part: dict[str, Any] | None = None
     item: dict[str, Any] | None = None
     response: ResponseSnapshot | None = None
@@ -106,12 +107,12 @@ class Part:
 
 
 class OutputItem:
-    __slots__ = ("call", "final", "first", "id", "index", "parts", "source", "type")
+    __slots__ = ("call", "final", "first", "id", "index", "opaque", "parts", "source", "type")
 
     def __init__(self, first: Json, index: int) -> None:
         self.first, self.index = first, index
         self.type, self.id = string(first.get("type")), string(first.get("id"))
-        self.call = items.is_call(first)
+        self.call, self.opaque = items.is_call(first), items.is_opaque(first)
         self.final: Json | None = None
         self.parts: dict[tuple[str, int], Part] = {}
         self.source: PartKind | None = None
@@ -127,6 +128,8 @@ class OutputItem:
     def write(self, part: Part, text: str) -> str:
         """Adds text, and returns it if it counts."""
         part.text.write(text)
+        if part.kind is REFUSAL:
+            self.opaque = True
         if self.source is None and text and part.kind is not REFUSAL:
             self.source = part.kind
         return text if part.kind is self.source else ""
@@ -152,7 +155,7 @@ class OutputItem:
         """Takes the finished item, and returns any text of it that no event has carried."""
         if self.final is not None:
             return ""
-        self.final, sent = final, self.text()
+        self.final, self.opaque, sent = final, items.is_opaque(final), self.text()
         if self.call:
             whole = items.call_of(final).arguments
         elif self.type == "message":

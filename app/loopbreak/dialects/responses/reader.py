@@ -45,19 +45,24 @@ class ResponsesReader(Reader):
         self._calls: dict[OutputItem, int] = {}
         self._splitters: dict[OutputItem, ThinkSplitter] = {}
         self._text = {"content": StringIO(newline=""), "reasoning": StringIO(newline="")}
-        self._ended = self._truncated = False
+        self._ended = self._truncated = self._interrupted = False
 
     def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)
         typed = wire.load_typed(data, _FRAME)
         if typed is None:
-            self._ended = self._ended or data.strip() == b"[DONE]"
-            return StreamEvent(frame, ending=self._ended)
+            if data.strip() == b"[DONE]" and not self._ended:
+                self._ended = True
+                self._interrupted = not all(item.final for item in self._output.items)
+            return StreamEvent(
+                frame, ending=self._ended, unread=not (self._ended or wire.says_nothing(frame))
+            )
         item, text = self._output.apply(typed)
         if item is not None:
             pieces = self._pieces(item, text)
             leads = not pieces and item.type == "message"
-            return StreamEvent(frame, pieces, item.call, self._ended, False, (typed, item), leads)
+            opaque = item.opaque or bool(typed.logprobs)
+            return StreamEvent(frame, pieces, item.call, self._ended, False, (typed, item), leads, 0, opaque)
         failed = bool(typed.error) or typed.type in ("error", "response.error", "response.failed")
         event = StreamEvent(frame, (), False, self._ended, failed, (typed, None))
         if typed.response is not None:
@@ -72,6 +77,8 @@ class ResponsesReader(Reader):
         elif kind in ENDINGS and not self._ended:
             self._ended = event.ending = True
             self._truncated = items.hit_limit(response.status, response.incomplete_details)
+            self._interrupted = response.status not in (None, "completed") and not self._truncated
+            event.opaque = any(map(items.is_opaque, objects(response.output)))
             pieces: list[Piece] = []
             for frame in unsent(self._output.items, response):
                 item, text = self._output.apply(frame)
@@ -113,7 +120,8 @@ class ResponsesReader(Reader):
             "assistant", self._text["content"].getvalue(), self._text["reasoning"].getvalue(), calls
         )
         finished = self._ended or all(item.final for item in self._output.items)
-        return Reply(message, ResponsesNative(self._output.json(), finished), self._truncated)
+        native = ResponsesNative(self._output.json(), finished)
+        return Reply(message, native, self._truncated, interrupted=self._interrupted)
 
 
 def unsent(streamed: Sequence[OutputItem], response: ResponseSnapshot) -> list[ResponsesPayload]:

@@ -7,7 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Edit, Json, Reader, Reply, Request, Unreadable, Whole, Writer
+from loopbreak.dialects.base import (
+    NO_RESULTS,
+    Changes,
+    Edit,
+    Json,
+    Reader,
+    Reply,
+    Request,
+    Results,
+    Unreadable,
+    Whole,
+    Writer,
+)
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.responses import edits, items, rebuild
 from loopbreak.dialects.responses.input import InputItems
@@ -24,6 +36,8 @@ _REFUSES_SAMPLING = re.compile(r"(?:openai/)?(?:o\d|gpt-[5-9]|codex)")
 
 
 class ResponsesRequest(Request):
+    refuses_in_stream = True
+
     standard_prefill = False
 
     def __init__(self, body: bytes, cache: MessageCache) -> None:
@@ -66,8 +80,10 @@ class ResponsesRequest(Request):
             fields.pop("previous_response_id", None)
         return wire.dumps(fields)
 
-    def hidden_turn(self, reply: Reply, said: Message, note: str) -> list[Json]:
-        return edits.hidden_turn(reply, said, note)
+    def hidden_turn(
+        self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
+    ) -> list[Json]:
+        return edits.hidden_turn(reply, said, note, results)
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
         return edits.rewrite(reply, said, joined=joined)

@@ -22,15 +22,17 @@ class ResponsesWhole(Whole):
         self.id = string(self._body.get("id"))
         self.usage = items.usage_of(self._body.get("usage"))
         truncated = items.hit_limit(self._body.get("status"), self._body.get("incomplete_details"))
-        self.replies = [
-            Reply(items.read_turn(self._output), output.ResponsesNative(self._output, True), truncated)
-        ]
+        interrupted = self._body.get("status") == "incomplete" and not truncated
+        said, native = items.read_turn(self._output), output.ResponsesNative(self._output, True)
+        self.replies = [Reply(said, native, truncated, interrupted=interrupted)]
+        self.opaque = any(map(items.is_opaque, self._output))
 
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         turn = self._output
         if ending:
             self._body |= output.ended(ending)
-            turn = [item for item in turn if not items.is_call(item)]
+            dropped = [at for at, item in enumerate(turn) if items.is_call(item)][len(said.calls) :]
+            turn = [item for at, item in enumerate(turn) if at not in dropped]
             # Upstreams refuse hidden reasoning without the very item that followed it.
             while turn and type_of(turn[-1]) == "reasoning" and not items.is_plain_reasoning(turn[-1]):
                 turn.pop()

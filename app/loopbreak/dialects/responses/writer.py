@@ -96,7 +96,12 @@ class ResponsesWriter(Writer):
         last = next((event for event in events if event.data and event.data[0].type in ENDINGS), None)
         done = b"".join(event.raw for event in events if event.data is None)
         if last is None:
-            return self.end("stop", closing) + done
+            return (
+                self.end(
+                    "length" if any(item.final is None for item in self._theirs.items) else "stop", closing
+                )
+                + done
+            )
         typed: ResponsesPayload = last.data[0]
         body = wire.load_object(wire.payload(last.raw)) | {"loopbreak": closing.info}
         if not self._intervened:
@@ -111,6 +116,9 @@ class ResponsesWriter(Writer):
         response = output.closed(self._head() | fields, self._output.json(), closing)
         event = {"type": f"response.{fields['status']}", "response": response, "loopbreak": closing.info}
         return sent + self._emit(event)
+
+    def complete(self) -> bytes:
+        return self._begin() + self._end_all()
 
     def fail(self, code: str, message: str, info: Json | None) -> bytes:
         sent, error = self._begin(), wire.openai_error(400 if info else 502, code, message, info)
