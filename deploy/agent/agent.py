@@ -42,8 +42,6 @@ def run(task: str) -> str | None:
         messages.append(message.model_dump(exclude_none=True))
         if message.content:
             print(message.content)
-        if getattr(reply, "loopbreak", {}).get("action") == "halt":
-            return "The proxy halted the agent."
         if not message.tool_calls:
             return None
         for call in message.tool_calls:

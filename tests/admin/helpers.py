@@ -53,11 +53,14 @@ def ask(proxy, messages="Fix the build.", *, model="m", headers=(), **fields):
     body = json.dumps({"model": model, "stream": True, "messages": messages} | fields)
     with client(proxy, "agent-key") as agent:
         response = agent.post(proxy.url + "/chat/completions", content=body, headers=dict(headers))
+    if response.status_code == 400 and "loopbreak" in response.json():
+        return Heard(finish=response.json()["error"]["code"], info=response.json()["loopbreak"])
     assert response.status_code == 200 and response.text.endswith("data: [DONE]\n\n"), response.text[-500:]
     heard = Heard()
     for chunk in (json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")):
         heard.info = chunk.get("loopbreak", heard.info)
-        for choice in chunk["choices"]:
+        heard.finish = chunk["error"]["code"] if "error" in chunk else heard.finish
+        for choice in chunk.get("choices", ()):
             heard.text += choice["delta"].get("content") or ""
             heard.finish = choice.get("finish_reason") or heard.finish
             for piece in choice["delta"].get("tool_calls") or []:

@@ -10,6 +10,7 @@ from redis import Redis
 from tests.admin.helpers import SLOW, api, ask_meanwhile, conversations, live_stream, stored_events
 from tests.proxy.helpers import HELLO, post
 from tests.support.apis import each_api
+from tests.support.halts import events_in
 from tests.support.redis import RedisServer, needs_redis
 from tests.support.upstream import Raw, Say, eventually
 
@@ -39,7 +40,8 @@ def test_stop_ends_a_stream_validly_and_keeps_its_text(start, upstream, api, mod
     agent, stream = stopped(proxy, api.Agent(proxy.url, "Write the changelog.\nBe brief.").turn)
     assert stream["title"] == "Write the changelog." and len(stream["latest"]) > 20
     assert stream["latest"] in SLOW.text and stream["mode"] == mode.replace("paused", "off")
-    assert agent.text.startswith(SLOW.text[:60]) and agent.info["rule"] == "operator" and not agent.truncated
+    assert agent.text.startswith(SLOW.text[:60]) and agent.info["rule"] == "operator"
+    assert agent.error == "stopped_by_operator" and agent.text.endswith("The operator stopped this reply.")
     eventually(lambda: upstream.asked[0].abandoned)
     assert SLOW.text[:60] in kept_reply(proxy)["text"]
     stats = proxy.stats()
@@ -68,8 +70,10 @@ def test_half_a_call_never_ends_as_if_it_could_run(start, upstream, mode, path):
     )
     response, stream = stopped(proxy, lambda: post(proxy, body, f"/v1/{path}"))
     assert stream["latest"].startswith("write(")
-    cut_off = any(sign in response.text for sign in ('"length"', '"max_tokens"', "response.incomplete"))
-    assert (SLOW.text[8:18] in response.text or '"write"' in response.text) == cut_off == (mode != "enforce")
+    assert (SLOW.text[8:18] in response.text or '"write"' in response.text) == (mode != "enforce")
+    closings = ('"finish_reason":"', "content_block_stop", "output_item.done")
+    assert "stopped_by_operator" in response.text
+    assert mode == "enforce" or not any(each in response.text for each in closings)
     assert '"tool_use",' not in response.text.partition("message_delta")[2]
     assert SLOW.text[:20] in kept_reply(proxy)["calls"][0]["arguments"]
 
@@ -80,7 +84,7 @@ def test_a_request_with_no_reply_yet_gets_an_error_and_an_event(proxy, upstream)
         reply = pool.submit(post, proxy)
         eventually(lambda: upstream.asked)
         api(proxy, f"/streams/{live_stream(proxy, 0)['id']}/stop", {})
-        assert reply.result(20).json()["error"]["code"] == "stopped_by_operator"
+        assert events_in(reply.result(20).content)[-1]["error"]["code"] == "stopped_by_operator"
     assert proxy.events(1)[0]["kind"] == "operator_stop"
 
 
@@ -108,6 +112,6 @@ def test_a_stream_is_read_and_stopped_at_another_replica(start, upstream, tmp_pa
         assert (stream["title"] == "A private task.") == bool(stream["latest"]) == titles
         eventually(lambda: [each["states"] for each in conversations(operator)] == [["running", "paused"]])
         api(operator, f"/streams/{stream['id']}/stop", {})
-        assert reply.result(20).finish == "stop"
+        assert reply.result(20).finish == "stopped_by_operator"
         eventually(lambda: upstream.asked[0].abandoned and not api(operator, "/streams")["open"])
         assert "A private word." in kept_reply(operator)["text"]

@@ -3,7 +3,6 @@
 import json
 import time
 
-import openai
 import pytest
 
 from tests.admin.helpers import api as admin
@@ -26,7 +25,8 @@ def test_one_note_near_the_limit_then_a_halt_and_no_more_calls(upstream, start, 
     agent = agent_of(api, proxy, stream=stream)
     assert work(agent) == 10
     assert [each.body.count(b"nearly spent") for each in upstream.asked] == [0] * 8 + [1] * 2
-    assert "has used 1,100 of 1,100 tokens" in agent.text and not agent.truncated
+    assert "has used 1,100 of 1,100 tokens" in (agent.text if stream else agent.info["reason"])
+    assert agent.error == "budget_exceeded"
     assert agent.info["budget"] == {
         "setting": "budget.tokens",
         "used": 1100,
@@ -34,8 +34,7 @@ def test_one_note_near_the_limit_then_a_halt_and_no_more_calls(upstream, start, 
         "estimated": False,
     }
     agent.tell("Go on.")
-    with pytest.raises(Exception, match="1,100 of 1,100"):
-        agent.turn()
+    assert agent.turn().error == "budget_exceeded" and agent.info["budget"]["used"] == 1100
     assert len(upstream.asked) == 10 and not upstream.problems
     assert [(each["rule"], each["action"]) for each in proxy.events(2)] == [
         ("budget", "advise"),
@@ -50,7 +49,8 @@ def test_one_note_near_the_limit_then_a_halt_and_no_more_calls(upstream, start, 
 def test_a_stream_that_crosses_the_limit_ends_validly(upstream, start, api):
     upstream.play(Say(LONG, delta=40))
     agent = agent_of(api, start(budget={"tokens": 1000})).turn()
-    assert agent.truncated and LONG.startswith(agent.text) and 4000 <= len(agent.text) <= 4400
+    text, reason = agent.text.split("\n\n[loopbreak]")
+    assert agent.error and LONG.startswith(text) and 4000 <= len(text) <= 4400 and "budget" in reason
     assert agent.info["budget"]["estimated"] and len(upstream.asked) == 1
 
 
@@ -64,7 +64,7 @@ def test_an_agent_is_told_why_and_gets_no_half_call(upstream, start):
 def test_a_request_that_we_stream_for_its_client_is_ended_too(upstream, start):
     upstream.play(Say(LONG, delta=40))
     agent = chat.Agent(start(budget={"tokens": 1000}, stream_upstream="always").url, stream=False).turn()
-    assert agent.truncated and LONG.startswith(agent.text) and 4000 <= len(agent.text) <= 4400
+    assert agent.error and LONG.startswith(agent.info["text"]) and 4000 <= len(agent.info["text"]) <= 4400
 
 
 @pytest.mark.parametrize("budget", [{}, {"tokens": 10**6}], ids=["none", "set"])
@@ -124,8 +124,8 @@ def test_strangers_and_reruns_share_nothing(upstream, start):
 
 def test_a_chain_of_responses_is_one_conversation(upstream, start):
     upstream.play(works())
-    with pytest.raises(openai.BadRequestError, match="3 of 3 requests"):
-        work(responses.Agent(start(budget={"requests": 3}).url, chain=True))
+    agent = responses.Agent(start(budget={"requests": 3}).url, chain=True)
+    assert work(agent) == 3 and agent.error and "3 of 3 requests" in agent.text
 
 
 def test_a_session_holds_through_compaction_and_covers_its_sub_agents(upstream, start):
@@ -175,17 +175,16 @@ def test_watch_mode_only_records_it(upstream, start, paused):
 def test_a_held_reply_is_delivered_as_far_as_it_was_paid_for(upstream, start):
     upstream.play(Say(LONG, delta=40))
     agent = chat.Agent(start(budget={"tokens": 1000}, hold="reply").url).turn()
-    assert agent.truncated and LONG.startswith(agent.text) and len(agent.text) >= 4000
+    assert agent.error and agent.text.startswith(LONG[:4000])
 
 
 def test_each_of_several_choices_is_ended(upstream, start):
     pieces = Say(delta=40).split(LONG)
     upstream.play(Raw([chat.chunk({"content": each}, index=at) for each in pieces for at in (0, 1)]))
     lines = ask(start(budget={"tokens": 1000}), stream=True, n=2).text.splitlines()
-    choices = [
-        each for line in lines if line.startswith("data: {") for each in json.loads(line[6:])["choices"]
-    ]
-    assert {each["index"]: each["finish_reason"] for each in choices} == {0: "length", 1: "length"}
+    *chunks, last = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    finishes = {each["index"]: each["finish_reason"] for chunk in chunks for each in chunk["choices"]}
+    assert finishes == {0: "length", 1: None} and last["error"]["code"] == "budget_exceeded"
 
 
 def test_a_chain_goes_on_from_a_halted_stream_once_the_limit_is_raised(upstream, start):

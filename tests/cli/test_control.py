@@ -90,7 +90,7 @@ def test_streams_and_events_reach_the_terminal_as_text(control, proxy, upstream)
     [stream] = eventually(lambda: [each for each in api(proxy, "/streams")["streams"] if each["length"]])
     assert r"\x1b]0;title\x07" in control("streams")
     control("stop", stream["id"])
-    assert reply.result(20).finish == "stop"
+    assert reply.result(20).finish == "stopped_by_operator"
 
 
 def test_fixes_are_listed_and_cleared(control, tmp_path):

@@ -9,6 +9,7 @@ from loopbreak.exchange.commands import (
     Consult,
     Finish,
     Hangup,
+    KeepHalt,
     Refer,
     ReferMeanwhile,
     Refuse,
@@ -50,7 +51,7 @@ from loopbreak.exchange.states import (
     SENDING,
     IllegalMove,
 )
-from loopbreak.journal.records import Entry, Halts, Record, Route, Ruling
+from loopbreak.journal.records import Entry, Halt, Record, Route, Ruling
 from tests.exchange.script import HELLO, Script
 from tests.support.formats.chat import chunk, whole
 from tests.support.judge import CIRCLING
@@ -61,6 +62,7 @@ BODY = Opened(200, [(b"content-type", b"application/json")])
 REJECTED = Opened(400, error=b"{}")
 TEXT, LOOPING = chunk({"role": "assistant", "content": "Hi."}), chunk({"content": LOOP})
 CALL = chunk({"tool_calls": [{"index": 0, "id": "c9", "function": {"name": "status", "arguments": "{}"}}]})
+BLANK = chunk({"content": "\n"})
 STOP, LAST = chunk({}, "stop"), b"data: [DONE]\n\n"
 BROKE = Failed(Refusal(502, "upstream_broken", "It broke."))
 SILENT = Failed(Refusal(504, "upstream_timeout", "It was silent."))
@@ -114,8 +116,12 @@ def withholding(**options):
     return noted(6, **options).then(STREAM, READING, Respond).then(Received(CALL + STOP), CLOSING)
 
 
+def passed():
+    return reading().then(Received(TEXT + STOP), CLOSING, Write(TEXT + STOP))
+
+
 def relaying():
-    return reading().then(Received(TEXT + STOP), RELAYING, Write(TEXT + STOP))
+    return passed().then(Received(LAST), RELAYING, Write(LAST))
 
 
 SCRIPTS = []
@@ -131,7 +137,7 @@ def script(function):
 
 @script
 def a_healthy_stream_passes_as_it_came():
-    play = relaying().then(Received(LAST), RELAYING, Write(LAST)).then(Ended(), DONE, Finish())
+    play = relaying().then(Received(b""), RELAYING, Write).then(Ended(), DONE, Finish())
     assert (play.sent, [type(each) for each in play.reports]) == (TEXT + STOP + LAST, [Spent])
 
 
@@ -145,7 +151,17 @@ def a_call_holds_all_behind_it_until_the_reply_is_judged():
     play = reading().then(Received(CALL + TEXT), READING).after(14).then(Tick(), READING)
     play.after(1).then(Tick(), READING, Write).then(Tick(), READING)
     assert b'"delta":{}' in play.sent
-    play.then(Received(STOP), RELAYING, Write(CALL + TEXT + STOP))
+    play.then(Received(STOP), CLOSING, Write(CALL + TEXT + STOP))
+
+
+@script
+def a_reply_is_still_watched_after_a_finish_reason():
+    passed().then(Received(TEXT), READING, Write(TEXT)).then(
+        Received(STOP + LOOPING), RETRYING, Write, Hangup, Write, Consult
+    )
+    passed().then(Received(LAST[:-1]), CLOSING).then(Tick(), RELAYING, Write(LAST[:-1]))
+    passed().then(BROKE, DONE, Hangup, Finish(whole=False))
+    passed().then(Stopped(), DONE, Hangup("complete"), Finish())
 
 
 @script
@@ -220,8 +236,9 @@ def a_whole_reply_is_retried_the_same_way_and_only_the_last_attempt_is_sent():
 def a_halt_is_counted_and_can_be_an_error():
     play = sending(stream=False, settings={"halt": "error"})
     play.setup.can_edit = False
-    play.then(BODY, READING).then(Received(body_of(Say(LOOP))), READING).then(Ended(), SAVING, Hangup, Save)
-    assert play.last.halts[1].count == 1
+    play.then(BODY, READING).then(Received(body_of(Say(LOOP))), READING).then(
+        Ended(), SAVING, Hangup, KeepHalt, Save
+    )
     assert play.then(Saved(), DONE, Refuse).last.refusal.code == "loop_detected"
 
 
@@ -249,8 +266,8 @@ def one_looping_choice_of_several_is_dropped():
 
 @script
 def a_held_json_value_is_delivered_if_only_what_follows_it_loops():
-    play = reading(response_format={"type": "json_object"})
-    play.then(Received(CALL + chunk({"content": '{"a": 1}' + " \n" * 9000})), SAVING, Hangup, Save)
+    play = reading(response_format={"type": "json_object"}, settings={"hold": "reply"})
+    play.then(Received(chunk({"content": '{"a": 1}' + " \n" * 9000})), SAVING, Hangup, Save)
     assert (
         json.loads(play.then(Saved(), DONE, Finish).sent[6:].partition(b"\n")[0])["choices"][0]["delta"][
             "content"
@@ -262,7 +279,7 @@ def a_held_json_value_is_delivered_if_only_what_follows_it_loops():
 @script
 def a_retry_with_no_answer_is_made_again_however_the_wait_for_usage_ends():
     for happened in (Ended(), BROKE, Tick(), Received(b": " + b"x" * 900 + b"\n\n")):
-        play = resumed(limits={"held": 1000}).then(Received(STOP), CLOSING).after(3)
+        play = resumed(limits={"held": 1000}).then(Received(BLANK + STOP), CLOSING).after(3)
         play.then(happened, SENDING, Hangup("cut"), Send)
     resumed().then(Received(STOP[:-2]), READING).then(Ended(), SENDING, Hangup("cut"), Send)
 
@@ -358,16 +375,10 @@ def a_good_reply_is_delivered_however_the_wait_for_usage_ends():
 def a_resent_request_is_refused_only_with_a_session_or_a_history():
     for options, refused in (({"session": "s"}, True), ({"messages": stuck(1)}, True), ({}, False)):
         play = Script(**options)
-        play.history.halts = {len(play.history.messages) - 1: Halts(2, play.now - 59)}
+        play.history.halts = {
+            len(play.history.messages) - 1: Halt("loop_detected", play.now - 59, "tool_loop", "e", "Why.")
+        }
         play.then(Begin(), DONE, Hangup, Refuse) if refused else play.then(Begin(), SENDING, Send(None))
-
-
-@script
-def a_reply_that_gets_through_ends_a_row_of_halts():
-    play = Script(session="s")
-    play.history.halts = {0: Halts(1, play.now)}
-    play.then(Begin(), SENDING, Send).then(STREAM, READING, Respond).then(Received(STOP), SAVING, Save)
-    assert play.last.halts[1].count == 0
 
 
 # An upstream that rejects or fails
@@ -448,14 +459,16 @@ def a_reply_over_a_limit_passes_unread_or_fails():
 def a_stop_before_the_response_has_begun_is_an_error():
     advising = Script(stuck(3)).then(Begin(), ADVISING, Consult)
     noting = Script(stuck(3)).then(Begin(), ADVISING, Consult).then(Advised(), NOTING, Claim)
-    for play in (advising, noting, sending(), sending(stream=False).then(BODY, READING)):
-        assert play.then(Stopped(), DONE, Hangup, Refuse).last.refusal.code == "stopped_by_operator"
+    for play in (advising, noting, sending()):
+        assert b"stopped_by_operator" in play.then(Stopped(), DONE, Hangup, KeepHalt, Respond, Finish).sent
+    play = sending(stream=False).then(BODY, READING)
+    assert play.then(Stopped(), DONE, Hangup, KeepHalt, Refuse).last.refusal.code == "stopped_by_operator"
 
 
 @script
 def a_stop_ends_a_stream_validly_with_no_call():
     for play in (reading().then(Received(CALL), READING), withholding(), retrying()):
-        play.then(Stopped(), DONE, Hangup("cut"), Finish)
+        play.then(Stopped(), DONE, Hangup("cut"), KeepHalt, Finish)
         assert b'"rule":"operator"' in play.sent and b"tool_calls" not in play.sent
     relaying().then(Stopped(), DONE, Hangup("complete"), Finish())
 
@@ -473,14 +486,16 @@ def spend_is_written_before_the_call_and_before_the_ending():
 
 @script
 def time_runs_out_whatever_the_upstream_is_doing():
-    paying(seconds=5).after(4).then(Tick(), SENDING).after(1).then(Tick(), DONE, Hangup, Settle, Refuse)
+    paying(seconds=5).after(4).then(Tick(), SENDING).after(1).then(
+        Tick(), DONE, Hangup, Settle, Respond, Finish
+    )
     whole = (
         Script(budget={"seconds": 5}, stream=False).then(Begin(), SENDING, Settle, Send).then(BODY, READING)
     )
     whole.after(5).then(Tick(), DONE, Hangup, Settle, Refuse)
     play = paying(seconds=5).then(STREAM, READING, Respond).then(Received(LOOPING), RETRYING, Hangup, Consult)
     play.then(Advised(), SENDING, Settle, Send).after(5).then(Tick(), SAVING, Hangup, Save)
-    assert b'"length"' in play.then(Saved(), DONE, Settle, Finish).sent
+    assert b"budget_exceeded" in play.then(Saved(), DONE, Settle, Finish).sent
 
 
 @script
@@ -504,7 +519,9 @@ def only_a_reply_that_would_be_stopped_waits_for_the_judge():
         play = withholding(settings=JUDGED, limits={"held": 900}).after(3).then(happened, JUDGING, Refer)
     play.after(15).then(Tick(), JUDGING, Write).then(Judged(Ruling("unsure")), RETRYING, Hangup, Consult)
     play = noted(6, settings=JUDGED, limits={"held": 900}).then(STREAM, READING, Respond)
-    play.then(Received(CALL + STOP + usage.data), JUDGING, Refer).then(Stopped(), DONE, Hangup, Finish)
+    play.then(Received(CALL + STOP + usage.data), JUDGING, Refer).then(
+        Stopped(), DONE, Hangup, KeepHalt, Finish
+    )
     play = noted(6, settings=JUDGED, stream=False).then(BODY, READING)
     play.then(Received(body_of(Say(calls=[("status", {})]))), READING).then(Ended(), JUDGING, Refer)
     play.then(Judged(Ruling("progressing")), SAVING, Hangup, Save)
@@ -512,12 +529,18 @@ def only_a_reply_that_would_be_stopped_waits_for_the_judge():
 
 @script
 def a_model_on_notice_goes_on_unless_the_judge_finds_it_stuck():
-    for happened, state, kind in ((Ended(), DONE, Finish), (Tick(), RELAYING, Write)):
+    for happened, state, kind in ((Ended(), DONE, Finish), (Tick(), DONE, Finish)):
         play = Script(stuck(2), settings=JUDGED)
         play.history.entries[2] = Entry([Record("judge", "advise", 0)])
         play.history.rulings[2, "turns"] = Ruling("stuck")
         play.then(Begin(), SENDING, Send).then(STREAM, READING, Respond).then(Received(CALL + STOP), CLOSING)
         play.after(3).then(happened, JUDGING, Refer).then(Judged(Ruling("unsure")), state, kind(CALL + STOP))
+    play = Script(stuck(2), settings=JUDGED, limits={"held": 900})
+    play.history.entries[2] = Entry([Record("judge", "advise", 0)])
+    play.history.rulings[2, "turns"] = Ruling("stuck")
+    play.then(Begin(), SENDING, Send).then(STREAM, READING, Respond)
+    play.then(Received(CALL + STOP + chunk(None, usage={}) * 9), JUDGING, Refer)
+    play.then(Judged(Ruling("unsure")), RELAYING, Write)
 
 
 @script

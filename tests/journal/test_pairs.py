@@ -11,7 +11,7 @@ import re
 import uuid
 from dataclasses import dataclass
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from loopbreak.dialects.cache import MessageCache
@@ -165,7 +165,7 @@ class Desk:
         dialect, body = DIALECTS[person.dialect], json.dumps(person.body(history)).encode()
         response = self._client.post(self._proxy.url + dialect.path, content=body, headers=headers)
         if response.status_code != 200:
-            return response.status_code, None, None, []
+            return response.status_code, None, None, [True] * len(self._upstream.asked)
         reply = dialect.request(body, MessageCache(0)).whole(response.content).replies[0].message
         action = response.json().get("loopbreak", {}).get("action")
         return (
@@ -183,7 +183,7 @@ def get_into(trouble, desk, alice):
     """Every history that Alice sends. The trouble is shown to last in her own conversation."""
     history, thanks = list(OPENING), Message("user", "Thank you, and my limit?")
     if trouble == "halts":
-        assert [desk.ask(alice, history, Say(LOOP))[0] for _ in range(3)] == [200, 200, 400]
+        assert [bool(desk.ask(alice, history, Say(LOOP))[3]) for _ in range(2)] == [True, False]
         return [history]
     if trouble == "a fix that worked":
         histories = []
@@ -228,6 +228,12 @@ def test_no_edit_ban_cooldown_refusal_or_fix_crosses(start, upstream):
     )
     @given(*map(st.sampled_from, (list(RENDER), list(IDS), TROUBLES, DIFFERENCES, SESSIONS)))
     def holds(dialect, ids, trouble, difference, sessions):
+        # Within a session, that is a resend: agents change these after an error.
+        assume(
+            not (
+                trouble == "halts" and sessions == ("s1", "s1") and difference in ("tools", "user", "unread")
+            )
+        )
         alice = Person(dialect, ids, session="s1" if sessions[0] or difference == "sub-agent" else "")
         if difference == "sub-agent":
             changes = {"agent": "a2"}

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.proxy.helpers import HELLO, post
 from tests.support.apis import both_forms
 from tests.support.formats import chat, messages, responses
 from tests.support.upstream import LOOP, Say, refusal
@@ -27,12 +26,11 @@ def test_a_plain_chat_gets_the_length_ending_and_no_words_of_ours(upstream, prox
 
 
 @each_api
-@both_forms
-def test_an_agent_with_tools_gets_a_stop_with_the_fence_closed(upstream, proxy, api, stream):
+def test_an_agent_with_tools_is_told_why_after_the_fence_is_closed(upstream, proxy, api):
     upstream.play(IN_FENCE)
-    agent = api.Agent(proxy.url, stream=stream, tools=TOOLS[api]).turn()
+    agent = api.Agent(proxy.url, tools=TOOLS[api]).turn()
     _, _, after = agent.text.split("```")
-    assert not agent.truncated and after.strip().startswith("[loopbreak]") and "tools" in after
+    assert agent.error and after.strip().startswith("[loopbreak]") and "tools" in after
 
 
 @both_forms
@@ -54,15 +52,6 @@ def test_after_a_reply_that_could_not_be_mended_the_next_is_held_whole(upstream,
     agent.tell("Please try again.")
     upstream.play(IN_FENCE, Say("```python\ntotal = 1\n```"))
     assert agent.turn().text == "```python\ntotal = 1\n```" and not agent.truncated
-
-
-def test_a_client_that_continues_after_our_length_ending_is_refused_in_the_end(upstream, proxy):
-    upstream.play(Say(LOOP, truncated=True))
-    statuses, said = [], []
-    for copies in range(1, 5):
-        statuses.append(post(proxy, HELLO | {"messages": HELLO["messages"] + said}).status_code)
-        said = [{"role": "assistant", "content": LOOP[: 46 * copies].strip()}]
-    assert statuses == [200, 200, 400, 400]
 
 
 @each_api

@@ -63,7 +63,8 @@ BROKEN = [
 def test_broken_events_pass_as_they_are_and_the_rest_is_still_watched(upstream, proxy):
     upstream.play(Raw([*BROKEN, chunk({"content": LOOP})]), Say("Done."))
     received = post(proxy).content
-    assert received.startswith(b"".join(BROKEN)) and b'"resume"' in received
+    assert received.startswith(b"".join(BROKEN)) and b'"cut"' in received
+    assert len(upstream.asked) == 1 and proxy.stats()["uninspected"] == {"unreadable_reply": 1}
     assert not proxy.stats()["internal_errors"]
 
 

@@ -128,9 +128,7 @@ def test_a_resent_request_is_not_judged_again_at_any_replica(upstream, judged, j
     replies = [
         post(each, body, headers={"authorization": "Bearer key-1"}).json() for each in (judged(), judged())
     ]
-    assert [bool(each["choices"][0]["message"].get("tool_calls")) for each in replies] == [
-        word != "stuck"
-    ] * 2
+    assert ["tool_calls" in str(each.get("choices")) for each in replies] == [word != "stuck"] * 2
     assert len(judge.asked) == 1
 
 

@@ -31,7 +31,8 @@ def forbids_calls(asked):
 def test_the_user_gets_the_report_as_a_halt(api, stream, upstream, proxy):
     upstream.play(lambda asked: Say(REPORT) if forbids_calls(asked) else STUCK)
     agent = until(agent_of(api, proxy, stream=stream), "halt")
-    assert (agent.text, agent.calls) == (REPORT, [])
+    assert agent.error == "loop_detected"
+    assert (agent.text.split("\n\n")[-1] if stream else agent.info["report"]) == REPORT
     assert [forbids_calls(asked) for asked in upstream.asked[-3:]] == [False, False, True]
     assert upstream.asked[-1].json["tools"] == upstream.asked[0].json["tools"]
     assert proxy.events(3)[-1]["outcome"] == "halted"

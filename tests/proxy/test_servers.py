@@ -9,7 +9,7 @@ from tests.support.upstream import LOOP, Raw, Say
 
 CONTINUE = {"continue_final_message": True}
 SIGNS = {
-    "llama.cpp": ({"system_fingerprint": "b9222-3c585b3"}, {}),
+    "llama.cpp": ({"system_fingerprint": "b9222-3c585b3"}, CONTINUE | {"add_generation_prompt": False}),
     "vLLM": ({"prompt_token_ids": None}, CONTINUE | {"add_generation_prompt": False}),
     "SGLang": ({"matched_stop": None}, CONTINUE),
 }

@@ -88,7 +88,9 @@ def test_a_model_that_never_recovers_is_halted(upstream, proxy, stream):
     upstream.play(Say(reasoning=LOOP))
     agent = Agent(proxy.url, stream=stream, tools=TOOLS).turn()
     assert len(upstream.asked) == 3
-    assert "thinking_loop" in agent.text and agent.final.choices[0].finish_reason == "stop"
+    assert agent.error == "loop_detected" and "thinking_loop" in (
+        agent.text if stream else agent.info["reason"]
+    )
     assert agent.info["action"] == "halt"
     assert "2 times in a row" in upstream.asked[2].json["messages"][-1]["content"]
     assert [event["outcome"] for event in proxy.events(3)] == ["looped_again", "looped_again", "halted"]
@@ -97,37 +99,7 @@ def test_a_model_that_never_recovers_is_halted(upstream, proxy, stream):
 @both_forms
 def test_a_halt_can_be_an_error(upstream, start, stream):
     upstream.play(Say(LOOP))
-    with pytest.raises(openai.APIError) as raised:
-        Agent(start(halt="error").url, stream=stream).turn()
-    assert raised.value.code == "loop_detected"
-
-
-def test_a_harness_that_resends_for_ever_is_refused_until_something_changes(upstream, proxy):
-    upstream.play(Say(LOOP))
-    assert [post(proxy, headers=SESSION).status_code for _ in range(2)] == [200, 200]
-    third = post(proxy, headers=SESSION)
-    assert (third.status_code, third.headers["x-should-retry"]) == (400, "false")
-    assert len(upstream.asked) == 6
-    assert post(proxy, HELLO | {"model": "other"}, headers=SESSION).status_code == 200
-    assert post(proxy, headers=SESSION | {"authorization": "Bearer another"}).status_code == 200
-
-
-def test_every_sample_of_one_first_prompt_is_served(upstream, proxy):
-    upstream.play(Say(LOOP))
-    assert [post(proxy).status_code for _ in range(5)] == [200] * 5
-    assert len(upstream.asked) == 15
-
-
-def test_the_refusal_lapses(upstream, proxy, monkeypatch):
-    upstream.play(Say(LOOP))
-    assert [post(proxy, LATER).status_code for _ in range(3)] == [200, 200, 400]
-    monkeypatch.setattr("loopbreak.policy.resends.HALT_SECONDS", 0)
-    assert post(proxy, LATER).status_code == 200
-
-
-def test_a_success_between_halts_breaks_the_row(upstream, proxy):
-    upstream.play(*[Say(LOOP)] * 3, Say("Fine."), Say(LOOP))
-    assert [post(proxy, headers=SESSION).status_code for _ in range(5)] == [200, 200, 200, 200, 400]
+    assert Agent(start(halt="error").url, stream=stream).turn().error == "loop_detected"
 
 
 def test_with_no_budget_the_note_goes_into_the_next_request(upstream, start):

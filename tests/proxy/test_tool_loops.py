@@ -44,6 +44,7 @@ def test_a_model_that_insists_is_halted_with_no_call(upstream, proxy):
     agent = until(Agent(proxy.url), "halt")
     assert not agent.calls and "tool_loop" in agent.text and agent.info["attempts"] == 3
     upstream.play(Say("Understood."))
+    agent.history.append({"role": "assistant", "content": agent.text})
     agent.tell("Look at the job list instead.")
     agent.turn()
     assert_each_request_extends_the_last(upstream)

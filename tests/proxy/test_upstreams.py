@@ -117,8 +117,7 @@ def test_the_advisor_is_charged_to_the_budget(upstream, other, start):
     agent = caller(start(**with_other(other, advisor=advisor, budget={"requests": 15})))
     fail_to_build(upstream, agent, 7)
     assert (len(upstream.asked), len(other.asked)) == (14, 1)
-    with pytest.raises(openai.BadRequestError, match="15 of 15 requests"):
-        agent.turn()
+    assert agent.turn().error == "budget_exceeded" and agent.info["budget"]["used"] == 15
 
 
 @pytest.mark.parametrize("advisor", [{}, {"model": "wise", "upstream": "other"}], ids=["none", "failing"])
@@ -211,7 +210,7 @@ def test_no_key_is_logged_or_stored(upstream, other, tmp_path):
 
 @pytest.mark.parametrize("key", [CALLER_KEY, "0f3c9d7e5b1a48628d4c"], ids=["known shape", "the caller's own"])
 def test_a_key_inside_a_loop_stays_out_of_the_store_and_edits_still_replay(upstream, start, tmp_path, key):
-    proxy = start(excerpts=True)
+    proxy = start(excerpts=True, halt="stop")
     upstream.play(Say(f"Using {key}.", calls=[("bash", {"command": f"deploy {key}"})]))
     agent = until(Agent(proxy.url, key="0f3c9d7e5b1a48628d4c"), "halt", f"denied: {key}")
     upstream.play(Say(f"{key} {LOOP}"), Say("Fine."))

@@ -10,14 +10,18 @@ from loopbreak.policy import recovery
 from loopbreak.policy.asks import Ask
 from loopbreak.policy.fit import Draft, Fit, Flaw
 from loopbreak.policy.situation import Loop, Partway
+from loopbreak.policy.text_actions import repeats_an_action
+from loopbreak.settings.model import Behaviour
 from loopbreak_detectors import Message
 
 _AS_IT_IS = Fit()
 
 
 class Answer:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, behaviour: Behaviour) -> None:
         self._request = request
+        self._shows_loops = behaviour.hold == "none"
+        """The user has chosen to get the copies of a line up to the cut."""
         self.draft = Draft()
         self.fit: Fit | None = _AS_IT_IS
         """How the current attempt's text goes with the draft. None until that is known."""
@@ -46,9 +50,9 @@ class Answer:
         """A retry's reply begins."""
         self._ask, self.fit = ask, None
 
-    def try_fit(self, text: str) -> Flaw | None:
+    def try_fit(self, message: Message) -> Flaw | None:
         """Sets `fit` if this much of an attempt's text is enough to tell."""
-        result = self._fitted(text, final=False)
+        result = self._fitted(message, final=False)
         if isinstance(result, str):
             return result
         self.fit = result
@@ -59,8 +63,8 @@ class Answer:
         if self._ask is None:
             return None
         message, draft = reply.message, self.draft
-        result = self.fit or (None if complete else self._fitted(message.text, final=False))
-        result = result or self._fitted(message.text, final=True)
+        result = self.fit or (None if complete else self._fitted(message, final=False))
+        result = result or self._fitted(message, final=True)
         if isinstance(result, Fit):
             self.fit = result
             checked = complete and not message.calls and self.unfinished
@@ -71,7 +75,7 @@ class Answer:
         self.fit = Fit(len(message.text), joins=draft.sent or self.continues)
         if not message.calls:
             return result
-        if result == "broken":  # An agent acts through its calls, and the text is only for reading.
+        if result != "no answer":  # An agent acts through its calls, and the text is only for reading.
             self.fit = Fit(0, (draft.block.closer if draft.block else "") + fitting.GAP, joins=True)
         return None
 
@@ -80,6 +84,10 @@ class Answer:
         if self.fit is _AS_IT_IS or self.fit is None:
             return reply.message
         return replace(reply.message, text=self.fit.applied(self.draft.text, reply.message.text))
+
+    def own_text(self, reply: Reply) -> str:
+        """The attempt's text, less what only repeats our note or the draft."""
+        return reply.message.text[self.fit.skip if self.fit else 0 :]
 
     def own_turn(self, message: Message) -> Message:
         """The attempt as the model's turn in its history, with any prefill and one copy of its loop."""
@@ -95,19 +103,19 @@ class Answer:
         """Whether the client can use what it gets from this attempt."""
         message = self.joined(reply)
         usable = message.calls or (message.text.strip() and fitting.is_closed(self.draft, message.text))
-        return bool(usable) and not reply.truncated
+        return bool(usable) and not (reply.truncated or reply.interrupted or reply.server_stop)
 
     def cut(self, loop: Loop, reply: Reply, sent: str, *, finished: bool) -> Partway:
         """What there is at a loop, which becomes the draft. `sent` is the text that the client has."""
         message, before, span = reply.message, self._before, loop.detection.span
         if self.fit is None:
-            self.try_fit(message.text)
+            self.try_fit(message)
         fit = self.fit = self.fit or Fit(len(message.text), joins=True)
         kept, in_text = loop.trim(message), loop.channel == "content"
         if in_text and fit.joins and self.draft.text.endswith(kept.text[fit.skip :]):
             kept = replace(kept, text="")  # It went straight back to the same loop.
         written = self.joined(reply)
-        text = fit.applied(self.draft.text, kept.text)
+        text = once = fit.applied(self.draft.text, kept.text)
         if sent.strip() and not text.startswith(sent):
             text = (
                 written.text[: fitting.cut_point(written.text, len(sent))]
@@ -131,8 +139,13 @@ class Answer:
             min(loop_at, self.draft.loop_at) if fit.joins and self.continues else loop_at,
             "" if text.startswith(opening) else opening,
             self._request.stop_sequences,
+            not self._request.only_prefill,
         )
-        self._before = Partway(written, good, text, source, turn, self.draft.sent, unfinished, finished)
+        unit = message.text[span.start : span.keep] if span and in_text else ""
+        broken = repeats_an_action(once, text[len(once) :], unit, lines=not self._shows_loops)
+        self._before = Partway(
+            written, good, text, source, turn, self.draft.sent, unfinished, finished, broken
+        )
         return self._before
 
     def abandoned(self, sent: str, flaw: Flaw | None = None) -> Partway:
@@ -150,6 +163,10 @@ class Answer:
             return reply
         return replace(reply, text=self._spare, good=replace(reply.good, text=self._spare), broken=True)
 
-    def _fitted(self, text: str, *, final: bool) -> Fit | Flaw | None:
-        assert self._ask
-        return fitting.fit(self.draft, self._ask.method, self._ask.note, text, final=final)
+    def _fitted(self, message: Message, *, final: bool) -> Fit | Flaw | None:
+        ask = self._ask
+        assert ask
+        # A model that is in the middle of its answer does not begin to think.
+        if ask.prefill and self.draft.has_turns and message.reasoning.strip() not in ask.reasoning:
+            return "new turn"
+        return fitting.fit(self.draft, ask.method, ask.note, message.text, final=final)

@@ -46,6 +46,10 @@ class Attempt:
         self.finished = False
         """The reply's ending has been read."""
         self.finished_at = 0.0
+        self.passed = False
+        """The client has had that ending too."""
+        self.opaque = self.unread = False
+        """One of its events was."""
         self.body_ended = False
         self.streamed = not isinstance(framer, WholeFramer)
         self.joined = True
@@ -57,6 +61,33 @@ class Attempt:
     def clear_queue(self) -> None:
         self.queue.clear()
         self.queued = 0
+
+    def can_part(self, calls: int) -> bool:
+        """Tells whether this many of the queue's calls can be released, and nothing of the others."""
+        rest = list(self.queue)[self._before_call(calls) :]
+        return not any(at < calls for event in rest for at in _calls_in(event))
+
+    def drop_loop(self, good: int, calls: int) -> None:
+        """Leaves in the queue what came before a loop: this many characters of the answer, and calls."""
+        events = list(self.queue)[: self._before_call(calls)]
+        while events and not _outlasts_loop(events[-1], good):
+            events.pop()
+        self.queue = deque(events)
+
+    def _before_call(self, position: int) -> int:
+        """Returns how many events come before the call at this position, and before the ending."""
+        for count, event in enumerate(self.queue):
+            if (
+                event.ending
+                or (event.call and not position)
+                or any(at >= position for at in _calls_in(event))
+            ):
+                return count
+        return len(self.queue)
+
+    @property
+    def is_chunked(self) -> bool:
+        return not self._opened.header(b"content-length")
 
     def has_arrived(self) -> bool:
         """Whether the reply's ending is here, read or not, so that a hangup saves nothing."""
@@ -78,3 +109,12 @@ class Attempt:
         """The one that it comes from, if that shows in its header, its first bytes or its latest event."""
         signs = self._opened.header(b"server"), self.opening, self.queue[-1].raw if self.queue else b""
         return next(filter(None, map(recognise, signs)), None)
+
+
+def _calls_in(event: StreamEvent) -> list[int]:
+    return [position for _, channel, _, position in event.pieces if channel == "tool_arguments"]
+
+
+def _outlasts_loop(event: StreamEvent, good: int) -> bool:
+    has_text = any(piece[1] == "content" for piece in event.pieces)
+    return event.call or event.answer_end <= good or (event.opaque and not has_text)

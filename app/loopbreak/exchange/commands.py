@@ -10,7 +10,7 @@ from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import Incident, UpstreamCall
 from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.journal.chains import NewChain
-from loopbreak.journal.records import Entry, Halts, Looped, Route
+from loopbreak.journal.records import Entry, Halt, Looped, Route
 from loopbreak.policy.referrals import Referral
 from loopbreak_detectors import Detection, Message
 
@@ -29,6 +29,13 @@ class Respond(Command, frozen=True):
     """No response of the upstream's is behind it."""
 
 
+class Heartbeat(Command, frozen=True):
+    """White space before a whole reply. The first sends the head, so any later status can only be 200."""
+
+    headers: Headers
+    data: bytes
+
+
 class Write(Command, frozen=True):
     data: bytes
 
@@ -38,6 +45,8 @@ class Finish(Command, frozen=True):
 
     data: bytes = b""
     whole: bool = True
+    pause: float = 0
+    """Seconds to wait before it."""
 
 
 class Refuse(Command, frozen=True):
@@ -61,6 +70,11 @@ class Retract(Command, frozen=True):
     """Overwrite the entries whose edits the upstream rejects."""
 
     entries: Sequence[tuple[Sequence[str], Entry]]
+
+
+class KeepHalt(Command, frozen=True):
+    key: str
+    halt: Halt
 
 
 class Settle(Command, frozen=True):
@@ -114,7 +128,6 @@ class Save(Question, frozen=True):
     replies: Sequence[Message] = ()
     """What the client gets, and so will send back."""
     chain: tuple[str, NewChain] | None = None
-    halts: tuple[str, Halts] | None = None
     lessons: Sequence[Detection] = ()
     looped: Mapping[str, Looped] = {}
     stale: Sequence[str] = ()

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, StreamEvent
+from loopbreak.dialects.base import Closing, Reply, StreamEvent
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Command, Consult, Hangup, Refer, Save
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.interventions import BY_OPERATOR, Interventions
-from loopbreak.exchange.keeping import Keeping
+from loopbreak.exchange.keeping import Keeping, keep_halt
 from loopbreak.exchange.outlet import Outlet
 from loopbreak.exchange.refusal import Refusal
-from loopbreak.exchange.response import RebuiltResponse, Response
+from loopbreak.exchange.response import RebuiltResponse, Response, halt_refusal
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import DONE, JUDGING, RELAYING, RETRYING, SAVING, SENDING, State
 from loopbreak.journal.records import Ruling
 from loopbreak.policy import rejections
 from loopbreak.policy.endings import Stop
 from loopbreak.policy.fit import Flaw
-from loopbreak.policy.situation import SERVER_STOP
+from loopbreak.policy.situation import SERVER_STOP, Loop
 from loopbreak_detectors import Detection
 
 
@@ -34,6 +36,8 @@ class Finishing:
         self._after_saving: tuple[list[Command], State] = ([], DONE)
         self._rests_on_an_edit = False
         """The reply that waits answers a request that the client's next one would not lead back to."""
+        self._delivers: Reply | None = None
+        """That reply, if it settles what came of the interventions before it."""
 
     # A reply gets through
 
@@ -54,6 +58,9 @@ class Finishing:
     def pass_unread(self) -> State:
         """A stream that the client did not ask for cannot be passed on, so that attempt is made again."""
         attempt, response = self._outlet.attempt, self._outlet.response
+        if response.rebuilt and attempt.opaque:
+            words = "loopbreak: the upstream's reply is unreadable, and a retry could repeat its actions."
+            return self.fail(Refusal(502, "upstream_broken", words))
         if response.rebuilt:
             self._retries.stop_streaming()
             self._commands += [Hangup("abandoned"), self._retries.send()]
@@ -73,11 +80,13 @@ class Finishing:
             return self.intervene()
         if attempt.flaw:
             return self.misfit(attempt.flaw)
+        if self._interventions.awaits_report:
+            return self.give_up(self._interventions.answer.own_text(attempt.reader.reply()))
         self.end_choices()
         if not self._interventions.incidents.latest:
             return self.let_go()
         self._meter.end_attempt()
-        self._interventions.delivered(next(iter(attempt.replies().values())))
+        self._delivers = next(iter(attempt.replies().values()))
         outlet.join()
         commands = outlet.response.close(attempt.queue, self._closing())
         self._commands.append(self._hangup("complete") if self._interventions.stops else Hangup("complete"))
@@ -91,6 +100,8 @@ class Finishing:
 
     def saved(self, *, written: bool) -> State:
         if written or not self._rests_on_an_edit:
+            if self._delivers:
+                self._interventions.delivered(self._delivers)
             return self._outlet.issue(*self._after_saving)
         words = "loopbreak: a loop was mended, but the store failed before that was written. Try again."
         cause = Refusal(503, "store_unavailable", words, headers=[(b"retry-after", b"1")])
@@ -100,17 +111,17 @@ class Finishing:
     # A reply does not
 
     def intervene(self) -> State:
-        outlet, attempt, response = self._outlet, self._outlet.attempt, self._outlet.response
-        loop = attempt.loops.popitem()[1]
+        attempt, response = self._outlet.attempt, self._outlet.response
+        loop, reply = attempt.loops.popitem()[1], attempt.reader.reply()
         self._looped = attempt, response
         self._meter.end_attempt(cut_short=loop.detection.rule != SERVER_STOP and not attempt.has_arrived())
-        hangup = self._hangup()
-        stop = self._interventions.act(
-            loop, attempt.reader.reply(), 0, response.sent(), finished=attempt.finished
-        )
-        if stop and stop.said.calls:
-            outlet.write(outlet.release_all())
-        self._commands.append(hangup)
+        self._commands.append(self._hangup())
+        calls = self._interventions.whole_calls(loop, reply)
+        calls = calls if not response.streamed or attempt.can_part(calls) else 0
+        loop = replace(loop, opaque=self._is_opaque(), whole_calls=calls)
+        if response.streamed and loop.cut and (calls or loop.opaque):
+            self._release_before(loop, reply)
+        stop = self._interventions.act(loop, reply, 0, response.sent(), finished=attempt.finished)
         self._cut()
         if stop:
             return self._halt(stop)
@@ -134,19 +145,19 @@ class Finishing:
         """A retry did not loop, and did not mend the answer either."""
         self._meter.end_attempt()
         self._commands.append(self._hangup())
-        stop = self._interventions.misfit(flaw, self._outlet.response.sent())
+        stop = self._interventions.misfit(flaw, self._outlet.response.sent(), opaque=self._is_opaque())
         self._cut()
         if stop:
             return self._halt(stop)
         self._commands.append(self._retries.send())
         return SENDING
 
-    def give_up(self) -> State:
-        """A retry has no reply that we can use."""
+    def give_up(self, report: str | None = None) -> State:
+        """A retry has no reply that we can use, or only the `report` that it was asked for."""
         response = self._outlet.response
         self._meter.end_attempt()
-        self._commands.append(Hangup("refused"))
-        stop = self._interventions.give_up(response.sent())
+        self._commands.append(Hangup("refused" if report is None else "complete"))
+        stop = self._interventions.give_up(response.sent(), report or "")
         self._outlet.write(response.cut())
         return self._halt(stop)
 
@@ -166,7 +177,7 @@ class Finishing:
 
     def refused(self, refusal: Opened) -> State | None:
         """An error inside a 200, to a request that we changed. None if the client is to have it."""
-        if self._outlet.attempt.watch.length:
+        if self._outlet.attempt.watch.length or self._outlet.attempt.opaque:
             return None  # The request was taken, and the upstream failed later.
         self._meter.refused()
         if self._retries.amend(refusal):
@@ -184,7 +195,7 @@ class Finishing:
         """End with an error. Calls in the queue are incomplete, and are dropped."""
         if self._interventions.can_do_without_retry and cause.code != "internal_error":
             return self.give_up()
-        info = self._closing().info if self._interventions.incidents.latest else None
+        info = self._closing().info | {"code": cause.code} if self._interventions.incidents.latest else None
         self._commands += [Hangup("failed"), *self._outlet.response.fail(cause, info)]
         return DONE
 
@@ -201,8 +212,12 @@ class Finishing:
         *others, (last, stop) = self._interventions.stopped(found, given, written[choices[0]]).items()
         for choice, other in others:
             outlet.write(response.cut(choice) + response.end_choice(choice, other))
-        outlet.write(response.cut(last))
-        commands = response.end(stop, self._closing(), last)
+        if stop.error and response.so_far(last).calls:  # Closing half a call could make an agent run it.
+            commands = response.fail(cause := halt_refusal(stop, self._closing().info), cause.info)
+        else:
+            outlet.write(response.cut(last))
+            commands = response.end(stop, self._closing(), last)
+        self._keep_halt(stop)
         return outlet.issue(commands, DONE) if found is BY_OPERATOR else self._save_then(commands, DONE)
 
     def recognise(self) -> None:
@@ -225,7 +240,25 @@ class Finishing:
     def _halt(self, stop: Stop) -> State:
         assert self._looped
         self._outlet.attempt, self._outlet.response = self._looped
+        self._keep_halt(stop)
         return self._save_then(self._outlet.response.end(stop, self._closing()), DONE)
+
+    def _keep_halt(self, stop: Stop) -> None:
+        assert self._interventions.incidents.latest
+        keep_halt(self._setup, stop, self._interventions.incidents.latest)
+
+    def _is_opaque(self) -> bool:
+        """A call that the client already has cannot be taken back either."""
+        attempt = self._outlet.attempt
+        return attempt.opaque or attempt.unread or bool(self._outlet.response.so_far().calls)
+
+    def _release_before(self, loop: Loop, reply: Reply) -> None:
+        """No retry follows, so the client gets what was held from before the loop, as it came."""
+        outlet, attempt = self._outlet, self._outlet.attempt
+        if not attempt.joined:
+            self._interventions.answer.settle(reply, complete=False)
+        attempt.drop_loop(len(loop.trim(reply.message).text), loop.whole_calls)
+        outlet.write(outlet.release_all())
 
     def _save_then(self, commands: list[Command], state: State) -> State:
         """The client may come back with this reply at once, so its edits are written first."""

@@ -27,7 +27,7 @@ class Incidents:
         """Those of the budget that it was for, if any."""
 
     def record(self, found: Detection, action: str) -> Record:
-        event = "" if action == "remember" else uuid.uuid4().hex[:16]
+        event = "" if action in ("remember", "reset") else uuid.uuid4().hex[:16]
         return Record(found.rule, action, self._setup.clock(), found.incident, dict(found.state), event)
 
     def record_in_mode(self, found: Detection, action: str, note: str = "") -> Record:

@@ -58,6 +58,8 @@ class Opened(Input, frozen=True):
     """Those that may go to the client. One that names an encoding means that we cannot read the body."""
     error: bytes = b""
     """The start of the body, for an error status."""
+    true_type: bytes | None = None
+    """The content type that the body's first bytes show, where its label is not what was asked for."""
 
     def header(self, name: bytes) -> bytes:
         return next((value.lower() for each, value in self.headers if each == name), b"")

@@ -19,9 +19,10 @@ from loopbreak.exchange.spending import Spending
 from loopbreak.journal.records import Entry, Record, Ruling
 from loopbreak.policy import decide, endings, notes, recovery
 from loopbreak.policy.asks import Asking
-from loopbreak.policy.endings import Stop
+from loopbreak.policy.endings import ErrorCode, Stop
 from loopbreak.policy.fit import Flaw, Method
 from loopbreak.policy.history import Verdict
+from loopbreak.policy.rejections import PREFILL
 from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, Partway, Situation
 from loopbreak_detectors import Detection, Message
 
@@ -43,12 +44,10 @@ class Interventions:
     def __init__(self, setup: Setup, review: Review, retries: Retries, incidents: Incidents) -> None:
         self._setup, self._review, self.retries, self.incidents = setup, review, retries, incidents
         self._history, self._request, self._profile = setup.history, setup.request, setup.profile
-        self.answer, self.hearing = Answer(setup.request), Hearing(setup, review)
+        self.answer, self.hearing = Answer(setup.request, setup.profile.behaviour), Hearing(setup, review)
         self.spending = Spending(setup, incidents)
         self.stops: dict[int, Stop] = {}
         """The choices that we end ourselves."""
-        self.halts = 0
-        """Halts in a row before this request."""
         self.records = review.records
         self.lessons: list[Detection] = []
         self.next_note = ""
@@ -62,6 +61,8 @@ class Interventions:
         self._cuts = 0
         """Stream cuts in a row."""
         self._failed: set[Method] = set()
+        self._ignored: set[str] = set()
+        """Those of a retry's extras that the server took and did not act on."""
         self._concluded = self._made_calls = False
 
     # Before the request is sent
@@ -154,14 +155,21 @@ class Interventions:
             self._let_through(replace(lifted, details=details), "observe", reply.message)
         return None
 
+    def whole_calls(self, loop: Loop, reply: Reply) -> int:
+        """Returns how many of the reply's calls are to be delivered, although a loop follows them."""
+        count = decide.whole_calls(loop, reply) if loop.cut and not self.awaits_report else 0
+        return 0 if count and self._review.would_block(reply, reply.message.calls[:count]) else count
+
     def act(self, loop: Loop, reply: Reply, choice: int, sent: str, *, finished: bool) -> Stop | None:
         """How the choice ends, or None if `retry` is to follow. `sent` is the client's answer text."""
         retries, found = self.retries, loop.detection
-        answer = self.answer if self._request.choices == 1 else Answer(self._request)
+        answer = self.answer if self._request.choices == 1 else Answer(self._request, self._profile.behaviour)
         progress = answer.cut(loop, reply, sent, finished=finished)
         self.spending.meter.looped(found, reply.message)
         self._made_calls = self._made_calls or bool(reply.message.calls)
         decision = decide.decide(loop, progress, self._situation(agent=True))
+        if not (loop.cut or decision.stop):
+            loop = replace(loop, innocent=self._review.innocent_calls(reply))
         record = self.incidents.record(found, decision.action)
         self._cuts = (self._cuts or self._earlier_cuts()) + 1 if loop.cut else 0
         if loop.cut and found.rule != UNFINISHED:
@@ -202,13 +210,13 @@ class Interventions:
         mending, self._setup.can_edit = self._mending, False
         self.incidents.report(mending.loop.detection, mending.record, "", mending.reply.written, self._cuts)
 
-    def misfit(self, flaw: Flaw, sent: str) -> Stop | None:
+    def misfit(self, flaw: Flaw, sent: str, *, opaque: bool) -> Stop | None:
         """How the choice ends, or None if another retry is set up for the same loop."""
         assert self._mending
         mending = self._mending
         mending.reply = reply = self.answer.abandoned(sent, flaw)
-        loop = replace(mending.loop, final=reply.broken)
-        decision = decide.decide(loop, reply, self._situation(agent=True))
+        self._ignored |= {PREFILL} if flaw == "new turn" else set()
+        decision = decide.decide(replace(mending.loop, opaque=opaque), reply, self._situation(agent=True))
         # A fresh sample that did not loop is independent of the next. A prefill keeps a flaw of the draft.
         if self.retries.ask.method == "prefill":
             self._failed.add("prefill")
@@ -221,13 +229,13 @@ class Interventions:
         self._ask(mending)
         return None
 
-    def give_up(self, sent: str) -> Stop:
+    def give_up(self, sent: str, report: str = "") -> Stop:
         """The retry has no reply, so halt on the loop that called for it."""
         assert self._mending
         reply = self.answer.best(self.answer.abandoned(sent))
         self.retries.finish(keep=False)
         return self._end_retries(
-            endings.stop_for(self._mending.loop, reply, self._situation(agent=True), halt=True)
+            endings.stop_for(self._mending.loop, reply, self._situation(agent=True), halt=True, report=report)
         )
 
     @property
@@ -246,6 +254,10 @@ class Interventions:
         incidents.report(found, incidents.record(found, "halt"), reply=written)
         incidents.resolve("halted")
 
+    def refusing(self, code: ErrorCode, reason: str) -> Stop:
+        """Returns the error ending for a request that gets no upstream call."""
+        return endings.failure(code, Message("assistant"), "", reason, self._situation())
+
     def stopped(self, found: Detection, given: Mapping[int, Message], written: Message) -> dict[int, Stop]:
         """The same, with the ending for each choice, of which the client gets what is `given`."""
         at = self._situation(agent=True)
@@ -254,10 +266,7 @@ class Interventions:
             return {choice: endings.by_operator(each, at) for choice, each in given.items()}
         words = self._profile.templates.fill(found.message, found.values)
         self.retries.finish(keep=False)
-        stops = {
-            choice: endings.ending(Message("assistant", each.text), each.text, words, at)
-            for choice, each in given.items()
-        }
+        stops = {choice: endings.by_budget(each, words, at) for choice, each in given.items()}
         self.stops |= stops
         return stops
 
@@ -265,18 +274,13 @@ class Interventions:
 
     def delivered(self, reply: Reply) -> None:
         """A reply gets through, which settles what came of the interventions before it."""
-        if self.awaits_report:
-            # The task has stopped, though in the model's own words.
-            self.incidents.amend("halt")
-            self.incidents.resolve("halted")
-            return
         whole = self._setup.guarded("outcome", lambda: self.answer.is_whole(reply), False)
         self.incidents.resolve(lambda incident: self._review.outcome(incident, reply.message, whole=whole))
 
     @property
     def keeps(self) -> bool:
         """Whether the journal has anything to keep of the response."""
-        return bool(self.records or self.halts) or self._request.linkable or self._history.asked_before
+        return bool(self.records) or self._request.linkable or self._history.asked_before
 
     def _ask(self, mending: _Mending) -> None:
         loop, reply, at, history = mending.loop, mending.reply, self._situation(), self._history
@@ -309,7 +313,9 @@ class Interventions:
     def _end(self, stop: Stop, choice: int) -> Stop:
         assert self._mending
         loop, record = self._mending.loop, self._mending.record
-        self.next_note = "" if stop.usable else notes.note(self._profile, loop.detection, self._cuts)
+        dropped = notes.not_run(self._profile, self._mending.reply.written.calls[len(stop.said.calls) :])
+        tells = dropped or not stop.usable
+        self.next_note = notes.note(self._profile, loop.detection, self._cuts, dropped) if tells else ""
         record.unmended = (
             loop.cut and not stop.usable and (record.action == "halt" or stop.ending == "length")
         )
@@ -342,7 +348,7 @@ class Interventions:
             setup.clock(),
             setup.can_edit,
             server=setup.server(retries.route),
-            refused=setup.refused(retries.route),
+            refused=setup.refused(retries.route) | self._ignored,
             retries=retries.count,
             switched=bool(retries.route),
             concluded=self._concluded,

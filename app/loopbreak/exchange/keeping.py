@@ -6,12 +6,21 @@ from dataclasses import dataclass, replace
 
 from loopbreak.dialects.base import Reply
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Save
+from loopbreak.exchange.commands import KeepHalt, Save
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.response import Response
 from loopbreak.exchange.setup import Setup
-from loopbreak.journal.records import Entry, Halts, Looped
+from loopbreak.journal.records import Entry, Halt, Looped, Record
 from loopbreak.policy import notes
+from loopbreak.policy.endings import Stop
+
+
+def keep_halt(setup: Setup, stop: Stop, record: Record) -> None:
+    """Has an error ending written before it is sent. A spent budget refuses a resend by itself."""
+    key = next(iter(setup.history.halt_keys()), "")
+    if key and stop.error and stop.error != "budget_exceeded":
+        halt = Halt(stop.error, setup.clock(), record.rule, record.event, stop.reason)
+        setup.commands.append(KeepHalt(key, halt))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +45,7 @@ class Keeping:
         # Only a random call id tells a reply from another in the same words.
         weak = [key for keys in anchors.values() for key in keys if not key.startswith("r:")]
         stale, asked = weak if history.asked_before else (), history.asked_key() if weak and keyed else ""
-        chain = halts = link = None
+        chain = link = None
         if (
             setup.request.linkable or (setup.request.stored and (retries.count or stops))
         ) and self.response.id:
@@ -46,15 +55,10 @@ class Keeping:
             chain = self.response.id, history.chain_with(delivered[0], setup.info.conversation, link)
         records, now = interventions.records, setup.clock()
         unmended = any(record.unmended for record in records)
-        halted = unmended or any(record.action == "halt" for record in records)
-        if (halted or interventions.halts) and (keys := list(history.halt_keys())):
-            halts = keys[-1], Halts(interventions.halts + 1 if halted else 0, now)
         looped = (
             dict.fromkeys(history.looped_keys(), Looped(now, unmended)) if interventions.cut_a_loop else {}
         )
-        return Save(
-            keyed, list(delivered.values()), chain, halts, interventions.lessons, looped, stale, asked
-        )
+        return Save(keyed, list(delivered.values()), chain, interventions.lessons, looped, stale, asked)
 
     def _entry(self, choice: int, reply: Reply) -> Entry:
         interventions, request = self.interventions, self.setup.request

@@ -17,6 +17,8 @@ _REFUSAL_SECONDS = 3600
 class KnownModel:
     server: ModelServer = UNKNOWN
     """Some show it only at the end of a reply, which a cut never reaches."""
+    heartbeats: bool = False
+    """It sends white space while a whole reply is written, which its clients' timeouts may rely on."""
     _refusals: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def refused(self, dialect: str, now: float) -> set[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from loopbreak.dialects.base import Closing, Json, Usage
 from loopbreak.dialects.framer import WholeFramer
 from loopbreak.dialects.whole_reader import WholeReader
 from loopbreak.exchange.attempt import Attempt
@@ -39,12 +40,14 @@ from loopbreak.exchange.inputs import (
     Tick,
 )
 from loopbreak.exchange.interventions import BY_OPERATOR, Interventions
+from loopbreak.exchange.keeping import keep_halt
 from loopbreak.exchange.reading import Reading
 from loopbreak.exchange.refusal import Refusal, final_refusal
 from loopbreak.exchange.response import (
     RebuiltResponse,
     StreamedResponse,
     WholeResponse,
+    halt_refusal,
     own_reply,
     whole_body,
 )
@@ -64,9 +67,12 @@ from loopbreak.exchange.states import (
     IllegalMove,
     State,
 )
-from loopbreak.policy import rejections, release, resends
+from loopbreak.policy import rejections, release
+from loopbreak.policy.endings import ERRORS, ErrorCode
 from loopbreak.policy.history import Verdict
 from loopbreak_detectors import Detection, Message
+
+_STATES = {"loop_detected": "halted", "budget_exceeded": "budget_spent", "stopped_by_operator": "stopped"}
 
 
 class Exchange:
@@ -123,7 +129,8 @@ class Exchange:
                 state = self._fail_open(error)
             else:
                 if state not in allowed:
-                    raise IllegalMove(f"{kind.__name__} led from {self.state} to {state}")
+                    fault = IllegalMove(f"{kind.__name__} led from {self.state} to {state}")
+                    self._commands.insert(0, Faulted("request", fault))
             if (state is not self.state or state is SENDING) and self._watched:
                 self._spending.moved_to(state, self._retries.body, self._delivered)
             self.state = state
@@ -147,9 +154,9 @@ class Exchange:
             return self._send()
         if spent := self._spending.halt(under_way=False):
             return self._halt_for_budget(spent)
-        self._interventions.halts = self._review.halts_in_a_row()
-        if reason := resends.refusal(self._interventions.halts):
-            return self._refuse(final_refusal("loop_detected", reason))
+        if halt := self._review.standing_halt():
+            info = {"rule": halt.rule, "action": "halt", "event_id": halt.event}
+            return self._refuse_again(halt.code, halt.reason, info)
         if self._review.takes_a_note:
             self._verdicts = [
                 *self._review.of_history(),
@@ -237,7 +244,8 @@ class Exchange:
         setup, request, earlier = self._setup, self._setup.request, self._reading
         reading = earlier or Reading(setup, self._interventions, holds_answer=self._holds_answer)
         suspects = release.holds_suspects(setup.profile.behaviour, request)
-        framer = request.framer(opened.header(b"content-type"), asked=request.stream or self._retries.streams)
+        kind = opened.header(b"content-type") if opened.true_type is None else opened.true_type
+        framer = request.framer(kind, asked=request.stream or self._retries.streams)
         if earlier and earlier.response.streamed:
             attempt = Attempt(setup, framer or WholeFramer(), request.reader(), opened, suspects=suspects)
             reading.start(attempt, earlier.response)
@@ -300,29 +308,48 @@ class Exchange:
         return READING
 
     def _halt_for_budget(self, spent: Detection) -> State:
-        """A client with no text to lose gets our words as a reply only once, since it may ask for ever."""
-        request, reading = self._setup.request, self._reading
+        reading = self._reading
         if reading and (
             reading.response.streamed
             or (self.state is READING and reading.response.rebuilt and reading.attempt.watch.length)
         ):
             return reading.finishing.stop(spent)
-        words = self._setup.profile.templates.fill(spent.message, spent.values)
-        info = {"rule": spent.rule, "action": "halt", "budget": dict(spent.details)}
         if self._spending.reported:
-            nothing = Message("assistant")
-            stop, latest = (
-                self._interventions.stopped(spent, {0: nothing}, nothing)[0],
-                self._incidents.latest,
-            )
-            assert latest
-            closing = self._meter.closing(latest, info)
-            # The upstream would not know the id of our reply, if a later request named it.
-            if stop.text and not (stop.error or request.linkable or request.choices > 1):
-                self._commands += [Hangup("abandoned"), *own_reply(request, stop, closing)]
-                return DONE
-            info = closing.info
-        return self._refuse(final_refusal("budget_exceeded", words, info))
+            return self._stop_before_reply(spent)
+        reason = self._setup.profile.templates.fill(spent.message, spent.values)
+        info = {"rule": spent.rule, "action": "halt", "budget": dict(spent.details)}
+        return self._refuse_again("budget_exceeded", reason, info)
+
+    def _stop_before_reply(self, found: Detection) -> State:
+        """A budget or the operator ends a request whose client has had nothing yet."""
+        setup, request, nothing = self._setup, self._setup.request, Message("assistant")
+        stop = self._interventions.stopped(found, {0: nothing}, self.written())[0]
+        latest = self._incidents.latest
+        assert latest
+        closing = self._meter.closing(latest, self._incidents.figures)
+        # The upstream would not know the id of a normal reply of ours, if a later request named it.
+        if not stop.error and (
+            found is BY_OPERATOR or not stop.text or request.linkable or request.choices > 1
+        ):
+            code: ErrorCode = "stopped_by_operator" if found is BY_OPERATOR else "budget_exceeded"
+            return self._refuse(halt_refusal(self._interventions.refusing(code, stop.text), closing.info))
+        self._commands.append(Hangup("abandoned"))
+        keep_halt(setup, stop, latest)
+        self._commands += own_reply(request, stop, closing)
+        return DONE
+
+    def _refuse_again(self, code: ErrorCode, reason: str, info: Json) -> State:
+        """After an HTTP error, Claude Code tries again with features off, and Codex shows raw JSON."""
+        setup, stop = self._setup, self._interventions.refusing(code, reason)
+        setup.info.state = _STATES[code]
+        if (
+            not (setup.request.stream and setup.request.refuses_in_stream)
+            or setup.profile.behaviour.halt == "stop"
+        ):
+            return self._refuse(halt_refusal(stop, info))
+        ending = own_reply(setup.request, stop, Closing(info, Usage()))
+        self._commands += [Hangup("abandoned"), Count("refused", code), *ending]
+        return DONE
 
     def _tick(self, _: Tick) -> State:
         if self._setup.budgets and self.state in (SENDING, READING):
@@ -336,15 +363,18 @@ class Exchange:
         return self.state
 
     def _stopped(self, _: Stopped) -> State:
-        text = self._setup.profile.templates.fill("MSG_STOPPED")
-        refusal = final_refusal("stopped_by_operator", text)
+        cause = final_refusal("stopped_by_operator", ERRORS["stopped_by_operator"])
         streaming = self._streaming()
-        if streaming and self.state is not RELAYING:
-            return streaming.finishing.stop(BY_OPERATOR)
-        if self.state is RELAYING and streaming and streaming.attempt.finished:
-            return self._break_off(refusal, explain=True)  # The client has its reply, so nothing is stopped.
+        if streaming and (
+            streaming.attempt.passed or (self.state is RELAYING and streaming.attempt.finished)
+        ):
+            return self._break_off(cause, explain=True)  # The client has its reply, so nothing is stopped.
+        if self.state is not RELAYING:
+            return (
+                streaming.finishing.stop(BY_OPERATOR) if streaming else self._stop_before_reply(BY_OPERATOR)
+            )
         self._interventions.report_stop(BY_OPERATOR, self.written())
-        return self._break_off(refusal, explain=True) if self.state is RELAYING else self._refuse(refusal)
+        return self._break_off(cause, explain=True)
 
     def _break_off(self, cause: Refusal, *, explain: bool) -> State:
         """End a response that passes unread: with an error event where we know it for a stream of events."""

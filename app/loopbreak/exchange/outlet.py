@@ -18,6 +18,8 @@ class Outlet:
         self._setup, self._commands, self._answer = setup, setup.commands, answer
         self.quiet_since = 0.0
         """When the client last got something, noted only once it is kept waiting."""
+        self.beats = False
+        """The client of a whole reply has had heartbeats, so it gets ours between the upstream's."""
 
     def write(self, data: bytes) -> None:
         """Events that came together go out together."""
@@ -46,6 +48,8 @@ class Outlet:
 
     def keep_alive(self) -> None:
         now = self._setup.clock()
+        if self.beats:
+            self.write(b"\n")
         if isinstance(self.response, StreamedResponse) and now - self.quiet_since >= self._setup.keepalive:
             self.quiet_since = now
             self.write(self.response.writer.keepalive())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import StreamEvent, Unreadable
 from loopbreak.exchange.attempt import Attempt
@@ -12,13 +14,13 @@ from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.outlet import Outlet
 from loopbreak.exchange.refusal import Refusal
 from loopbreak.exchange.rehearsal import would_have_sent
-from loopbreak.exchange.response import Response
+from loopbreak.exchange.response import Response, WholeResponse
 from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import CLOSING, DONE, READING, State
 from loopbreak.policy import release
 from loopbreak_detectors import Detection, Message
 
-_USAGE_WAIT, _WHOLE_USAGE_WAIT = 2.0, 20.0
+_USAGE_WAIT, _LONG_USAGE_WAIT = 2.0, 20.0
 """Seconds to wait for the usage that follows a finish reason, where our own ending depends on it."""
 _LIMITED = {"event": "one event", "held": "what is held of one reply", "reply": "one reply"}
 
@@ -56,8 +58,11 @@ class Reading:
             streamed=response.streamed,
             answer=self._holds_answer or answer.replaceable or self._interventions.awaits_report,
         )
+        self._awaits_end_mark = False
         self._next_fit = 1
         """The length of a retry's text at which to look again at how it fits."""
+        if response.rebuilt and self._setup.known(self._interventions.retries.route).heartbeats:
+            self._beat(b"")
 
     @property
     def length(self) -> int:
@@ -76,6 +81,9 @@ class Reading:
         """This runs for every token."""
         attempt = self.attempt
         if not attempt.opening:
+            if data.isspace() and attempt.is_chunked and not (attempt.streamed or self.response.streamed):
+                self._setup.known(self._interventions.retries.route).heartbeats = True
+                return self._beat(data)
             attempt.opening = data
         frames = attempt.frames
         frames += attempt.framer.feed(data)
@@ -83,8 +91,12 @@ class Reading:
             state = self._read_frame(attempt)
             if state is not READING and state is not CLOSING:
                 return state
-        if attempt.framer.pending > self._largest_frame:
-            return self._over_limit(self._frame_limit)
+        if attempt.framer.pending:
+            if attempt.framer.pending > self._largest_frame:
+                return self._over_limit(self._frame_limit)
+            if data.endswith(b"\n") and not self.response.spliced and attempt.framer.is_misframed():
+                self._commands.append(Count("uninspected", "unreadable_reply"))
+                return self.finishing.pass_unread()
         return CLOSING if attempt.finished else READING
 
     def ended(self) -> State:
@@ -103,6 +115,9 @@ class Reading:
                     raise
                 self._commands.append(Count("uninspected", "unreadable_reply"))
                 return self.finishing.give_up() if response.spliced else self.finishing.pass_unread()
+        if not attempt.finished and attempt.reader.ends_with_body():
+            state = self._judge_ending()
+            return self.finishing.conclude() if state is CLOSING else state
         if attempt.finished:
             return self.finishing.conclude()
         if self._server_gave_up(stated=False):
@@ -116,22 +131,22 @@ class Reading:
 
     def tick(self) -> State:
         attempt, now = self.attempt, self._setup.clock()
+        if attempt.passed:
+            return self.finishing.let_go() if attempt.framer.pending and not self._setup.budgets else CLOSING
         if attempt.finished:
-            waited = now - attempt.finished_at > (
-                _USAGE_WAIT if self.response.streamed else _WHOLE_USAGE_WAIT
-            )
-            return self.finishing.conclude() if waited else CLOSING
+            return self._stop_waiting(now - attempt.finished_at)
         attempt.watch.elapsed(now - attempt.began)
         if self._find_loops():
             return self._intervene()
-        if attempt.queue or self.response.spliced:
+        if attempt.queue or self.response.spliced or self.response.rebuilt:
             self.outlet.keep_alive()
         return READING
 
     def broken(self, cause: Refusal) -> State:
         """Unless the response is our own work, the client sees the same break as it would without us."""
         attempt = self.attempt
-        if attempt.finished:
+        if attempt.finished and (cause.status == 504 or not attempt.passed):
+            attempt.body_ended = True
             return self.finishing.conclude()
         if cause.status == 504 or self.response.spliced or not self.response.streamed:
             if attempt.queue and attempt.joined and self._hold == "calls":
@@ -141,6 +156,12 @@ class Reading:
         self._commands += [Hangup("failed"), Finish(attempt.unreleased(), whole=False)]
         return DONE
 
+    def _beat(self, data: bytes) -> State:
+        assert isinstance(self.response, WholeResponse)
+        self.outlet.beats = True
+        self._commands.append(self.response.heartbeat(data))
+        return READING
+
     # One event
 
     def _read_frame(self, attempt: Attempt) -> State:
@@ -149,9 +170,19 @@ class Reading:
         event, queue, watch = attempt.reader.read(attempt.frames[0]), attempt.queue, attempt.watch
         attempt.queued += len(attempt.frames.popleft())
         queue.append(event)
+        if attempt.finished and (event.ending or attempt.loops):
+            return self._after_ending()
+        if event.opaque:
+            attempt.opaque = True
+        if event.unread and not attempt.unread:
+            attempt.unread = True
+            if self.response.rebuilt:
+                return self.finishing.pass_unread()
+            self._commands.append(Count("uninspected", "unreadable_reply"))
         if attempt.finished:
-            return self.finishing.conclude() if attempt.queued > self._limits.held else CLOSING
-        watch.feed(event.pieces)
+            self._go_on()
+        else:
+            watch.feed(event.pieces)
         event.answer_end = watch.answer
         if event.failed:
             if servers.reports_repetition(event.raw) and self._server_gave_up(stated=True):
@@ -166,7 +197,7 @@ class Reading:
             return state
         if not attempt.joined and self._hold == "calls" and watch.answer >= self._next_fit:
             self._next_fit = watch.answer + watch.answer // 4 + 1
-            if flaw := self._answer.try_fit(attempt.reader.reply().message.text):
+            if flaw := self._answer.try_fit(attempt.reader.reply().message):
                 return self.finishing.misfit(flaw)
             self.outlet.join()
         released = self._release(attempt, event)
@@ -178,6 +209,39 @@ class Reading:
             if self._hold == "all" or not released:
                 return READING
         return self._over_limit("reply") if watch.length > self._longest_reply else READING
+
+    def _after_ending(self) -> State:
+        attempt = self.attempt
+        if attempt.passed:
+            self.outlet.write(self.outlet.release_all())
+        is_last = self._awaits_end_mark and not attempt.reader.may_go_on
+        return self.finishing.conclude() if is_last or attempt.queued > self._limits.held else CLOSING
+
+    def _stop_waiting(self, seconds: float) -> State:
+        """For an upstream that is slow to send what follows its finish reason."""
+        attempt, interventions = self.attempt, self._interventions
+        is_ours = attempt.loops or interventions.incidents.latest or interventions.keeps
+        patient = not self.response.streamed or (is_ours and self._awaits_end_mark)
+        if seconds <= (_LONG_USAGE_WAIT if patient else _USAGE_WAIT):
+            return CLOSING
+        if self.response.streamed and not is_ours:
+            return self._pass_ending()
+        attempt.body_ended = True  # A read that was interrupted cannot go on.
+        return self.finishing.conclude()
+
+    def _pass_ending(self) -> State:
+        """Lets the client have a healthy reply's ending, and reads on."""
+        self.attempt.passed = True
+        self.outlet.write(self.outlet.release_all())
+        return CLOSING
+
+    def _go_on(self) -> None:
+        """What looked like the reply's ending was none."""
+        attempt = self.attempt
+        attempt.finished, attempt.passed, attempt.flaw = False, False, None
+        for event in attempt.queue:
+            event.ending = False
+        attempt.watch.start_again()
 
     def _backstops(self, event: StreamEvent) -> Detection | None:
         """Tells the judge and the budgets of an event. Returns a budget that it has spent."""
@@ -202,6 +266,7 @@ class Reading:
             found, reply = attempt.watch.found.pop(choice), attempt.reader.reply(choice)
             if not (loop := interventions.in_stream(found, reply)):
                 continue
+            loop = replace(loop, opaque=attempt.opaque or attempt.unread)
             attempt.watch.drop(choice)
             sent = self.response.sent(choice)
             sent = sent if setup.enforcing else would_have_sent(loop, sent, setup.profile.behaviour.hold)
@@ -246,18 +311,26 @@ class Reading:
         if not self._setup.known(interventions.retries.route).server.name:
             self.finishing.recognise()
         self._find_loops(ended=True)
+        if self.response.rebuilt and not attempt.loops and attempt.reader.reply().server_stop == "silent":
+            return self.finishing.pass_unread()  # Only the whole reply can show whether it failed.
         attempt.finished, attempt.finished_at = True, self._setup.clock()
         if interventions.retries.count and not attempt.loops:
             reply = attempt.reader.reply()
-            attempt.flaw = self._answer.settle(reply, complete=not reply.truncated)
+            flaw = self._answer.settle(reply, complete=not (reply.truncated or reply.interrupted))
+            # An image, or a provider's own call, is an answer too.
+            is_answer = flaw == "no answer" and attempt.opaque and not self._answer.unfinished
+            attempt.flaw = None if is_answer else flaw
         if not attempt.flaw:
             self._judge_replies()
         if interventions.stops:
             return self.finishing.conclude()  # A choice that we ended may go on for ever upstream.
-        # A budget must have the usage before the client can come back.
-        if attempt.loops or interventions.incidents.latest or self.response.rebuilt or self._setup.budgets:
+        if attempt.loops or interventions.incidents.latest or self.response.rebuilt:
             return CLOSING
-        return self.finishing.let_go()
+        self._awaits_end_mark = attempt.reader.may_go_on
+        if self._setup.budgets:  # A budget must have the usage before the client can come back.
+            return CLOSING
+        reads_on = self._awaits_end_mark and not (attempt.body_ended or interventions.keeps)
+        return self._pass_ending() if reads_on else self.finishing.let_go()
 
     def _server_gave_up(self, *, stated: bool) -> bool:
         """Whether to act on a stream that stops short as on a loop."""

@@ -11,10 +11,10 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Json, Request, StreamEvent, Whole, Writer
 from loopbreak.dialects.whole_reader import WholeReader
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Command, Finish, Refuse, Respond, Write
+from loopbreak.exchange.commands import Command, Finish, Heartbeat, Refuse, Respond, Write
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.refusal import Headers, Refusal, final_refusal
-from loopbreak.policy.endings import Stop
+from loopbreak.policy.endings import ERRORS, Stop
 from loopbreak.policy.fit import Fit
 from loopbreak_detectors import Message
 
@@ -136,14 +136,23 @@ class StreamedResponse(Response):
         return [Finish(held + self.writer.close([event for event in events if event.ending], closing))]
 
     def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
-        if stop.error:
-            return [Finish(self.writer.fail("loop_detected", stop.error, closing.info))]
-        if stop.said.calls:
-            return self.close((), closing)
-        return [Finish(self.extend(stop.text, choice) + self.writer.end(stop.ending, closing))]
+        text = self.extend(stop.text, choice)
+        if stop.error is None:
+            return [Finish(text + self.writer.end(stop.ending, closing))]
+        info = (
+            closing.info
+            | {"code": stop.error}
+            | ({} if stop.reason in stop.text else {"reason": stop.reason})
+        )
+        text += self.writer.complete()
+        return self._then_error(text, self.writer.fail(stop.error, ERRORS[stop.error], info))
 
     def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
-        return [Finish(self.writer.fail(cause.code, cause.message, info))]
+        return self._then_error(b"", self.writer.fail(cause.code, cause.message, info))
+
+    def _then_error(self, text: bytes, error: bytes) -> list[Command]:
+        pause = self.writer.error_pause
+        return [Write(text), Finish(error, pause=pause)] if pause else [Finish(text + error)]
 
     def delivered(self, choice: int) -> Message:
         return self.writer.delivered(choice)
@@ -167,6 +176,9 @@ class WholeResponse(Response):
     @property
     def id(self) -> str:
         return self._attempt.reader.id
+
+    def heartbeat(self, data: bytes) -> Command:
+        return Heartbeat(self._headers, data)
 
     def join(self, draft: str, fit: Fit) -> bytes:
         self._fitted = draft, fit
@@ -192,14 +204,8 @@ class WholeResponse(Response):
         return self._respond(200, self._whole.render(closing), _action(closing.info))
 
     def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
-        if stop.said.calls:
-            self._said[choice] = stop.said
-            self._whole.replace(choice, stop.said, None)
-        else:
-            self.end_choice(choice, stop)
-        if stop.error:
-            return self.fail(final_refusal("loop_detected", stop.error, closing.info), closing.info)
-        return self.close((), closing)
+        self.end_choice(choice, stop)
+        return [Refuse(halt_refusal(stop, closing.info))] if stop.error else self.close((), closing)
 
     def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
         cause.headers += _action(info) if info else []
@@ -247,14 +253,30 @@ class RebuiltResponse(WholeResponse):
         return self._respond(status, wire.dumps(body))
 
 
+def halt_refusal(stop: Stop, info: Json) -> Refusal:
+    """Returns an error ending as an HTTP error, which has no text to put the reason in."""
+    assert stop.error
+    text = stop.text.partition(stop.reason)[0].rstrip() if stop.reason else stop.text
+    words = {"code": stop.error, "reason": stop.reason, "report": stop.report, "text": text}
+    refusal = final_refusal(
+        stop.error, ERRORS[stop.error], info | {name: each for name, each in words.items() if each}
+    )
+    refusal.headers += _action(info)
+    return refusal
+
+
 def own_reply(request: Request, stop: Stop, closing: Closing) -> list[Command]:
     """A whole response that has only our words, with no attempt behind it."""
-    framer, writer = request.framer(request.stream_type, asked=True), request.writer()
-    data = writer.cut() + writer.say(stop.text) + writer.end(stop.ending, closing)
+    if stop.error and not request.stream:
+        return [Refuse(halt_refusal(stop, closing.info))]
+    framer, response = request.framer(request.stream_type, asked=True), StreamedResponse(request.writer())
+    response.cut()
+    commands = response.end(stop, closing)
     if request.stream:
-        return [Respond(200, [(b"content-type", request.stream_type)], own=True), Finish(data)]
-    assert framer
-    body = request.whole(wire.dumps(request.rebuild(framer.feed(data)))).render(closing)
+        return [Respond(200, [(b"content-type", request.stream_type)], own=True), *commands]
+    [finish] = commands
+    assert framer and isinstance(finish, Finish)
+    body = request.whole(wire.dumps(request.rebuild(framer.feed(finish.data)))).render(closing)
     return whole_body(200, [(b"content-type", b"application/json"), *_action(closing.info)], body, own=True)
 
 

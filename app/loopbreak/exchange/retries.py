@@ -121,7 +121,9 @@ class Retries:
         self._extras = None
 
     def stop_streaming(self) -> None:
+        """Later requests for this model are not streamed on a client's behalf either."""
         self._may_stream = False
+        self._setup.known(self.route).remember(self._history.dialect, {STREAM}, self._setup.clock())
 
     # Rejections
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Reply
 from loopbreak.events.record import Incident, Outcome
 from loopbreak.exchange.setup import Setup
 from loopbreak.journal.history import as_mark
-from loopbreak.journal.records import Record
+from loopbreak.journal.records import Halt, Record
 from loopbreak.policy import history as policy
 from loopbreak.policy import resends
 from loopbreak.policy.history import Verdict
-from loopbreak_detectors import Message, Transcript
+from loopbreak_detectors import Call, Message, Transcript
 
 _PLACE = "history_rules"
+_MOST_CALLS = 64
 
 
 class Review:
@@ -43,16 +45,35 @@ class Review:
         setup = self._setup
         if self._history.last < 1 or not setup.profile.inspects:
             return []
+        if self._history.halts and setup.enforcing and resends.goes_on(self._history):
+            return [resends.FRESH_START]
         return setup.guarded(_PLACE, lambda: policy.on_request(self.transcript(), setup.allows), [])
 
-    def halts_in_a_row(self) -> int:
+    def standing_halt(self) -> Halt | None:
+        """Returns the halt that refuses this request. The operator's stop holds in every mode."""
         setup = self._setup
-        if not (setup.enforcing and setup.profile.inspects and self._history.halts):
-            return 0
+        if not self._history.halts:
+            return None
         since = setup.allowances.latest if setup.allowances else 0
-        return setup.guarded(
-            _PLACE, lambda: resends.halts_in_a_row(self._history, self.transcript(), setup.clock(), since), 0
-        )
+        halt = setup.guarded(_PLACE, lambda: resends.standing_halt(self._history, setup.clock(), since), None)
+        acts = setup.enforcing and setup.profile.inspects
+        return halt if halt and (acts or halt.code == "stopped_by_operator") else None
+
+    def would_block(self, reply: Reply, calls: Sequence[Call]) -> bool:
+        """Tells whether the reply would be blocked if it had only these calls."""
+        part = Reply(replace(reply.message, calls=tuple(calls)))
+        return any(each.action in ("block", "halt") for each in self.of_reply(part, held=False))
+
+    def innocent_calls(self, reply: Reply) -> list[int]:
+        """Returns the positions of a blocked reply's calls that would not be blocked alone."""
+        calls = reply.message.calls if 1 < len(reply.message.calls) <= _MOST_CALLS else ()
+        found = [at for at, call in enumerate(calls) if not self.would_block(reply, [call])]
+        if len(found) < len(calls):
+            return found
+        # They repeat only together, so it is the new ones that are not at fault.
+        earlier = {(call.name, call.arguments) for each in self._history.messages for call in each.calls}
+        found = [at for at, call in enumerate(calls) if (call.name, call.arguments) not in earlier]
+        return found if len(found) < len(calls) else []
 
     def judges_text(self, verdicts: Sequence[Verdict]) -> bool:
         """Whether the reply's text is held, to be judged as an action."""

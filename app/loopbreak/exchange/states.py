@@ -36,7 +36,7 @@ class State(StrEnum):
     READING = auto()
     """The next event of a reply."""
     CLOSING = auto()
-    """The usage that follows a finish reason, where the response's ending is ours to write."""
+    """What follows a finish reason: the usage, the end mark or, from some gateways, more of the reply."""
     JUDGING = auto()
     """The judge, about a reply that would be stopped."""
     RETRYING = auto()
@@ -69,10 +69,10 @@ MOVES: Mapping[State, Mapping[type[Input], tuple[State, ...]]] = {
         Stopped: (DONE,),
     },
     CLOSING: {
-        Received: (SENDING, CLOSING, JUDGING, RETRYING, SAVING, DONE),
+        Received: (SENDING, READING, CLOSING, JUDGING, RETRYING, SAVING, RELAYING, DONE),
         Ended: (SENDING, JUDGING, RETRYING, SAVING, DONE),
         Failed: (SENDING, JUDGING, RETRYING, SAVING, DONE),
-        Tick: (SENDING, CLOSING, JUDGING, RETRYING, SAVING, DONE),
+        Tick: (SENDING, CLOSING, JUDGING, RETRYING, SAVING, RELAYING, DONE),
         Stopped: (DONE,),
     },
     JUDGING: {Judged: (RETRYING, SAVING, RELAYING, DONE), Tick: (JUDGING,), Stopped: (DONE,)},

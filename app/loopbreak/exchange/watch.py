@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from loopbreak.dialects.base import Piece, Reader
+from loopbreak.dialects.base import Piece, Reader, pieces_of
 from loopbreak.exchange.commands import Faulted
 from loopbreak.exchange.setup import Setup
 from loopbreak_detectors import Detection, StreamWatcher
@@ -60,6 +60,11 @@ class Watch:
                     self.suspect = watcher.suspect
             except Exception as error:
                 self._give_up(choice, error)
+
+    def start_again(self) -> None:
+        """Takes all of the reply anew, since it has gone on after its ending."""
+        self._watchers, self._calls, self.length, self.answer = {}, {}, 0, 0
+        self.feed(pieces_of(self._reader.reply().message))
 
     def elapsed(self, seconds: float) -> None:
         for choice, watcher in self._open():

@@ -153,14 +153,6 @@ def _without(value: Any, words: Collection[str], syntax: Collection[str] = _SYNT
         }
     if isinstance(value, str):
         struck = _WORD.sub(lambda match: STRUCK if match[1] in words else match[0], value)
-        if _is_json(struck) or not _is_json(value):
+        if wire.is_object(struck) or not wire.is_object(value):
             return struck
     raise _CannotStrike
-
-
-def _is_json(text: str) -> bool:
-    try:
-        wire.load_object(text.encode(errors="replace"))
-    except wire.Unreadable:
-        return False
-    return True

@@ -13,12 +13,11 @@ from loopbreak.dialects.base import Changes, Edit, Json, Request
 from loopbreak.journal import chains
 from loopbreak.journal.anchors import Anchors
 from loopbreak.journal.client_changes import ClientHistory
+from loopbreak.journal.halts import halt_key, last_steps
 from loopbreak.journal.identity import digest, identity
-from loopbreak.journal.records import Entry, Halts, Looped, Record, Route, Ruling
+from loopbreak.journal.records import Entry, Halt, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
 
-_HALT_REACH = 12
-"""How many messages a harness may add to a halted request before it is taken for a new one."""
 _STANDING_RULINGS = ("turns", "call", "reasoning")
 
 
@@ -45,8 +44,8 @@ class History:
         """Those of the session that list no history, and so may be another sub-agent's."""
         self.asked_before = False
         """An earlier reply to this very request has edits, which must not pass to the new one."""
-        self.halts: dict[int, Halts] = {}
-        """Of the earlier requests that this one extends or repeats, by the index of their final message."""
+        self.halts: dict[int, Halt] = {}
+        """Of the earlier requests that this one extends or repeats, by the index of their last step."""
         self.model_looped: Looped | None = None
         self.thread_looped: Looped | None = None
         self.rulings: dict[tuple[int, str], Ruling] = {}
@@ -91,18 +90,12 @@ class History:
         return "asked:" + "".join(self.anchors.prefixes[-1:])
 
     def halt_keys(self) -> dict[str, int]:
-        """The keys that may hold `halts`. The last is this request's own.
-
-        Each covers the session and the whole request, whatever its call ids. Another model is a fresh start.
-        """
-        prefixes, model = self.anchors.prefixes, self.request.model[:100]
-        # A client that asks for the rest of a reply sends more of it each time.
-        continued = bool(self.messages) and self.messages[-1].role == "assistant"
-        return {
-            f"halts:{prefixes[at]}:{model!a}": at
-            for at in range(len(prefixes) - continued)[-_HALT_REACH:]
-            if prefixes[at]
-        }
+        """The keys that may hold `halts`. The first is this request's own."""
+        messages, model = self.messages, self.request.model
+        keys: dict[str, int] = {}
+        for at in last_steps(messages):
+            keys.setdefault(halt_key(messages, at, self.anchors, self.session, model), at)
+        return keys
 
     def looped_keys(self) -> tuple[str, str]:
         """Those of `model_looped` and `thread_looped`. With no session, only a resend has the latter."""
@@ -207,10 +200,6 @@ class History:
         routes = [entry.route for index, entry in sorted(self.entries.items()) if index > self.reset_at]
         running = (route for route in reversed(routes) if route and route.until > now)
         return next((route for route in running if route.instead_of in ("", self.request.model)), None)
-
-    def halted(self, index: int) -> bool:
-        entry = self.entries.get(index)
-        return entry is not None and any(each.action == "halt" or each.unmended for each in entry.records)
 
     def _changed_reply(self, entry: Entry, index: int) -> Message | None:
         """Returns the turn of the model that an entry at this message rewrites, trims or follows from."""

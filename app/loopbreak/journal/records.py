@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -76,11 +76,14 @@ class Entry(msgspec.Struct, omit_defaults=True):
         return bool(notes or self.before) or (self.trim, self.rewrite) != (None, None)
 
 
-class Halts(msgspec.Struct):
-    """Halts in a row, up to and including one request."""
+class Halt(msgspec.Struct):
+    """An error ending, by which a resend of its request is refused."""
 
-    count: int
+    code: Literal["loop_detected", "stopped_by_operator"]
     time: float
+    rule: str
+    event: str
+    reason: str
 
 
 class Looped(msgspec.Struct, omit_defaults=True):

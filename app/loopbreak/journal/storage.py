@@ -12,7 +12,7 @@ from loopbreak.dialects.cache import MessageCache
 from loopbreak.journal import chains
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
-from loopbreak.journal.records import Chain, Entry, Halts, Looped, Ruling, decode, encode
+from loopbreak.journal.records import Chain, Entry, Halt, Looped, Ruling, decode, encode
 from loopbreak.journal.resets import step_names
 from loopbreak.store.base import JOURNAL, Store
 from loopbreak_detectors import Message
@@ -54,7 +54,7 @@ class Journal:
         if found:
             history.asked_before = asked in found
             history.rulings = {at: decode(found[key], Ruling) for key, at in rulings.items() if key in found}
-            history.halts = {at: decode(found[key], Halts) for key, at in halts.items() if key in found}
+            history.halts = {at: decode(found[key], Halt) for key, at in halts.items() if key in found}
             history.model_looped, history.thread_looped = (
                 decode(found[key], Looped) if key in found else None for key in looped
             )
@@ -109,8 +109,8 @@ class Journal:
 
         await self._store.put_all(self._space, await self._run(encoded), ttl=self._lifetime)
 
-    async def keep_halts(self, key: str, halts: Halts, lifetime: float) -> None:
-        await self._store.put(self._space, key, encode(halts), ttl=lifetime)
+    async def keep_halt(self, key: str, halt: Halt) -> None:
+        await self._store.put(self._space, key, encode(halt), ttl=self._lifetime)
 
     async def keep_looped(self, key: str, looped: Looped) -> None:
         await self._store.put(self._space, key, encode(looped), ttl=self._lifetime)

@@ -83,15 +83,17 @@ class Asking:
 
     def _note(self, *more: str) -> str:
         blocked = bool(self.reply.turn.calls)
+        dropped = notes.not_run(self.at.profile, self.reply.written.calls if self.loop.cut else ())
         return notes.note(
             self.at.profile,
             self.loop.detection,
             self.cuts,
-            [*self.advice, *more],
+            [*self.advice, *dropped, *more],
             blocked=blocked,
             report=self.loop.reports,
         )
 
     def _turn(self, said: Message, note: str) -> list[Json]:
-        request = self.at.request
-        return request.hidden_turn(self.reply.source, notes.visible(self.at.profile, said), note)
+        profile = self.at.profile
+        results = dict.fromkeys(self.loop.innocent, notes.held_back(profile, report=self.loop.reports))
+        return self.at.request.hidden_turn(self.reply.source, notes.visible(profile, said), note, results)

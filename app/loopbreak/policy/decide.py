@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from loopbreak.dialects.base import Reply
@@ -51,11 +51,29 @@ def is_too_late(loop: Loop, reply: Reply, at: Situation, *, sent: bool) -> bool:
         return "rows" in loop.detection.details and all(_is_json(call.arguments) for call in message.calls)
     if loop.channel == "reasoning":
         return bool(message.calls or message.text.strip())
-    return _ends_anew(message.text)
+    return bool(message.calls) or _ends_anew(message.text)
+
+
+def whole_calls(loop: Loop, reply: Reply) -> int:
+    """Returns how many calls were complete before a loop. With 0, a retry is told that none was run."""
+    span, calls = loop.detection.span, list(reply.message.calls)
+    if span is None or not calls:
+        return 0
+    if span.channel == "tool_arguments":
+        # A reply that came whole may have its loop in any of its calls.
+        passages = [(call.arguments, call.arguments[span.start : span.keep]) for call in calls[:-1]]
+        if any(len(text) >= span.end and text.count(passage) > 1 for text, passage in passages):
+            return 0
+        calls.pop()
+    elif not _is_json(calls[-1].arguments) and (reply.truncated or _may_be_json(calls[-1].arguments)):
+        calls.pop()
+    sound = all(_is_json(call.arguments or "{}") or not _may_be_json(call.arguments) for call in calls)
+    return len(calls) if sound else 0
 
 
 def decide(loop: Loop, reply: Partway, at: Situation) -> Decision:
     ends: Intervention = "cut" if loop.cut else "halt"
+    loop = replace(loop, final=loop.final or reply.broken)
     if stop := early_stop(loop, reply, at):
         return Decision(ends, stop)
     route = None if at.switched else switch_route(loop.detection, at)
@@ -70,7 +88,7 @@ def calls_for_report(decision: Decision, at: Situation) -> bool:
     behaviour, request = at.profile.behaviour, at.request
     last = decision.action == "block" and 0 < at.retries == behaviour.retry.budget - 1
     takes_words = request.offers_tools and not (request.forced_tool or request.json_mode)
-    return last and takes_words and behaviour.retry.report and behaviour.halt == "auto"
+    return last and takes_words and behaviour.retry.report and behaviour.halt != "stop"
 
 
 def switch_route(found: Detection, at: Situation) -> Route | None:
@@ -86,7 +104,7 @@ def switch_route(found: Detection, at: Situation) -> Route | None:
 
 def _next_step(loop: Loop, at: Situation, *, may_switch: bool) -> Intervention:
     budget = at.profile.behaviour.retry.budget
-    if loop.cut and not budget:
+    if loop.cut and (loop.opaque or not budget):
         return "cut"
     if not _may_retry(loop, at):
         return "halt"
@@ -98,7 +116,7 @@ def _next_step(loop: Loop, at: Situation, *, may_switch: bool) -> Intervention:
 
 def _may_retry(loop: Loop, at: Situation) -> bool:
     spent = at.retries >= at.profile.behaviour.retry.budget or (loop.concludes and at.concluded)
-    return not (spent or loop.final) and at.can_edit and at.can_pay and at.request.can_retry
+    return not (spent or loop.final or loop.opaque) and at.can_edit and at.can_pay and at.request.can_retry
 
 
 def _is_json(arguments: str) -> bool:
@@ -107,6 +125,11 @@ def _is_json(arguments: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _may_be_json(arguments: str) -> bool:
+    """A custom tool takes plain text."""
+    return arguments.lstrip()[:1] in ("", "{")
 
 
 def _ends_anew(text: str) -> bool:

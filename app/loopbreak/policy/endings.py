@@ -1,9 +1,11 @@
-"""How a reply ends when no further attempt follows."""
+"""How a reply ends when no further attempt follows. A failure must never look like a success."""
 
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from loopbreak.dialects.base import Ending
 from loopbreak.policy import notes
@@ -11,6 +13,22 @@ from loopbreak.policy.fit import GAP
 from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
 from loopbreak.policy.structure import open_block
 from loopbreak_detectors import Message
+
+ErrorCode = Literal["loop_detected", "budget_exceeded", "stopped_by_operator"]
+ERRORS: dict[ErrorCode, str] = {
+    "loop_detected": "loopbreak halted a looping model (loop_detected); send a new message to go on.",
+    "budget_exceeded": "loopbreak halted this task (budget_exceeded); raise or reset its budget to go on.",
+    "stopped_by_operator": "loopbreak ended this reply (stopped_by_operator); send a new message to go on.",
+}
+"""These never vary. Agents search an error for a status such as 503, or "too long", and then try again."""
+_CALL_MARKUP = re.compile(
+    r"""
+    <[|\uff5c] | [<\[]/?[\w:]{0,20}(?:tool|function|invoke)[^\n<>\[\]]{0,80}[>\]]
+    | "name"\s*:[^{}]{1,200}"(?:arguments|parameters|input|args)"\s*:
+    | \A\W{0,20}[\w.]+\(.*\)\W*\Z
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,67 +40,86 @@ class Stop:
     text: str = ""
     """All the answer text that a streamed client is to have, which starts with what it has."""
     ending: Ending = "stop"
-    error: str = ""
-    """Give this as the dialect's error."""
+    error: ErrorCode | None = None
+    """The API's error follows the text, in place of the ending."""
     usable: bool = False
     """The client gets all that it asked for, since only what followed that looped."""
+    reason: str = ""
+    report: str = ""
+    """With an error, our explanation and the model's own."""
 
 
-def stop_for(loop: Loop, reply: Partway, at: Situation, *, halt: bool) -> Stop:
-    """A normal stop is for a whole answer, or for a client that does better with an explanation."""
-    said = replace(reply.good, calls=())
+def stop_for(loop: Loop, reply: Partway, at: Situation, *, halt: bool, report: str = "") -> Stop:
+    said, request = replace(reply.good, calls=()), at.request
     if loop.detection.rule == UNFINISHED:
         return Stop(said, reply.text, "length")  # As it would have ended without us.
-    words = notes.halt_text(at.profile, loop.detection, tools=bool(at.acts_by))
-    return ending(said, reply.text, words, at, halt=halt, shown=loop.cut or reply.sent, broken=reply.broken)
-
-
-def ending(
-    said: Message,
-    text: str,
-    words: str,
-    at: Situation,
-    *,
-    halt: bool = True,
-    shown: bool = True,
-    broken: bool = False,
-) -> Stop:
-    """As the setting `halt` says. `words` explain it. Unless `text` is to be `shown`, they replace it."""
-    setting = at.profile.behaviour.halt
-    if halt and setting == "error" and at.request.choices == 1:
-        return Stop(replace(said, text=_then(said.text, words)), text, error=words)
-    if at.request.json_mode:
-        return Stop(said, text, "length")  # No words of ours may reach a JSON parser.
-    text = text if shown else ""
-    if setting != "auto":
-        words = "" if not halt and said.text.strip() else words
-        return Stop(replace(said, text=_then(said.text, words)), _then(text, words))
-    if not at.acts_by or (at.acts_by == "text" and (broken or open_block(text))):
+    reason = notes.halt_text(at.profile, loop.detection, tools=bool(at.acts_by))
+    text, setting = reply.text if loop.cut or reply.sent else "", at.profile.behaviour.halt
+    if setting == "stop":
+        return _explained(said, text, reason if halt or not said.text.strip() else "", at)
+    runs_out = loop.cut and (not at.acts_by or request.json_mode or request.forced_tool)
+    if request.choices > 1 or (runs_out and setting == "auto"):
         return Stop(replace(said, text=said.text if text else ""), text, "length")
-    return Stop(
-        replace(said, text=_then(_closed(said.text) if text else "", words)), _then(_closed(text), words)
-    )
+    return failure("loop_detected", said, text, reason, at, _without_calls(report))
 
 
 def early_stop(loop: Loop, reply: Partway, at: Situation) -> Stop | None:
     """The ending, where a retry has nothing to add or no way to add it."""
-    request, written, said = at.request, reply.written, replace(reply.good, calls=())
-    if _forced_call_is_complete(loop, reply, at):
-        return Stop(replace(said, calls=written.calls), reply.text, usable=True)
-    if request.json_mode and loop.cut and (end := _complete_value(written.text)):
+    request, written = at.request, reply.written
+    said = replace(reply.good, calls=written.calls[: loop.whole_calls])
+    if loop.opaque and loop.cut and at.profile.behaviour.halt == "auto":
+        return Stop(said, "", "length")  # Text of ours would lack its logprobs.
+    if said.calls:
+        return Stop(said, reply.text, usable=True)
+    if request.json_mode and loop.cut and not loop.opaque and (end := _complete_value(written.text)):
         return Stop(replace(said, text=written.text[:end]), written.text[:end], usable=True)
-    if request.json_mode and reply.sent:
+    if request.json_mode and reply.sent and loop.cut:
         return Stop(said, reply.text, "length")  # The server would make a retry begin a new value.
     return None
 
 
+def by_budget(given: Message, reason: str, at: Situation) -> Stop:
+    said = Message("assistant", given.text)
+    if at.profile.behaviour.halt == "stop":
+        return _explained(said, given.text, reason, at)
+    return failure("budget_exceeded", said, given.text, reason, at)
+
+
 def by_operator(sent: Message, at: Situation) -> Stop:
-    """For a streamed reply. Where calls are not held, the client may have half of one, which must not run."""
-    text = sent.text
-    unsafe = at.profile.behaviour.halt == "auto" and at.acts_by != "calls" and open_block(text)
-    if at.request.json_mode or unsafe or sent.calls:
-        return Stop(Message("assistant"), text, "length")
-    return Stop(Message("assistant"), _then(_closed(text), at.profile.templates.fill("MSG_STOPPED")))
+    """Where calls are not held, the client may have half of one, which must not run."""
+    nothing, reason = Message("assistant"), at.profile.templates.fill("MSG_STOPPED")
+    if at.profile.behaviour.halt != "stop":
+        return failure("stopped_by_operator", nothing, sent.text, reason, at)
+    return (
+        Stop(nothing, sent.text, "length")
+        if sent.calls
+        else _explained(nothing, _closed(sent.text), reason, at)
+    )
+
+
+def failure(code: ErrorCode, said: Message, text: str, reason: str, at: Situation, report: str = "") -> Stop:
+    """Returns the error ending. No words of ours may reach a JSON parser, or complete an action in text."""
+    words = "" if at.request.json_mode else _then(reason, report)
+    own = said.text if text else ""
+    own, text = map(_closed, (own, text)) if at.acts_by == "calls" else (own, text)
+    said = replace(said, text=_then(own, words))
+    return Stop(said, _then(text, words), "length", code, reason=reason, report=report)
+
+
+def _explained(said: Message, text: str, words: str, at: Situation) -> Stop:
+    """Returns the normal stop that the setting `halt = "stop"` asks for."""
+    if at.request.json_mode:
+        return Stop(said, text, "length")
+    return Stop(replace(said, text=_then(said.text, words)), _then(text, words))
+
+
+def _without_calls(report: str) -> str:
+    """A model that may make no call often writes one as text, in its template's markup."""
+    markup = _CALL_MARKUP.search(report)
+    if markup is None:
+        return report.strip()
+    block = open_block(before := report[: markup.start()])
+    return (before[: block.start] if block else before.rpartition("\n")[0]).strip()
 
 
 def _then(text: str, words: str) -> str:
@@ -92,15 +129,6 @@ def _then(text: str, words: str) -> str:
 def _closed(text: str) -> str:
     block = open_block(text)
     return text + block.closer if block else text
-
-
-def _forced_call_is_complete(loop: Loop, reply: Partway, at: Situation) -> bool:
-    """The client forced a tool, the call is whole, and only the text after it loops."""
-    if not at.request.forced_tool or reply.finished or at.request.choices > 1:
-        return False
-    calls = reply.written.calls
-    whole = bool(calls) and all(_complete_value(call.arguments) for call in calls)
-    return whole and loop.channel in ("content", "reasoning")
 
 
 def _complete_value(text: str) -> int:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import takewhile
 from os.path import commonprefix
 from typing import Literal
 
 from loopbreak.policy.structure import Structure, blocks, finished_blocks, open_block, stands_alone
+from loopbreak.policy.text_actions import actions
 
 Method = Literal["afresh", "prefill", "continue", "tell"]
 """How a retry asks: the request again; the answer or its reasoning as a prefill; the answer as the model's
 own turn, with a note that asks for the rest; or a note that leads to a new turn."""
-Flaw = Literal["no answer", "broken"]
+Flaw = Literal["no answer", "broken", "new turn"]
+"""The last means that the server ignored a prefill."""
 
 GAP, BREAK = "\n\n", "\n\n---\n\n"
 WINDOW = 240
@@ -25,6 +28,7 @@ _OVERLAP, _OVERLAP_REACH = 8, 4000
 _OPENING = 64
 _REMARK = re.compile(r"^[^\W\d_a-z][^\n=(){}\[\]<>|#;\"`/\\_]{10,}[.:!。：！][ \t\r]*$", re.MULTILINE)
 """A line of plain words, such as "Here is the rest:"."""
+_SENTENCE = re.compile(r"[^\W\d_a-z][^\n=(){}\[\]<>|#;\"`/\\_:]{10,}?(?:[.!](?:\s|\Z)|:\s*\n|[。：！])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,8 @@ class Draft:
     opening: str = ""
     """The client's own prefill, which comes before it."""
     stops: Sequence[str] = ()
+    has_turns: bool = True
+    """The API has turns, so a server can take a prefill for a finished one."""
 
     @property
     def block(self) -> Structure | None:
@@ -71,6 +77,33 @@ def cut_point(text: str, earliest: int) -> int:
 
 def fit(draft: Draft, method: Method, note: str, text: str, *, final: bool) -> Fit | Flaw | None:
     """None until there is enough of the text to tell. `final` means that no more will come."""
+    sent = actions(draft.text) if draft.sent else []
+    if sent and not final:
+        return None  # Only the whole retry shows that it does none of those again.
+    found = _fit(draft, method, note, text, final=final)
+    return (
+        _each_once(draft, {key for key, _ in sent}, found, text) if sent and isinstance(found, Fit) else found
+    )
+
+
+def _each_once(draft: Draft, sent: Set[str], found: Fit, text: str) -> Fit | Flaw:
+    """Leaves out the actions that the client already has, if the retry begins with them."""
+    before = draft.opening + draft.text + found.lead if draft.block else ""
+    new = [(key, end - len(before)) for key, end in actions(before + text[found.skip :]) if end > len(before)]
+    again = list(takewhile(lambda each: each[0] in sent, new))
+    if any(key in sent for key, _ in new[len(again) :]):
+        return "broken"
+    if not again:
+        # Another answer may have the same action in other words.
+        return "broken" if new and found.lead == BREAK else found
+    end = found.skip + again[-1][1]
+    only_those = end - found.skip - sum(len(key) for key, _ in again) < WINDOW
+    if draft.block or not (only_those or found.lead):
+        return "broken"
+    return Fit(_ink(text, end), GAP, joins=True)
+
+
+def _fit(draft: Draft, method: Method, note: str, text: str, *, final: bool) -> Fit | Flaw | None:
     start = _echo(note, text, final=final)
     if start is None:
         return None
@@ -184,6 +217,9 @@ def _in_block(
     draft: Draft, block: Structure, method: Method, text: str, start: int, *, final: bool
 ) -> Fit | Flaw | None:
     body = text[start:]
+    at_line_start = draft.has_turns and draft.text.endswith("\n")
+    if method == "prefill" and at_line_start and _SENTENCE.match(body) and not _REMARK.search(block.text):
+        return "new turn"
     joined = draft.text + body
     grown = next((each for each in blocks(draft.opening + joined) if each.start == block.start), block)
     remark = _REMARK.match(body.lstrip("\r\n")) and not _REMARK.search(block.text)

@@ -10,7 +10,7 @@ from loopbreak_detectors import Detection, Mark, Message, Transcript
 from loopbreak_detectors.history.base import KEEP, RANK
 from loopbreak_detectors.history.judge import check, review
 
-Act = Literal["remember", "observe", "advise", "block", "halt"]
+Act = Literal["remember", "reset", "observe", "advise", "block", "halt"]
 Allows = Callable[[Detection, Message | None], bool]
 """Whether a detection, about the history or about this reply, is one that the operator lets through."""
 _SPOKEN = ("advise", "switch")

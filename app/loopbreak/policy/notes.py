@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from loopbreak.settings.profile import Profile
-from loopbreak_detectors import Detection, Message
+from loopbreak_detectors import Call, Detection, Message
 from loopbreak_detectors.history.algorithms.intent import WAY_OUT
 
 ADVICE = "judgeAdvice"
 """In a detection's values: what the judge advises."""
+_MOST_NAMES = 20
 _CARRIED = 32_000
 """Characters of reasoning in a note, which stays in the conversation and so takes up its context."""
 
@@ -44,6 +45,19 @@ def note(
     elif phrase := found.values.get(WAY_OUT):
         advice = [*advice, templates.fill("MSG_IF_INTENDED", {"phrase": phrase})]
     return templates.note(text, *advice)
+
+
+def not_run(profile: Profile, calls: Sequence[Call]) -> list[str]:
+    """Returns a paragraph that names the calls which a cut has dropped, if there are any."""
+    names = ", ".join(list(dict.fromkeys(call.name for call in calls))[:_MOST_NAMES])
+    return [profile.templates.fill("MSG_CALLS_NOT_RUN", {"names": names})] if calls else []
+
+
+def held_back(profile: Profile, *, report: bool) -> str:
+    """Returns the result of a call that was blocked only for another's sake."""
+    templates = profile.templates
+    why = templates.fill("MSG_REPORT" if report else "MSG_HELD_BACK")
+    return f"{templates.fill('MSG_NOT_EXECUTED')} {why}"
 
 
 def carried(profile: Profile, reasoning: str) -> list[str]:

@@ -1,45 +1,38 @@
-"""When to refuse a harness that sends a halted request again and again."""
+"""What follows an error ending: a resend is refused, and a person's new message gets a fresh start."""
 
 from __future__ import annotations
 
+from loopbreak.journal.halts import last_steps, words_of
 from loopbreak.journal.history import History
-from loopbreak_detectors import Transcript
+from loopbreak.journal.records import Halt
+from loopbreak.policy.history import Verdict
+from loopbreak_detectors import Detection
 
-HALT_LIMIT = 2
 HALT_SECONDS = 60
-"""After HALT_LIMIT halts in a row with no progress, requests are refused for this long."""
+"""For this long after an error ending, the same request is refused."""
+FRESH_START = Verdict(Detection("", "remember", "a person went on after a halt"), "reset")
+"""The person may have mended what the agent was stuck on, so the same call must be able to run again."""
 
 
-def halts_in_a_row(history: History, transcript: Transcript, now: float, since: float = 0) -> int:
-    """Those of the latest halted request that this one repeats, or extends with no progress.
-
-    None counts if it came before `since`, when the operator last overruled a detection.
-    """
-    stuck_at = _stuck_at(history, transcript)
-    places = [at for at in history.halts if at >= stuck_at > history.reset_at]
-    if not history.session and all(message.role != "assistant" for message in history.messages):
-        # The same first prompt again may be another sample of it, or another person's.
-        places = [at for at in places if at < len(history.messages) - 1]
-    halts = history.halts[max(places)] if places else None
-    return halts.count if halts and halts.time > max(since, now - HALT_SECONDS) else 0
+def standing_halt(history: History, now: float, since: float = 0) -> Halt | None:
+    """Returns the halt that refuses this request. One from before `since` was overruled by the operator."""
+    messages, (start, places) = history.messages, _open_halts(history)
+    if not places or (halt := history.halts[places[-1]]).time <= max(since, now - HALT_SECONDS):
+        return None
+    last = next(last_steps(messages))
+    if last > places[-1]:
+        return halt if start >= 0 and words_of(messages[start]) == words_of(messages[last]) else None
+    # The same first prompt again may be another sample of it, or another person's.
+    return halt if history.session or any(each.role == "assistant" for each in messages[:last]) else None
 
 
-def refusal(halts: int) -> str:
-    """The reason to refuse a request after this many halts in a row, if there is one."""
-    if halts < HALT_LIMIT:
-        return ""
-    return (
-        f"loopbreak halted this task {HALT_LIMIT} times in a row because the model kept looping, and nothing "
-        f"has changed since. Give a new instruction, use another model, or wait {HALT_SECONDS} seconds."
-    )
+def goes_on(history: History) -> bool:
+    """Tells whether the request's last message is a person's answer to a halt."""
+    places = _open_halts(history)[1]
+    return bool(places) and places[-1] < next(last_steps(history.messages))
 
 
-def _stuck_at(history: History, transcript: Transcript) -> int:
-    """The last message before any halts and the harness's answers to them."""
-    for index in range(history.last, 0, -1):
-        role = history.messages[index].role
-        nudge = role == "user" and not transcript.is_instruction(index)
-        continued = role == "assistant" and index == history.last  # The client asks for the rest of it.
-        if not (nudge or continued or role == "system" or history.halted(index)):
-            return index
-    return 0
+def _open_halts(history: History) -> tuple[int, list[int]]:
+    """Returns the message of the last fresh start, or -1, and the steps that were halted since."""
+    start = max((at for at, record in history.records() if record.action == "reset"), default=-1)
+    return start, sorted(at for at in history.halts if at >= start and at > history.reset_at)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from loopbreak.dialects.base import Reply, Request
@@ -27,6 +27,12 @@ class Loop:
     """No retry can help."""
     reports: bool = False
     """The retry is the last, and asks only for what the model has found out."""
+    opaque: bool = False
+    """The reply holds something that a retry could lose or repeat, so there is none."""
+    whole_calls: int = 0
+    """How many of the reply's calls were complete before the loop, and are delivered."""
+    innocent: Sequence[int] = ()
+    """The positions of the calls that are blocked only because they came with one that repeats."""
 
     @property
     def channel(self) -> str:
@@ -67,7 +73,7 @@ class Partway:
     finished: bool = False
     """The model ended the reply by itself."""
     broken: bool = False
-    """`text` has a structure that no later text can mend."""
+    """`text` has a structure that no later text can mend, or an action more than once."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,7 +119,8 @@ class Proxy:
         except Exception as error:
             report_failure(hub, "proxy", error)
             refusal = Refusal(502, "internal_error", "loopbreak: an internal error; see the proxy's log.")
-        if not client.started:
+        # After heartbeats the status is 200, so only a broken connection still shows an upstream's failure.
+        if not client.started or (client.only_blank and refusal.info):
             await client.refuse(dialect, refusal)
 
     def _count(self, refusal: Refusal) -> None:

@@ -32,6 +32,8 @@ class Downstream:
         self.headers: Headers = scope["headers"]
         self.query: bytes = scope["query_string"]
         self.started = self.finished = self.left = False
+        self.only_blank = False
+        """The head has gone out for the sake of heartbeats, and the body has not begun."""
         self.page = ""
         """The origin of the web page that sent the request, if it is an allowed one."""
         self.stalled_upload: Refusal | None = None
@@ -70,10 +72,19 @@ class Downstream:
 
     async def start(self, status: int, headers: Headers, *, own: bool = False) -> None:
         """A response that is our `own` has no upstream's headers to say which page may read it."""
+        if self.only_blank:
+            self.only_blank = False
+            return
         if own and self.page:
             headers = [*headers, (b"access-control-allow-origin", self.page.encode("latin-1")), *_READABLE]
         self.started = True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def heartbeat(self, headers: Headers, data: bytes) -> None:
+        if not self.started:
+            await self.start(200, headers)
+            self.only_blank = True
+        await self.write(data)
 
     async def write(self, data: bytes, more: bool = True) -> None:
         """Waits while the caller is slow to read, which in turn slows the upstream."""

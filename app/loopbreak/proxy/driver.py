@@ -181,11 +181,17 @@ class Driver:
             case commands.Respond():
                 await self._client.start(command.status, command.headers, own=command.own)
             case commands.Finish():
+                if command.pause:
+                    await asyncio.sleep(command.pause)
                 await (self._client.finish if command.whole else self._client.write)(command.data)
             case commands.Refuse():
                 raise command.refusal
             case commands.Hangup():
                 await self._sender.hang_up(command.how, command.server)
+            case commands.Heartbeat():
+                await self._client.heartbeat(command.headers, command.data)
+            case commands.KeepHalt():
+                await self._keeper.keep_halt(command)
             case commands.Retract():
                 await self._keeper.retract(command)
             case commands.Settle() if self._budgets:

@@ -64,7 +64,7 @@ async def _handle(
         await relay(services, client, target, received)
         return
     exchange, info = Exchange(setup), setup.info
-    sender = Sender(services, info, dialect, target, received)
+    sender = Sender(services, info, dialect, target, received, stream=setup.request.stream)
     helpers = HelperModels(services, info.tenant, info.conversation, dialect, sender.addressed, setup.budgets)
     consultant = Consultant(helpers, setup.profile, info)
     judge = JudgeClient(helpers, setup.profile.behaviour.judge, setup.history)

@@ -8,10 +8,9 @@ from typing import TypeVar
 
 from loopbreak.events.hub import Hub
 from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.commands import Claim, Retract, Save
+from loopbreak.exchange.commands import Claim, KeepHalt, Retract, Save
 from loopbreak.exchange.inputs import Claimed, Saved
 from loopbreak.journal.storage import Journal
-from loopbreak.policy.resends import HALT_SECONDS
 from loopbreak.store.base import StoreError
 from loopbreak.store.learned_fixes import Fixes
 from loopbreak.store.redact import redact
@@ -52,6 +51,9 @@ class Keeper:
         # A client may leave with the text that it has, and come back with it.
         return await asyncio.shield(self._save(save))
 
+    async def keep_halt(self, command: KeepHalt) -> None:
+        await self._guard.run(lambda: self._journal.keep_halt(command.key, command.halt))
+
     async def can_write(self) -> bool:
         await self._guard.run(self._journal.try_writing)
         return self._guard.works
@@ -75,8 +77,6 @@ class Keeper:
             await self._journal.keep_chain(*save.chain)
 
     async def _keep_the_rest(self, save: Save) -> None:
-        if save.halts:
-            await self._journal.keep_halts(*save.halts, HALT_SECONDS)
         for key, looped in save.looped.items():
             await self._journal.keep_looped(key, looped)
         await self._learn(save.lessons)

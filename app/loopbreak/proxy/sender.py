@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import quote
@@ -26,9 +27,17 @@ _ABOUT_THE_BODY = (b"content-encoding", b"content-md5", b"content-digest")
 
 class Sender:
     def __init__(
-        self, services: Services, info: RequestInfo, dialect: Dialect, target: Target, received: bytes
+        self,
+        services: Services,
+        info: RequestInfo,
+        dialect: Dialect,
+        target: Target,
+        received: bytes,
+        *,
+        stream: bool,
     ) -> None:
-        """`received` is the client's body before any decompression."""
+        """`received` is the client's body before any decompression, and `stream` is what that asks for."""
+        self._stream = stream
         self._services, self._info, self._dialect, self._received = services, info, dialect, received
         plain = [*header_rules.without(target.headers, b"accept-encoding"), (b"accept-encoding", b"identity")]
         self.addressed = self._target = replace(target, headers=plain)
@@ -60,9 +69,13 @@ class Sender:
                 "POST", target, body, decode=True, fresh=send.is_retry
             )
             error = await response.read_up_to(_ERROR_BYTES) if response.status >= 400 else b""
+            opened = Opened(response.status, response.headers, error)
+            unexpected = b"application/json" if self._stream or send.streams else b"text/event-stream"
+            if opened.status == 200 and unexpected in opened.header(b"content-type"):
+                return Opened(200, opened.headers, true_type=_type_of(await response.peek()))
         except Refusal as refusal:
             return Failed(refusal)
-        return Opened(response.status, response.headers, error)
+        return opened
 
     async def hang_up(self, how: str, server: ModelServer = UNKNOWN) -> None:
         response, end_span = self.response, self._end_span
@@ -97,3 +110,9 @@ class Sender:
         named = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
         self._end_span = self._services.hub.attempt(self._info, self._count, model, named)
         return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in named]
+
+
+def _type_of(start: bytes) -> bytes:
+    """Some servers ignore `stream`, and some gateways give every reply one label."""
+    first = start.removeprefix(BOM_UTF8).lstrip()[:1]
+    return b"application/json" if first in (b"{", b"[") else b"text/event-stream" if first else b""

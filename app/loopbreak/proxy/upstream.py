@@ -55,6 +55,19 @@ class UpstreamResponse:
         except BROKEN as error:
             raise self.explain(error) from None
 
+    async def peek(self) -> bytes:
+        """The same, but they are read again. Raises Refusal."""
+        first, rest = await self.read(), self.body
+
+        async def again() -> AsyncIterator[bytes]:
+            if first:
+                yield first
+            async for chunk in rest:
+                yield chunk
+
+        self.body = again()
+        return first
+
     async def read_up_to(self, limit: int) -> bytes:
         """The body, or its start if it is over the limit. Raises Refusal."""
         body = bytearray()

@@ -203,7 +203,7 @@ class Behaviour(Section):
     sensitivity: Sensitivity = "balanced"
     """How early a stream is cut: `safe`, `balanced` or `eager`."""
     halt: Literal["auto", "stop", "error"] = "auto"
-    """A `stop` with an explanation, or the API's `error`. With `auto`, agents get a stop, others `length`."""
+    """The API's `error`, or a `stop` with an explanation. `auto` is the error for agents, else `length`."""
     hold: Literal["auto", "reply", "none"] = "auto"
     """Streamed text that waits to be judged: what may be a loop (`auto`), the whole `reply`, or `none`."""
     stream_upstream: Literal["auto", "always", "never"] = "auto"

@@ -17,6 +17,8 @@ _OWN: dict[str, tuple[str, ...]] = {
     "MSG_CONSECUTIVE_LOOP": ("count",),
     "MSG_NOT_EXECUTED": (),
     "MSG_IF_INTENDED": ("phrase",),
+    "MSG_HELD_BACK": (),
+    "MSG_CALLS_NOT_RUN": ("names",),
     "MSG_REPORT": (),
     "MSG_CUT": (),
     "MSG_CONTINUE": (),

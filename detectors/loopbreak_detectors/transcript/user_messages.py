@@ -82,7 +82,7 @@ class Prompt:
     @cached_property
     def key(self) -> str:
         """Equal for messages that differ only in times."""
-        sample = ends(_own_words(self._said), 2000)
+        sample = ends(own_words(self._said), 2000)
         return digest(sample) if self.output else digest(mask(sample), *self._media)
 
     @cached_property
@@ -126,7 +126,7 @@ class Prompt:
 
     def _text(self) -> str:
         """A tool's output has no words of a prompt."""
-        return "" if self.output else _own_words(self._said)
+        return "" if self.output else own_words(self._said)
 
 
 def prompt_of(message: Message, known: Vocabulary) -> Prompt:
@@ -137,7 +137,7 @@ def prompt_of(message: Message, known: Vocabulary) -> Prompt:
 
 
 def _read(message: Message, known: Vocabulary) -> Prompt:
-    text = _own_words(message.text)
+    text = own_words(message.text)
     head, standing = text[:400], message.role == "system"
     personal = bool(_FROM_PERSON.search(head))
     if _OUTPUT.match(text) and not personal:
@@ -186,7 +186,7 @@ def _times(text: str, known: Vocabulary) -> int:
     return max(counts)
 
 
-def _own_words(text: str) -> str:
+def own_words(text: str) -> str:
     """The text without the reminders and surroundings that agents add to every prompt."""
     for _ in range(8):
         found = _WRAPPED.search(text, 0, 200_000)

@@ -6,6 +6,8 @@ import uuid
 
 import openai
 
+from tests.support.halts import recording_client, survives_halts
+
 PATH = "/chat/completions"
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
 
@@ -116,10 +118,12 @@ class Agent:
     """Keeps a history as agents do. `text`, `reasoning`, `calls` and `info` describe the last reply."""
 
     def __init__(self, url, task="Fix the build.", *, key="key-1", stream=True, **fields):
-        self.client = openai.OpenAI(base_url=url, api_key=key, max_retries=0)
+        http, self.tap = recording_client()
+        self.client = openai.OpenAI(base_url=url, api_key=key, max_retries=0, http_client=http)
         self.history = [{"role": "user", "content": task}]
         self.stream, self.fields = stream, {"model": "m"} | fields
 
+    @survives_halts
     def turn(self):
         if self.stream:
             self.pieces = []

@@ -10,6 +10,7 @@ import httpx
 from google import genai
 from google.genai import types
 
+from tests.support.halts import survives_halts
 from tests.support.tap import Tap
 
 PATH = (":generateContent", ":streamGenerateContent")
@@ -127,10 +128,11 @@ class Agent:
         self.client = client_for(url, key, self.tap)
         self.chat = self.client.chats.create(model=model, config=config or None)
 
+    @survives_halts
     def turn(self):
-        message, self._next, known = self._next, [], len(self.chat.get_history(curated=True))
+        message, known = self._next, len(self.chat.get_history(curated=True))
         send = self.chat.send_message_stream if self.stream else lambda each: [self.chat.send_message(each)]
-        self.chunks = list(send(message))
+        self.chunks, self._next = list(send(message)), []
         assert len(self.chat.get_history(curated=True)) > known, "the SDK dropped the turn"
         self.final, self.info = self.chunks[-1], self.tap.info
         parts = [part for chunk in self.chunks for part in chunk.candidates[0].content.parts]

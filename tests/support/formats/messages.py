@@ -5,6 +5,9 @@ import json
 import uuid
 
 import anthropic
+import httpx2
+
+from tests.support.halts import recording_client, survives_halts
 
 PATH = ("/messages", "/messages/count_tokens")
 USAGE = {"input_tokens": 100, "output_tokens": 10}
@@ -202,13 +205,20 @@ class Agent:
     """Keeps a history as agents do. `text`, `reasoning`, `calls` and `info` describe the last reply."""
 
     def __init__(self, url, task="Fix the build.", *, key="key-1", stream=True, **fields):
-        self.client = anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key=key, max_retries=0)
+        http, self.tap = recording_client(httpx2)
+        self.client = anthropic.Anthropic(
+            base_url=url.removesuffix("/v1"),
+            api_key=key,
+            max_retries=0,
+            http_client=http,
+        )
         self.history = [{"role": "user", "content": task}]
         self.stream = stream
         options = {name: fields.pop(name) for name in list(fields) if name.startswith("extra_")}
         own = {"model": fields.pop("model", "m"), "max_tokens": fields.pop("max_tokens", 4096)}
         self.fields = own | options | {"extra_body": fields | options.get("extra_body", {})}
 
+    @survives_halts
     def turn(self):
         if self.stream:
             with self.client.messages.stream(messages=self.history, **self.fields) as stream:

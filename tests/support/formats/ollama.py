@@ -5,6 +5,7 @@ import uuid
 
 import ollama
 
+from tests.support.halts import survives_halts
 from tests.support.tap import Tap
 
 PATH = ("/api/chat", "/api/generate")
@@ -93,6 +94,7 @@ class Agent:
         self.history = [{"role": "user", "content": task}]
         self.stream, self.fields = stream, {"model": "m"} | fields
 
+    @survives_halts
     def turn(self):
         found = self.client.chat(messages=self.history, stream=self.stream, **self.fields)
         self.chunks = list(found) if self.stream else [found]

@@ -9,6 +9,8 @@ import uuid
 
 import openai
 
+from tests.support.halts import recording_client, survives_halts
+
 PATH = "/responses"
 USAGE = {
     "input_tokens": 100,
@@ -228,11 +230,13 @@ class Agent:
     def __init__(
         self, url, task="Fix the build.", *, key="key-1", stream=True, chain=False, reshape=None, **fields
     ):
-        self.client = openai.OpenAI(base_url=url, api_key=key, max_retries=0)
+        http, self.tap = recording_client()
+        self.client = openai.OpenAI(base_url=url, api_key=key, max_retries=0, http_client=http)
         self.history = [{"role": "user", "content": task}]
         self.stream, self.chain, self.reshape = stream, chain, reshape or (lambda item: [item])
         self.fields = {"model": "m", "store": chain} | fields
 
+    @survives_halts
     def turn(self):
         if self.stream:
             with self.client.responses.stream(input=self.history, **self.fields) as stream:
