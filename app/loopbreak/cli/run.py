@@ -110,4 +110,5 @@ async def _run(routes: Routes, agent: AgentCommand) -> Summary:
     finally:
         server.stop(wait=False)
         await serving
-    return summarise(server.hub.stats.own, returncode)
+    halt = server.hub.last_halt
+    return summarise(server.hub.stats.own, returncode, halt.state if halt else "")

@@ -9,7 +9,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from loopbreak.budget.accounts import Budgets
 from loopbreak.dialects.base import Json
@@ -79,6 +79,12 @@ def _nothing(ending: str) -> None:
     """Ends an attempt that has no span."""
 
 
+class _LastHalt(NamedTuple):
+    state: str
+    time: float
+    tools: bool
+
+
 class Hub:
     """Raises ConfigError when made, if a sink's settings are wrong."""
 
@@ -99,6 +105,8 @@ class Hub:
         self._stored = Outbox(self.archive, self.stats)
         self._outboxes = [Outbox(sink, self.stats) for sink in _sinks(settings)]
         self._tracing = _tracing() if settings.otel else None
+        self.last_halt: _LastHalt | None = None
+        """None once an agent has gone on from it."""
         self._closing = asyncio.Event()
         self._syncer: asyncio.Task[None] | None = None
 
@@ -161,6 +169,7 @@ class Hub:
         if self.live.requests.pop(request.id, None):
             with self._guard("totals"):
                 self.conversations.closed(request, time.time(), budgets)
+                self._follow_halts(request)
         if self._tracing:
             self._tracing.forget(request)
 
@@ -237,6 +246,14 @@ class Hub:
             add("outcomes", incident.outcome)
         elif incident.would:
             request.state = "looping"
+
+    def _follow_halts(self, request: RequestInfo) -> None:
+        """A request on the side, such as for a title, offers no tools and does not carry the task on."""
+        halt = self.last_halt
+        if request.state in ("halted", *_HALTED_BY.values()):
+            self.last_halt = _LastHalt(request.state, time.time(), request.offers_tools())
+        elif halt and request.state and request.started > halt.time and request.offers_tools() >= halt.tools:
+            self.last_halt = None
 
     def _is_for_webhook(self, event: Json) -> bool:
         names = (event["action"], "budget" if event["kind"] == "budget_spent" else "")

@@ -56,8 +56,11 @@ class Summary:
         return "\n".join(f"loopbreak: {line}" for line in lines)
 
 
-def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
-    """`counts` are this process's own. `returncode` is negative if a signal ended the agent."""
+def summarise(counts: Mapping[Key, int], returncode: int, ended: str) -> Summary:
+    """`counts` are this process's own. `returncode` is negative if a signal ended the agent.
+
+    `ended` is the state of the last halted conversation, unless the agent went on from there.
+    """
 
     def total(name: str) -> int:
         return sum(count for key, count in counts.items() if key[0] == name)
@@ -70,8 +73,7 @@ def summarise(counts: Mapping[Key, int], returncode: int) -> Summary:
         return dict(found.most_common())
 
     status = own = returncode if returncode >= 0 else 128 - returncode
-    halted = bool(counts.get(("outcomes", "halted")))
-    spent = bool(counts.get(("refused", "budget_exceeded")) or counts.get(("notices", "budget_spent")))
+    spent, halted = ended == "budget_spent", ended in ("halted", "stopped")
     if (spent or halted) and returncode >= 0:
         status = BUDGET_SPENT if spent else HALTED
     elif not (own or total("requests") or counts.get(("uninspected", "off"))):
