@@ -21,6 +21,8 @@ class Client:
     tool = ("bash", "command")
     """Its shell tool, and the argument that takes the command."""
     resume = ("--continue",)
+    tries = 1
+    """How often it sends a request that gets a 400. mini-swe-agent's own default is 10, over four minutes."""
     lists_files = False
     """It resumes with a new list of the folder in its first message, so the history may be another one."""
 
@@ -184,9 +186,23 @@ class AgentsSdk(Client):
         return [self.executable, str(Path(__file__).with_name("sdk_agent.py")), self.api, task]
 
 
+class Framework(Client):
+    """`api` names the library, its API, and whether it streams."""
+
+    program = "frameworks/bin/python"
+
+    def aim(self, origin):
+        super().aim(origin)
+        self.env |= {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": "dummy"}
+
+    def command(self, task, more):
+        return [self.executable, str(Path(__file__).with_name("framework_agent.py")), *self.api.split(), task]
+
+
 class MiniSweAgent(Client):
     program = "python/bin/mini"
     resume = None
+    tries = 2
 
     def aim(self, origin):
         super().aim(origin)
@@ -199,6 +215,7 @@ class MiniSweAgent(Client):
         )
         self.env |= {f"LITELLM_LOCAL_{name}": "True" for name in local}
         self.env |= {"MSWEA_CONFIGURED": "true", "MSWEA_COST_TRACKING": "ignore_errors"}
+        self.env["MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT"] = str(self.tries)
 
     def command(self, task, more):
         return [

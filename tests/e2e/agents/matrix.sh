@@ -8,6 +8,7 @@
 set -eu
 
 PYTHON_AGENTS="openai-agents==0.28.0 mini-swe-agent==2.4.6 smolagents==1.26.0"
+FRAMEWORKS="langchain==1.7.1 langchain-openai==1.8.11 pydantic-ai-slim[openai,anthropic]==2.85.0"
 AIDER="aider-chat==0.86.2"
 NODE_AGENTS="@openai/codex@0.177.3 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @earendil-works/pi-coding-agent@1.10.0 @google/gemini-cli@0.72.0"
 
@@ -22,13 +23,14 @@ node_is_recent() {
     node -e 'const [a, b] = process.versions.node.split("."); process.exit(a * 100 + +b < 2219 ? 1 : 0)' 2>/dev/null
 }
 
-install_python_agents() {
-    installed python "$PYTHON_AGENTS" && return
-    python3 -m venv --clear "$AGENTS_DIR/python"
+install_python() (
+    installed "$1" "$2" && exit
+    python3 -m venv --clear "$AGENTS_DIR/$1"
+    set -f
     # shellcheck disable=SC2086
-    "$AGENTS_DIR/python/bin/python" -m pip install --quiet $PYTHON_AGENTS
-    echo "$PYTHON_AGENTS" >"$AGENTS_DIR/python/pins"
-}
+    "$AGENTS_DIR/$1/bin/python" -m pip install --quiet $2
+    echo "$2" >"$AGENTS_DIR/$1/pins"
+)
 
 # aider pins every library that it uses, so it cannot share an environment. It also needs Python 3.12 or older.
 install_aider() {
@@ -63,11 +65,12 @@ install_node_agents() (
     echo "$NODE_AGENTS" >"$AGENTS_DIR/npm/pins"
 )
 
-install_python_agents
+install_python python "$PYTHON_AGENTS"
+install_python frameworks "$FRAMEWORKS"
 install_aider
 if [ "${1:-}" = --python ]; then
     shift
-    set -- -k "agents_sdk or mini_swe_agent or aider or smolagents" "$@"
+    set -- -k "agents_sdk or mini_swe_agent or aider or smolagents or framework" "$@"
 else
     install_node_agents
 fi

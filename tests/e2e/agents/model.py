@@ -54,9 +54,15 @@ class Tap(Model):
     def _answer(self, asked, format):
         own = ("host", "content-length", "transfer-encoding", "connection")
         headers = [(name, value) for name, value in asked.headers.items() if name.lower() not in own]
+        request = httpx.Request(asked.method, self._target + asked.path, headers=headers, content=asked.body)
         with httpx.Client(trust_env=False, timeout=120) as client:
-            got = client.request(asked.method, self._target + asked.path, headers=headers, content=asked.body)
-        asked.reply = got.content
-        return Raw(
-            [got.content], got.status_code, [pair for pair in got.headers.items() if pair[0] not in own]
+            got = client.send(request, stream=True)
+            reads = list(got.iter_raw())
+        asked.reply = b"".join(reads)
+        # Gemini CLI sees an error only in a read of its own, as the proxy sends it.
+        chunks = (
+            [b"".join(reads[:-1]), 0.25, reads[-1]]
+            if reads[1:] and b'{"error"' in reads[-1]
+            else [asked.reply]
         )
+        return Raw(chunks, got.status_code, [pair for pair in got.headers.items() if pair[0] not in own])

@@ -108,19 +108,20 @@ def test_a_tool_loop_is_broken(agent, proxy, upstream):
 def test_a_model_that_never_recovers_is_halted(agent, proxy, upstream, loop, record_property):
     looping = [Say(LOOP), THINKS_ON]
     upstream.steps = looping if loop == "stream" else [agent.shell(FAILS, reasoning="Read it.")]
-    agent.run(TASK)
+    with Tap(proxy.origin) as tap:
+        agent.aim(tap.origin)
+        status = agent.run(TASK)
     record_property("upstream_calls", len(upstream.turns))
-    assert proxy.stats()["detections"]["by_action"].get("halt")
-    assert "loopbreak" in agent.output
+    assert status != 0 and "loop_detected" in agent.output, agent.output
     before = 0 if loop == "stream" else [refused(asked) for asked in upstream.turns].index(True) - 1
-    assert before <= 7
-    # mini-swe-agent asks again after a reply with no call, waits out our 400, and gives up at the third.
-    halts = 1 if agent.resume else 3
-    assert len(upstream.turns) <= before + halts * ATTEMPTS
+    halts = agent.tries if loop == "stream" else 1  # A first prompt with no session is never refused.
+    assert proxy.stats()["detections"]["by_action"].get("halt") == halts
+    assert before <= 7 and len(upstream.turns) == before + halts * ATTEMPTS
+    assert len(tap.turns) == before + agent.tries
+    agent.aim(proxy.origin)
     if agent.resume:
         upstream.steps = [agent.shell(WRITE, reasoning="Write it."), agent.finish()]
-        finishes(agent, "Leave that, and just write the file.", resume=True)
-        only_grows(upstream)
+        finishes(agent, "continue", resume=True)
 
 
 def test_later_turns_find_the_journal(agent, proxy, upstream):

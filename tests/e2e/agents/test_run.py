@@ -74,7 +74,7 @@ def test_an_agent_takes_the_halt_of_a_budget_and_shows_it(name, tmp_path, upstre
     agent, numbers = set_up(name, tmp_path, upstream), itertools.count()
     upstream.steps = [lambda asked: agent.shell(f"echo text > file{next(numbers)}.txt")]
     status, summary = under_run(agent, upstream, "--budget-requests", "5")
-    assert (status, summary["agent_status"]) == (123, 0) and "5 of 5 requests" in agent.output, agent.output
+    assert status == 123 and summary["agent_status"] and "budget_exceeded" in agent.output, agent.output
     assert b"nearly spent" in upstream.turns[-1].body and len(upstream.turns) <= 5 and not upstream.problems
 
 
@@ -82,4 +82,4 @@ def test_a_halted_agent_fails_the_run(tmp_path, upstream):
     agent = set_up("agents_sdk", tmp_path, upstream)
     upstream.steps = [Say(LOOP)]
     status, summary = under_run(agent, upstream)
-    assert (status, summary["agent_status"], summary["halted"]) == (122, 0, True)
+    assert (status, summary["agent_status"], summary["halted"]) == (122, 1, True)

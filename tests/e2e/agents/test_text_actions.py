@@ -50,7 +50,7 @@ def run(start, upstream):
             status = agent.run(author.answer.task)
         assert tap.asked, agent.output
         assert tap.asked[0].json.get("stream", False) == agent.stream
-        assert status == 0 or author.habit == "loops", agent.output
+        assert status == 0 or "loop_detected" in agent.output, agent.output
         assert upstream.problems == []
         assert not proxy.stats()["internal_errors"]
         if author.habit == "healthy":
@@ -115,6 +115,10 @@ def test_aider_leaves_the_file_right_or_untouched(run, tmp_path, form, mode, hab
     asked = run(agent, Author(EDITS[form], habit), mode)
     assert file.read_text() == expected, agent.output
     assert list(agent.work.glob("[!.]*")) == [file]
+    if b"loop_detected" in asked[0].reply:
+        # Its LiteLLM takes any error in a stream for a passing one. That resend is refused.
+        assert len(asked) == 2 and b'"attempts"' not in asked[1].reply and expected == BEFORE
+        return
     assert len(asked) == 1, "aider had to ask again"
     if expected == BEFORE:
         is_cut_short(asked[0], EDITS[form])
@@ -137,11 +141,10 @@ def test_smolagents_runs_one_whole_action(run, tmp_path, mode, habit):
     assert "</code>" not in text
 
 
-def test_smolagents_gets_a_streamed_rewrite_as_an_action_of_its_own(run, tmp_path):
+def test_smolagents_runs_nothing_of_a_streamed_action_that_was_rewritten(run, tmp_path):
     agent = Smolagents(tmp_path)
-    asked = run(agent, Author(CODE, "rewrites"), "streamed")
-    assert agent.actions == [REPORT[:2], OTHER_REPORT], agent.output
-    is_cut_short(asked[0], CODE)
+    assert len(run(agent, Author(CODE, "rewrites"), "streamed")) == 1
+    assert "loop_detected" in agent.output and not any(agent.actions)
 
 
 def alone(folder, upstream, mode, text):
@@ -155,17 +158,13 @@ def alone(folder, upstream, mode, text):
 
 
 @pytest.mark.parametrize("mode", ["streamed", "unstreamed"])
-def test_smolagents_runs_less_of_an_endless_loop_than_alone(run, tmp_path, upstream, mode):
+def test_smolagents_runs_nothing_of_an_endless_loop(run, tmp_path, upstream, mode):
     # It ignores the finish reason, closes the tag itself and runs whatever parses.
     unguarded = alone(tmp_path, upstream, mode, CODE.looping)
     assert unguarded == [REPORT[0], *[REPORT[1]] * COPIES]
     agent = Smolagents(tmp_path)
-    asked = run(agent, Author(CODE, "loops"), mode)
-    is_cut_short(asked[0], CODE)
-    assert agent.actions[0]
-    for action in agent.actions:
-        assert action == unguarded[: len(action)]
-        assert action.count(REPORT[1]) <= 1
+    assert len(run(agent, Author(CODE, "loops"), mode)) == 1
+    assert "loop_detected" in agent.output and not any(agent.actions)
 
 
 def test_smolagents_alone_runs_nothing_of_code_that_ends_inside_a_string(tmp_path, upstream):

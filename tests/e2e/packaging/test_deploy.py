@@ -41,7 +41,7 @@ def test_the_example_agent_does_a_task(upstream, proxy, tmp_path):
 def test_the_example_agent_fails_when_it_is_halted(upstream, proxy, tmp_path):
     upstream.play(Say(calls=[("read", {"path": "missing.txt"})]))
     done = run_agent(proxy, tmp_path)
-    assert (done.returncode, done.stderr) == (1, "The proxy halted the agent.\n")
+    assert done.returncode == 1 and "loop_detected" in done.stderr
 
 
 def test_the_health_check_passes_only_while_the_proxy_listens(proxy):
