@@ -122,7 +122,7 @@ def test_a_live_stream_grows_without_taking_the_focus_and_stops(page, proxy, ups
     eventually(lambda: length.inner_text() != before)
     assert "Fix the build." in page.inner_text("#streams") and page.text_content(".latest") in SLOW.text
     page.keyboard.press("Enter")
-    assert reply.result(20).finish == "stop"
+    assert reply.result(20).finish == "stopped_by_operator"
     page.get_by_text("No stream is open.").wait_for()
 
 
@@ -188,7 +188,7 @@ def test_a_second_click_does_not_hit_the_next_row(page, proxy, upstream, count):
     click_twice(page, stops.first, lambda: stops.count() == 1, count)
     assert sum(reply.done() for reply in replies) == 1
     stops.click()
-    assert [reply.result(20).finish for reply in replies] == ["stop", "stop"]
+    assert [reply.result(20).finish for reply in replies] == ["stopped_by_operator"] * 2
 
     press(page, "link", "Control")
     unsets = page.get_by_role("button", name="Unset")
@@ -318,4 +318,4 @@ def test_every_button_is_on_a_phones_screen(page, proxy, upstream):
         )
         assert max(edges) <= 390 and page.evaluate("document.documentElement.scrollWidth") <= 390, place
     page.get_by_role("button", name="Stop stream").click()
-    assert reply.result(20).finish == "stop"
+    assert reply.result(20).finish == "stopped_by_operator"

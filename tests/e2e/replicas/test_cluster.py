@@ -7,6 +7,7 @@ import shutil
 from types import SimpleNamespace
 
 import httpx
+import openai
 import pytest
 
 from tests.e2e.replicas.nginx import Nginx
@@ -147,7 +148,8 @@ def test_a_stream_flows_through_nginx_at_once_and_another_replica_can_stop_it(cl
         other = next(each for each in cluster.replicas if "loopbreak_requests_total 1" not in metrics(each))
         (live,) = eventually(lambda: call(other, "GET", "/loopbreak/api/streams")["streams"])
         call(other, "POST", f"/loopbreak/api/streams/{live['id']}/stop")
-        assert list(stream)[-1].choices[0].finish_reason == "stop"
+        with pytest.raises(openai.APIError, match="stopped_by_operator"):
+            list(stream)
     eventually(lambda: upstream.asked[0].abandoned)
     assert cluster.nginx.served_by(1) != [other.port]
 
