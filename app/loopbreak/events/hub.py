@@ -250,7 +250,7 @@ class Hub:
     def _follow_halts(self, request: RequestInfo) -> None:
         """A request on the side, such as for a title, offers no tools and does not carry the task on."""
         halt = self.last_halt
-        if request.state in ("halted", *_HALTED_BY.values()):
+        if request.state in _HALTED_BY.values():
             self.last_halt = _LastHalt(request.state, time.time(), request.offers_tools())
         elif halt and request.state and request.started > halt.time and request.offers_tools() >= halt.tools:
             self.last_halt = None

@@ -105,7 +105,7 @@ class Answer:
         usable = message.calls or (message.text.strip() and fitting.is_closed(self.draft, message.text))
         return bool(usable) and not (reply.truncated or reply.interrupted or reply.server_stop)
 
-    def cut(self, loop: Loop, reply: Reply, sent: str, *, finished: bool) -> Partway:
+    def cut(self, loop: Loop, reply: Reply, sent: str) -> Partway:
         """What there is at a loop, which becomes the draft. `sent` is the text that the client has."""
         message, before, span = reply.message, self._before, loop.detection.span
         if self.fit is None:
@@ -143,9 +143,7 @@ class Answer:
         )
         unit = message.text[span.start : span.keep] if span and in_text else ""
         broken = repeats_an_action(once, text[len(once) :], unit, lines=not self._shows_loops)
-        self._before = Partway(
-            written, good, text, source, turn, self.draft.sent, unfinished, finished, broken
-        )
+        self._before = Partway(written, good, text, source, turn, self.draft.sent, unfinished, broken)
         return self._before
 
     def abandoned(self, sent: str, flaw: Flaw | None = None) -> Partway:
@@ -161,7 +159,7 @@ class Answer:
         """For a halt, with the most complete text that any attempt had."""
         if reply.sent or not self._spare:
             return reply
-        return replace(reply, text=self._spare, good=replace(reply.good, text=self._spare), broken=True)
+        return replace(reply, text=self._spare, good=replace(reply.good, text=self._spare))
 
     def _fitted(self, message: Message, *, final: bool) -> Fit | Flaw | None:
         ask = self._ask

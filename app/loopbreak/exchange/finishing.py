@@ -121,7 +121,7 @@ class Finishing:
         loop = replace(loop, opaque=self._is_opaque(), whole_calls=calls)
         if response.streamed and loop.cut and (calls or loop.opaque):
             self._release_before(loop, reply)
-        stop = self._interventions.act(loop, reply, 0, response.sent(), finished=attempt.finished)
+        stop = self._interventions.act(loop, reply, 0, response.sent())
         self._cut()
         if stop:
             return self._halt(stop)
@@ -133,9 +133,7 @@ class Finishing:
         attempt, response, none_left = self._outlet.attempt, self._outlet.response, False
         for choice in sorted(attempt.loops):
             loop, reply = attempt.loops.pop(choice), attempt.reader.reply(choice)
-            stop = self._interventions.act(
-                loop, reply, choice, response.sent(choice), finished=attempt.finished
-            )
+            stop = self._interventions.act(loop, reply, choice, response.sent(choice))
             assert stop
             self._outlet.write(response.cut(choice) + response.end_choice(choice, stop))
             none_left = attempt.reader.drop(choice)

@@ -109,7 +109,7 @@ class Interventions:
         found, meter = loop.detection, self.spending.meter
         would, note = self._setup.guarded(
             "watch",
-            lambda: rehearse(loop, reply, sent, self._situation(agent=True), finished=finished),
+            lambda: rehearse(loop, reply, sent, self._situation(agent=True)),
             ("cut" if loop.cut else "block", ""),
         )
         stopped_by = self.incidents.would_have_stopped(found)
@@ -160,11 +160,11 @@ class Interventions:
         count = decide.whole_calls(loop, reply) if loop.cut and not self.awaits_report else 0
         return 0 if count and self._review.would_block(reply, reply.message.calls[:count]) else count
 
-    def act(self, loop: Loop, reply: Reply, choice: int, sent: str, *, finished: bool) -> Stop | None:
+    def act(self, loop: Loop, reply: Reply, choice: int, sent: str) -> Stop | None:
         """How the choice ends, or None if `retry` is to follow. `sent` is the client's answer text."""
         retries, found = self.retries, loop.detection
         answer = self.answer if self._request.choices == 1 else Answer(self._request, self._profile.behaviour)
-        progress = answer.cut(loop, reply, sent, finished=finished)
+        progress = answer.cut(loop, reply, sent)
         self.spending.meter.looped(found, reply.message)
         self._made_calls = self._made_calls or bool(reply.message.calls)
         decision = decide.decide(loop, progress, self._situation(agent=True))

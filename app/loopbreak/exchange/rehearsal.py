@@ -9,12 +9,9 @@ from loopbreak.policy.asks import Asking
 from loopbreak.policy.situation import Loop, Situation
 
 
-def rehearse(loop: Loop, reply: Reply, sent: str, at: Situation, *, finished: bool) -> tuple[str, str]:
+def rehearse(loop: Loop, reply: Reply, sent: str, at: Situation) -> tuple[str, str]:
     """The action, and the note that the model would get."""
-    progress, cuts = (
-        Answer(at.request, at.profile.behaviour).cut(loop, reply, sent, finished=finished),
-        int(loop.cut),
-    )
+    progress, cuts = Answer(at.request, at.profile.behaviour).cut(loop, reply, sent), int(loop.cut)
     decision = decide.decide(loop, progress, at)
     if decision.stop:
         return decision.action, "" if decision.stop.usable else notes.note(at.profile, loop.detection, cuts)

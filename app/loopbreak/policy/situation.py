@@ -70,8 +70,6 @@ class Partway:
     """The client has some answer text."""
     unfinished: bool = False
     """The answer text was cut, now or in an earlier attempt."""
-    finished: bool = False
-    """The model ended the reply by itself."""
     broken: bool = False
     """`text` has a structure that no later text can mend, or an action more than once."""
 
