@@ -24,7 +24,7 @@ ChooseUpstream = Callable[[int, str, bytes], str]
 """From a request's port, path and query to the path that it stands for, which may name an upstream."""
 _ORIGIN = re.compile(r"^https?://[^/]*", re.IGNORECASE)
 log = logging.getLogger("loopbreak")
-_NAMED = "/loopbreak/to/"
+NAMED = "/loopbreak/to/"
 _SOON = [(b"retry-after", b"1")]
 _OWN = ("/health", "/stats", "/metrics", "/loopbreak")
 _OTHER_MODEL_ROUTE = re.compile(
@@ -79,7 +79,7 @@ class Proxy:
             self._count(refusal)
             await client.refuse(dialect, refusal)
             return
-        if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(_NAMED)):
+        if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(NAMED)):
             await self._admin(scope, receive, send)
             return
         self._open.add(client)
@@ -139,14 +139,14 @@ class Proxy:
             message = f"loopbreak: more than limits.streams ({limit}) requests are open."
             raise Refusal(503, "too_many_streams", message, headers=_SOON)
         name = "default"
-        if path.startswith(_NAMED):
-            name, _, rest = path.removeprefix(_NAMED).partition("/")
+        if path.startswith(NAMED):
+            name, _, rest = path.removeprefix(NAMED).partition("/")
             path = "/" + rest
         upstream = services.upstreams.named.get(name)
         if upstream is None:
             problem = "no upstream has that name; see `upstreams`"
             if name == "default":
-                problem = f"`upstream` is not set; set it, or use a base URL that ends in {_NAMED}NAME/v1"
+                problem = f"`upstream` is not set; set it, or use a base URL that ends in {NAMED}NAME/v1"
             raise Refusal(404, "unknown_upstream", f"loopbreak: {problem}.")
         query = services.callers.query(client, keyless=upstream.has_key)
         return upstream.target(path, upstream.with_key(headers, dialect), query)

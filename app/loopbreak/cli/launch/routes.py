@@ -17,13 +17,13 @@ from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 
+from loopbreak.proxy.app import NAMED
 from loopbreak.settings.files import read_text
 from loopbreak.settings.model import Settings
 from loopbreak.settings.sources import PREFIX
 from loopbreak_detectors import ConfigError
 
 HOST = "127.0.0.1"
-_NAMED = "/loopbreak/to/"
 _PROXIES = ("http_proxy", "all_proxy")
 
 
@@ -67,7 +67,7 @@ class Routes:
 
     def add(self, name: str, url: str, source: str) -> str:
         """Returns the route of one more upstream. Raises ConfigError, which names `source`."""
-        return f"{_NAMED}{self._upstream(name, url, source)}/v1"
+        return _on_main_port(self._upstream(name, url, source), "/v1")
 
     def choose(self, port: int, path: str, query: bytes) -> str:
         """Returns the path on the main port that a request stands for."""
@@ -77,7 +77,7 @@ class Routes:
         is_diverted = azure and openai and name == openai[0] and OPENAI.variables[0] not in self._own
         if azure and is_diverted and path.startswith("/v1/") and b"&api-version=" in b"&" + query:
             name, path = azure[0], f"{azure[1]}/openai{path.removeprefix('/v1')}"
-        return _NAMED + name + path if name else path
+        return _on_main_port(name, path)
 
     def environment(self, environ: Mapping[str, str], origin: str) -> dict[str, str]:
         """Returns the agent's variables: our addresses, and none of our settings, which hold our secrets."""
@@ -142,8 +142,7 @@ class Routes:
             )
 
     def _route(self, api: Api) -> str:
-        name, path = self._places[api.variables[0]]
-        return _NAMED + name + path if name else path
+        return _on_main_port(*self._places[api.variables[0]])
 
     def _mirror(self, name: str, url: str, source: str) -> tuple[str, str]:
         """Returns the upstream that stands for the server of this URL, and the URL's path."""
@@ -167,6 +166,11 @@ class Routes:
             self.settings = Settings(**given | values)
         except ConfigError as error:
             raise ConfigError(f"{error} (from {source})") from None
+
+
+def _on_main_port(upstream: str, path: str) -> str:
+    """The default upstream has no name."""
+    return NAMED + upstream + path if upstream else path
 
 
 def _origin(url: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Json, ServerStop, Usage
+from loopbreak.dialects.base import Ending, Json, ServerStop, Usage
 from loopbreak.dialects.think import NO_REASONING, join_think, split_think
 from loopbreak.dialects.wire import (
     arguments_text,
@@ -82,6 +82,10 @@ def calls_of(message: Json) -> list[Json]:
 
 def server_stop(finish: Any) -> ServerStop:
     return "repetition" if finish == "repetition" else "" if finish else "silent"
+
+
+def finish_reason(ending: Ending, *, calls: bool) -> str:
+    return "tool_calls" if calls and ending == "stop" else ending
 
 
 def is_interruption(finish: Any) -> bool:

@@ -142,7 +142,7 @@ class _ChoiceSoFar:
 
     def json(self, index: int, reply: Reply, legacy: bool) -> Json:
         fields = join_objects(self._fields) | {"index": index}
-        usual = None if reply.server_stop else "tool_calls" if self._calls else "stop"
+        usual = None if reply.server_stop else chat.finish_reason("stop", calls=bool(self._calls))
         fields["finish_reason"] = fields.get("finish_reason") or usual
         message = self._message(reply, bool(fields["finish_reason"]))
         return fields | ({"text": string(message["content"])} if legacy else {"message": message})

@@ -41,7 +41,7 @@ class ChatWhole(Whole):
             if target.get(name) and said.text != self.replies[choice].message.text:
                 target[name] = None
         if ending:
-            target["finish_reason"] = "tool_calls" if said.calls and ending == "stop" else ending
+            target["finish_reason"] = chat.finish_reason(ending, calls=bool(said.calls))
 
     def render(self, closing: Closing) -> bytes:
         usage = chat.with_usage(self._body.get("usage"), closing.usage)

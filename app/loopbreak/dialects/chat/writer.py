@@ -86,7 +86,7 @@ class ChatWriter(Writer):
         chunks = [chunk for chunk in chunks if chunk.get("choices") or chunk.get("usage")]
         for index, sent in list(self._sent.items()) or [(0, self._sent[0])]:
             # Only a reply that the upstream finished may get a finish reason from us.
-            usual = ("tool_calls" if sent.calls else "stop") if self._identity.counted else None
+            usual = chat.finish_reason("stop", calls=bool(sent.calls)) if self._identity.counted else None
             if not sent.finished and (sent.doubted or self._intervened):
                 at = sum(bool(chunk.get("choices")) for chunk in chunks)  # The usage stays last.
                 chunks[at:at] = self._finish(index, sent.doubted or usual)
@@ -96,7 +96,7 @@ class ChatWriter(Writer):
         chunks: list[Json] = []
         for index, sent in self._sent.items():
             if not sent.finished:
-                chunks += self._finish(index, "tool_calls" if sent.calls and ending == "stop" else ending)
+                chunks += self._finish(index, chat.finish_reason(ending, calls=bool(sent.calls)))
         return self._last(chunks, closing)
 
     def fail(self, code: str, message: str, info: Json | None) -> bytes:

@@ -112,7 +112,7 @@ class ResponsesWriter(Writer):
         return sent + self._emit(body | {"response": response}) + done
 
     def end(self, ending: Ending, closing: Closing) -> bytes:
-        sent, fields = self._begin() + self._end_all(), output.ended(ending)
+        sent, fields = self.complete(), output.ended(ending)
         response = output.closed(self._head() | fields, self._output.json(), closing)
         event = {"type": f"response.{fields['status']}", "response": response, "loopbreak": closing.info}
         return sent + self._emit(event)
