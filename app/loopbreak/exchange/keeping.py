@@ -17,8 +17,9 @@ from loopbreak.policy.endings import Stop
 
 def keep_halt(setup: Setup, stop: Stop, record: Record) -> None:
     """Has an error ending written before it is sent. A spent budget refuses a resend by itself."""
-    key = next(iter(setup.history.halt_keys()), "")
-    if key and stop.error and stop.error != "budget_exceeded":
+    if stop.error is None or stop.error == "budget_exceeded":
+        return
+    if key := next(iter(setup.history.halt_keys()), ""):
         halt = Halt(stop.error, setup.clock(), record.rule, record.event, stop.reason)
         setup.commands.append(KeepHalt(key, halt))
 

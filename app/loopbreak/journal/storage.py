@@ -70,7 +70,8 @@ class Journal:
         return entry if winner == value else self._entry(winner)
 
     async def replace(self, entries: Sequence[tuple[Sequence[str], Entry]]) -> None:
-        values = await self._run(lambda: {key: self._hidden(each) for keys, each in entries for key in keys})
+        masked = await self._run(lambda: [(keys, self._hidden(each)) for keys, each in entries])
+        values = {key: value for keys, value in masked for key in keys}
         await self._store.put_all(self._space, values, ttl=self._lifetime)
 
     async def forget(self, anchors: Sequence[str]) -> None:
