@@ -8,7 +8,7 @@ and are stored in the journal, so their shape is part of the stored format.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal
@@ -227,8 +227,15 @@ class Request(ABC):
     def stream_fields(self) -> Json | None:
         """Any top-level fields that make it a streamed request, or None if `rebuild` could not undo that."""
 
+    def rebuild(self, frames: Iterable[bytes]) -> Json:
+        """Returns the whole reply that a stream stands for, as far as it got. Raises Unreadable."""
+        reader = self.reader(for_body=True)
+        for frame in frames:
+            reader.read(frame)
+        return reader.body()
+
     @abstractmethod
-    def rebuild(self, frames: Sequence[bytes]) -> Json:
+    def _rebuild(self, frames: Sequence[bytes]) -> Json:
         """The whole reply that a stream stands for, as far as it got. Raises Unreadable."""
 
     @abstractmethod
@@ -268,8 +275,12 @@ class Request(ABC):
         streamed = b"event-stream" in content_type or (asked and b"json" not in content_type)
         return SseFramer() if streamed else None
 
+    def reader(self, for_body: bool = False) -> Reader:
+        """Returns a reader for one streamed attempt. Only one made `for_body` can give `Reader.body`."""
+        return _BodyReader(self._reader(), self._rebuild) if for_body else self._reader()
+
     @abstractmethod
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         """For one streamed attempt."""
 
     @abstractmethod
@@ -315,6 +326,10 @@ class Reader(ABC):
     def call(self, choice: int, position: int) -> Call:
         """One call, with its arguments so far."""
 
+    def body(self) -> Json:
+        """Returns the whole reply that the frames read so far stand for. Raises Unreadable."""
+        raise Unreadable("the reader was not made for a body")
+
     def drop(self, choice: int) -> bool:
         """Stop waiting for one of several choices. True if no other is still open."""
         return True
@@ -326,6 +341,36 @@ class Reader(ABC):
     def flush(self) -> Sequence[Piece]:
         """At the end, the text kept back because it might have begun a think tag."""
         return ()
+
+
+class _BodyReader(Reader):
+    def __init__(self, reader: Reader, rebuild: Callable[[Sequence[bytes]], Json]) -> None:
+        self._reader, self._rebuild, self.may_go_on = reader, rebuild, reader.may_go_on
+        self._frames: list[bytes] = []
+
+    def read(self, frame: bytes) -> StreamEvent:
+        self._frames.append(frame)
+        event = self._reader.read(frame)
+        self.id, self.usage, self.may_go_on = self._reader.id, self._reader.usage, self._reader.may_go_on
+        return event
+
+    def body(self) -> Json:
+        return self._rebuild(self._frames)
+
+    def reply(self, choice: int = 0) -> Reply:
+        return self._reader.reply(choice)
+
+    def call(self, choice: int, position: int) -> Call:
+        return self._reader.call(choice, position)
+
+    def drop(self, choice: int) -> bool:
+        return self._reader.drop(choice)
+
+    def ends_with_body(self) -> bool:
+        return self._reader.ends_with_body()
+
+    def flush(self) -> Sequence[Piece]:
+        return self._reader.flush()
 
 
 class Writer(ABC):

@@ -55,7 +55,7 @@ class ChoicesRequest(Request):
         )
         self._identity = FirstChunk()
 
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         return ChatReader(self.choices, self._identity)
 
     def writer(self) -> Writer:
@@ -77,7 +77,7 @@ class ChoicesRequest(Request):
     def stream_fields(self) -> Json | None:
         return rebuild.stream_fields(self._fields)
 
-    def rebuild(self, frames: Sequence[bytes]) -> Json:
+    def _rebuild(self, frames: Sequence[bytes]) -> Json:
         return rebuild.rebuild(frames, self.choices)
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:

@@ -106,7 +106,7 @@ class GeminiRequest(Request):
         media = any(each.upper() != "TEXT" for each in wire.strings(get(self._config, "responseModalities")))
         return None if media or any(get(self._config, name) for name in _WHOLE_ONLY) else {}
 
-    def rebuild(self, frames: Sequence[bytes]) -> Json:
+    def _rebuild(self, frames: Sequence[bytes]) -> Json:
         return rebuild(frames, self._shape)
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
@@ -151,7 +151,7 @@ class GeminiRequest(Request):
         self._shape.array = self._wants_array and b"event-stream" not in content_type
         return ArrayFramer() if self._shape.array else super().framer(content_type, asked=asked)
 
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         return ChunkReader(self._shape, self.choices)
 
     def writer(self) -> Writer:

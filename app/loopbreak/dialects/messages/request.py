@@ -70,7 +70,7 @@ class MessagesRequest(Request):
         self.can_prefill = self.can_retry and not (self._thinks or self.json_mode or self.forced_tool)
         self._head = MessageStart()
 
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         return MessagesReader(self._head)
 
     def writer(self) -> Writer:
@@ -110,7 +110,7 @@ class MessagesRequest(Request):
     def stream_fields(self) -> Json | None:
         return rebuild.stream_fields(self._fields)
 
-    def rebuild(self, frames: Sequence[bytes]) -> Json:
+    def _rebuild(self, frames: Sequence[bytes]) -> Json:
         return rebuild.rebuild(frames)
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:

@@ -53,7 +53,7 @@ class OllamaRequest(Request):
         """None for a request that only loads or unloads the model."""
         return {"stream": True} if any(each.text or each.media for each in self.messages) else None
 
-    def rebuild(self, frames: Sequence[bytes]) -> Json:
+    def _rebuild(self, frames: Sequence[bytes]) -> Json:
         return rebuild(frames, self._shape)
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
@@ -64,7 +64,7 @@ class OllamaRequest(Request):
         streamed = b"ndjson" in content_type or self.stream or (asked and b"json" not in content_type)
         return LineFramer() if streamed else None
 
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         return ChunkReader(self._shape)
 
     def writer(self) -> Writer:

@@ -96,7 +96,7 @@ class ResponsesRequest(Request):
     def stream_fields(self) -> Json | None:
         return rebuild.stream_fields(self._fields)
 
-    def rebuild(self, frames: Sequence[bytes]) -> Json:
+    def _rebuild(self, frames: Sequence[bytes]) -> Json:
         return rebuild.rebuild(frames)
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
@@ -119,7 +119,7 @@ class ResponsesRequest(Request):
         kept = edits.without_cut_items(history, error.decode(errors="replace"))
         return None if kept is None else (wire.dumps({**fields, "input": kept}), {})
 
-    def reader(self) -> Reader:
+    def _reader(self) -> Reader:
         return ResponsesReader(self._opening)
 
     def writer(self) -> Writer:
