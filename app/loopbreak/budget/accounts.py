@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from loopbreak.budget.calls import CallTotals, UpstreamCall
 from loopbreak.dialects.base import Usage
 from loopbreak.settings.model import Budget
 
@@ -95,6 +96,12 @@ class Budgets:
     @property
     def accounts(self) -> list[Account]:
         return list(dict.fromkeys([self.conversation, *(account for _, _, account in self.limited)]))
+
+    def spend_of(self, calls: Sequence[UpstreamCall]) -> Spend:
+        """Returns the `tokens`, `estimated` and `cost` of these calls, and charges nothing."""
+        totals = sum(map(CallTotals.of, calls), CallTotals())
+        cost = sum(self.price(call.upstream, call.model, call.usage) for call in calls)
+        return {"tokens": totals.tokens, "estimated": totals.estimated, "cost": cost}
 
     def charge(self, spend: Spend) -> None:
         for account in self.accounts:

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopbreak.budget.accounts import BUDGET
-from loopbreak.dialects.base import Usage
+from loopbreak.budget.calls import UpstreamCall as UpstreamCall
+from loopbreak.budget.calls import Use as Use
 from loopbreak_detectors import Detection, Message
 
 Outcome = Literal["recovered", "looped_again", "halted", "unknown"]
-Use = Literal["loops", "retries", "judge", "advisor", "other"]
-"""What tokens went on."""
 OPERATOR = "operator"
 """Stands for the rule when the operator stopped a reply, which is no loop."""
 
@@ -54,20 +53,6 @@ class RequestInfo:
     reply: OpenReply = field(default_factory=OpenReply)
     state: str = ""
     """The state that it leaves its conversation in. Empty if it says nothing of that."""
-
-
-@dataclass(slots=True)
-class UpstreamCall:
-    """One that the upstream took."""
-
-    upstream: str
-    model: str
-    use: Use
-    usage: Usage
-    estimated: int = 0
-    """How many of its tokens are estimates."""
-    looped: int = 0
-    """How many of its output tokens went on a loop, where `use` is another."""
 
 
 @dataclass(slots=True, eq=False)
