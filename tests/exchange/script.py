@@ -8,8 +8,8 @@ from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Count, Faulted, Finish, Report, Resolved, Write
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.machine import Exchange
-from loopbreak.exchange.setup import Setup
 from loopbreak.journal.history import History
 from loopbreak.settings.model import Budget, Limits, Settings
 from loopbreak.settings.profile import Profiles
@@ -47,7 +47,7 @@ class Script:
         self.history = History(request, dialect, session)
         info = RequestInfo("id", 0, dialect, "default", "m", profile.behaviour.mode, "tenant", "conversation")
         self.now = 1000.0
-        self.setup = Setup(self.history, profile, info, Limits(**limits or {}), 15, lambda: self.now)
+        self.setup = Context(self.history, profile, info, Limits(**limits or {}), 15, lambda: self.now)
         if budget:
             self.account = Account("")
             self.setup.budgets = Budgets(

@@ -21,6 +21,7 @@ from loopbreak.exchange.commands import (
     Spent,
     Write,
 )
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.inputs import (
     Advised,
     Begin,
@@ -36,7 +37,6 @@ from loopbreak.exchange.inputs import (
     Stopped,
     Tick,
 )
-from loopbreak.exchange.refusal import Refusal
 from loopbreak.exchange.states import (
     ADVISING,
     CLOSING,
@@ -64,8 +64,8 @@ TEXT, LOOPING = chunk({"role": "assistant", "content": "Hi."}), chunk({"content"
 CALL = chunk({"tool_calls": [{"index": 0, "id": "c9", "function": {"name": "status", "arguments": "{}"}}]})
 BLANK = chunk({"content": "\n"})
 STOP, LAST = chunk({}, "stop"), b"data: [DONE]\n\n"
-BROKE = Failed(Refusal(502, "upstream_broken", "It broke."))
-SILENT = Failed(Refusal(504, "upstream_timeout", "It was silent."))
+BROKE = Failed(ProxyError(502, "upstream_broken", "It broke."))
+SILENT = Failed(ProxyError(504, "upstream_timeout", "It was silent."))
 PLAN = "The plan:\n"
 NO_RETRIES = {"retry": {"budget": 0}}
 HASTY = {"rules": {"reasoning_budget": {"action": "block", "max_seconds": 5}}}

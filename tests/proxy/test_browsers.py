@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.proxy.browsers import BrowserGuard
 from loopbreak.settings.model import Settings
 from tests.admin.browser import browser_page
@@ -77,7 +77,7 @@ def test_on_an_open_listener_any_name_is_ours_but_no_other_page():
 
     guard = BrowserGuard(Settings(host="0.0.0.0"))
     guard.admit(request(host="llm.team.example", origin="https://llm.team.example"))
-    with pytest.raises(Refusal, match="evil"):
+    with pytest.raises(ProxyError, match="evil"):
         guard.admit(request(host="llm.team.example", origin="https://evil.example"))
 
 

@@ -20,7 +20,7 @@ from loopbreak.cli.offline.files import File, find_files, read_lines
 from loopbreak.cli.offline.findings import find
 from loopbreak.cli.offline.model import FoundLoop, Problem, SavedConversation
 from loopbreak.cli.offline.terminal import BadInput, printable, settings_from, settings_options
-from loopbreak.policy.simulate import Bench
+from loopbreak.policy.simulate import InstantJudge
 from loopbreak.settings.files import read_text
 from loopbreak.settings.model import Judge, Settings
 from loopbreak.settings.profile import Profiles
@@ -101,7 +101,7 @@ def command(
 
 def _judges(
     settings: Settings, key_file: Path | None, verdicts: Counter[str]
-) -> AbstractContextManager[Callable[[Judge], Bench | None]]:
+) -> AbstractContextManager[Callable[[Judge], InstantJudge | None]]:
     if not (settings.judge.model or any("judge" in each for each in settings.models.values())):
         return nullcontext(lambda judge: None)
     from loopbreak.cli.offline.judging import judges  # It brings the HTTP client.

@@ -9,7 +9,7 @@ from loopbreak.policy import fit as fitting
 from loopbreak.policy import recovery
 from loopbreak.policy.asks import Ask
 from loopbreak.policy.fit import Draft, Fit, Flaw
-from loopbreak.policy.situation import Loop, Partway
+from loopbreak.policy.situation import Loop, ReplySoFar
 from loopbreak.policy.text_actions import repeats_an_action
 from loopbreak.settings.model import Behaviour
 from loopbreak_detectors import Message
@@ -26,7 +26,7 @@ class Answer:
         self.fit: Fit | None = _AS_IT_IS
         """How the current attempt's text goes with the draft. None until that is known."""
         self._ask: Ask | None = None
-        self._before: Partway | None = None
+        self._before: ReplySoFar | None = None
         """What there was at the last loop."""
         self._spare = ""
         """The text of a finished attempt that failed its check, which is still better than a part."""
@@ -105,7 +105,7 @@ class Answer:
         usable = message.calls or (message.text.strip() and fitting.is_closed(self.draft, message.text))
         return bool(usable) and not (reply.truncated or reply.interrupted or reply.server_stop)
 
-    def cut(self, loop: Loop, reply: Reply, sent: str) -> Partway:
+    def cut(self, loop: Loop, reply: Reply, sent: str) -> ReplySoFar:
         """What there is at a loop, which becomes the draft. `sent` is the text that the client has."""
         message, before, span = reply.message, self._before, loop.detection.span
         if self.fit is None:
@@ -143,10 +143,10 @@ class Answer:
         )
         unit = message.text[span.start : span.keep] if span and in_text else ""
         broken = repeats_an_action(once, text[len(once) :], unit, lines=not self._shows_loops)
-        self._before = Partway(written, good, text, source, turn, self.draft.sent, unfinished, broken)
+        self._before = ReplySoFar(written, good, text, source, turn, self.draft.sent, unfinished, broken)
         return self._before
 
-    def abandoned(self, sent: str, flaw: Flaw | None = None) -> Partway:
+    def abandoned(self, sent: str, flaw: Flaw | None = None) -> ReplySoFar:
         """What there is without the current attempt, of which the client may have a part."""
         assert self._before
         if not sent.strip():
@@ -155,7 +155,7 @@ class Answer:
         self._before = replace(self._before, text=sent, sent=True, broken=flaw == "broken")
         return self._before
 
-    def best(self, reply: Partway) -> Partway:
+    def best(self, reply: ReplySoFar) -> ReplySoFar:
         """For a halt, with the most complete text that any attempt had."""
         if reply.sent or not self._spare:
             return reply

@@ -7,8 +7,8 @@ from collections import deque
 from loopbreak.dialects.base import Reader, Reply, StreamEvent
 from loopbreak.dialects.framer import Framer, WholeFramer
 from loopbreak.dialects.servers import ModelServer, recognise
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.inputs import Opened
-from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.watch import Watch
 from loopbreak.policy.fit import Flaw
 from loopbreak.policy.situation import Loop
@@ -25,18 +25,18 @@ class Attempt:
 
     def __init__(
         self,
-        setup: Setup,
+        context: Context,
         framer: Framer,
         reader: Reader,
         opened: Opened,
         *,
         suspects: bool = False,
     ) -> None:
-        self.framer, self.reader, self.watch = framer, reader, Watch(setup, reader, suspects=suspects)
-        self._opened, self._request = opened, setup.request
+        self.framer, self.reader, self.watch = framer, reader, Watch(context, reader, suspects=suspects)
+        self._opened, self._request = opened, context.request
         self.opening = b""
         """The first bytes of the body."""
-        self.began = setup.clock()
+        self.began = context.clock()
         self.frames: deque[bytes] = deque()
         """Complete, and not yet read."""
         self.queue: deque[StreamEvent] = deque()

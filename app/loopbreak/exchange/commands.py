@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import Incident, UpstreamCall
-from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.journal.chains import NewChain
 from loopbreak.journal.records import Entry, Halt, Looped, Route
-from loopbreak.policy.referrals import Referral
+from loopbreak.policy.judge import JudgeQuestion
 from loopbreak_detectors import Detection, Message
 
 
@@ -52,7 +52,7 @@ class Finish(Command, frozen=True):
 class Refuse(Command, frozen=True):
     """The whole response is an error of our own."""
 
-    refusal: Refusal
+    refusal: ProxyError
 
 
 # To the upstream and the store
@@ -109,7 +109,7 @@ class Consult(Question, frozen=True):
 class Refer(Question, frozen=True):
     """Ask the judge about a reply that would be stopped. Answered by `Judged`."""
 
-    referral: Referral
+    referral: JudgeQuestion
 
 
 class Claim(Question, frozen=True):
@@ -167,7 +167,7 @@ class Overran(Report, frozen=True):
 class ReferMeanwhile(Report, frozen=True):
     """Ask the judge, and go on. For a text, `JudgedMeanwhile` follows if the request is still open."""
 
-    referral: Referral
+    referral: JudgeQuestion
 
 
 class Detected(Report, frozen=True):

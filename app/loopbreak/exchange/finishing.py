@@ -8,13 +8,13 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Reply, StreamEvent
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Command, Consult, Hangup, Refer, Save
+from loopbreak.exchange.context import Context
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.interventions import BY_OPERATOR, Interventions
 from loopbreak.exchange.keeping import Keeping, keep_halt
 from loopbreak.exchange.outlet import Outlet
-from loopbreak.exchange.refusal import Refusal
-from loopbreak.exchange.response import RebuiltResponse, Response, halt_refusal
-from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.response import RebuiltResponse, Response, halt_error
 from loopbreak.exchange.states import DONE, JUDGING, RELAYING, RETRYING, SAVING, SENDING, State
 from loopbreak.journal.records import Ruling
 from loopbreak.policy import rejections
@@ -27,8 +27,8 @@ from loopbreak_detectors import Detection
 class Finishing:
     """Each public method adds its commands and, unless it says otherwise, returns the state that follows."""
 
-    def __init__(self, setup: Setup, outlet: Outlet, interventions: Interventions) -> None:
-        self._setup, self._commands, self._outlet = setup, setup.commands, outlet
+    def __init__(self, context: Context, outlet: Outlet, interventions: Interventions) -> None:
+        self._context, self._commands, self._outlet = context, context.commands, outlet
         self._interventions, self._retries = interventions, interventions.retries
         self._meter = interventions.spending.meter
         self._looped: tuple[Attempt, Response] | None = None
@@ -60,7 +60,7 @@ class Finishing:
         attempt, response = self._outlet.attempt, self._outlet.response
         if response.rebuilt and attempt.opaque:
             words = "loopbreak: the upstream's reply is unreadable, and a retry could repeat its actions."
-            return self.fail(Refusal(502, "upstream_broken", words))
+            return self.fail(ProxyError(502, "upstream_broken", words))
         if response.rebuilt:
             self._retries.stop_streaming()
             self._commands += [Hangup("abandoned"), self._retries.send()]
@@ -76,7 +76,7 @@ class Finishing:
         if referral := self._interventions.hearing.waiting:
             self._commands.append(Refer(referral))
             return JUDGING
-        if attempt.loops and self._setup.request.choices == 1:
+        if attempt.loops and self._context.request.choices == 1:
             return self.intervene()
         if attempt.flaw:
             return self.misfit(attempt.flaw)
@@ -104,7 +104,7 @@ class Finishing:
                 self._interventions.delivered(self._delivers)
             return self._outlet.issue(*self._after_saving)
         words = "loopbreak: a loop was mended, but the store failed before that was written. Try again."
-        cause = Refusal(503, "store_unavailable", words, headers=[(b"retry-after", b"1")])
+        cause = ProxyError(503, "store_unavailable", words, headers=[(b"retry-after", b"1")])
         self._commands += [Hangup("failed"), *self._outlet.response.fail(cause, self._closing().info)]
         return DONE
 
@@ -163,7 +163,7 @@ class Finishing:
         """An error inside the upstream's stream."""
         response = self._outlet.response
         if self._retries.has_edits or response.rebuilt:
-            status, error = self._setup.request.error_of(event.raw)
+            status, error = self._context.request.error_of(event.raw)
             if state := self.refused(Opened(status, error=wire.dumps(error))):
                 return state
         if self._interventions.can_do_without_retry:
@@ -189,7 +189,7 @@ class Finishing:
             else None
         )
 
-    def fail(self, cause: Refusal) -> State:
+    def fail(self, cause: ProxyError) -> State:
         """End with an error. Calls in the queue are incomplete, and are dropped."""
         if self._interventions.can_do_without_retry and cause.code != "internal_error":
             return self.give_up()
@@ -211,7 +211,7 @@ class Finishing:
         for choice, other in others:
             outlet.write(response.cut(choice) + response.end_choice(choice, other))
         if stop.error and response.so_far(last).calls:  # Closing half a call could make an agent run it.
-            commands = response.fail(cause := halt_refusal(stop, self._closing().info), cause.info)
+            commands = response.fail(cause := halt_error(stop, self._closing().info), cause.info)
         else:
             outlet.write(response.cut(last))
             commands = response.end(stop, self._closing(), last)
@@ -220,12 +220,12 @@ class Finishing:
 
     def recognise(self) -> None:
         """Notes which server this is, if the attempt shows it."""
-        known = self._setup.known(self._retries.route)
+        known = self._context.known(self._retries.route)
         known.server = self._outlet.attempt.server() or known.server
 
     def _hangup(self, how: str = "cut") -> Hangup:
         self.recognise()
-        return Hangup(how, self._setup.server(self._retries.route))
+        return Hangup(how, self._context.server(self._retries.route))
 
     def _cut(self) -> None:
         """A client that has part of the answer gets the rest of its good text, which a retry is shown."""
@@ -233,7 +233,7 @@ class Finishing:
         outlet.write(outlet.response.cut(continued=answer.draft.sent and answer.unfinished))
         if answer.draft.sent and not self._interventions.stops:
             outlet.write(outlet.response.extend(answer.draft.text))
-        outlet.quiet_since = self._setup.clock()
+        outlet.quiet_since = self._context.clock()
 
     def _halt(self, stop: Stop) -> State:
         assert self._looped
@@ -243,7 +243,7 @@ class Finishing:
 
     def _keep_halt(self, stop: Stop) -> None:
         assert self._interventions.incidents.latest
-        keep_halt(self._setup, stop, self._interventions.incidents.latest)
+        keep_halt(self._context, stop, self._interventions.incidents.latest)
 
     def _is_opaque(self) -> bool:
         """A call that the client already has cannot be taken back either."""
@@ -260,9 +260,9 @@ class Finishing:
 
     def _save_then(self, commands: list[Command], state: State) -> State:
         """The client may come back with this reply at once, so its edits are written first."""
-        keeping = Keeping(self._setup, self._interventions, self._outlet.attempt, self._outlet.response)
+        keeping = Keeping(self._context, self._interventions, self._outlet.attempt, self._outlet.response)
         self._after_saving = commands, state
-        self._commands.append(save := self._setup.guarded("journal", keeping.save, Save()))
+        self._commands.append(save := self._context.guarded("journal", keeping.save, Save()))
         mended = bool(self._retries.count) and not self._interventions.stops
         self._rests_on_an_edit = mended and (bool(save.chain) or any(each.edits for _, each in save.entries))
         return SAVING

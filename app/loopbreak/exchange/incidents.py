@@ -9,16 +9,16 @@ from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Json
 from loopbreak.events.record import Incident, Outcome
 from loopbreak.exchange.commands import Detected, Escalated, Resolved
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.meter import Meter
-from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Record
 from loopbreak.policy import notes
 from loopbreak_detectors import Detection, Message
 
 
 class Incidents:
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self.meter = setup, Meter(setup)
+    def __init__(self, context: Context) -> None:
+        self._context, self.meter = context, Meter(context)
         self._open: list[Incident] = []
         """Interventions whose outcome is not yet known."""
         self.latest: Record | None = None
@@ -28,19 +28,19 @@ class Incidents:
 
     def record(self, found: Detection, action: str) -> Record:
         event = "" if action in ("remember", "reset") else uuid.uuid4().hex[:16]
-        return Record(found.rule, action, self._setup.clock(), found.incident, dict(found.state), event)
+        return Record(found.rule, action, self._context.clock(), found.incident, dict(found.state), event)
 
     def record_in_mode(self, found: Detection, action: str, note: str = "") -> Record:
         """In watch mode an incident is only observed, in one event that is amended if it gets worse."""
         record = self.record(found, action)
-        if self._setup.enforcing or action in ("remember", "observe"):
+        if self._context.enforcing or action in ("remember", "observe"):
             return record
         record.action, record.would = "observe", action
         earlier = self._earlier(found)
         if first := _event_of(earlier):
             record.event = ""
             if action != "advise" and all(each.would != action for each in earlier):
-                self._setup.commands.append(Escalated(first, action, note))
+                self._context.commands.append(Escalated(first, action, note))
         return record
 
     def would_have_stopped(self, found: Detection) -> str:
@@ -54,14 +54,14 @@ class Incidents:
         """`cuts` counts the stream cuts in a row, this one included."""
         if not record.event:
             return
-        setup = self._setup
+        context = self._context
         incident = Incident(
-            record.event, record.time, setup.info, found, record.action, record.would, note, reply
+            record.event, record.time, context.info, found, record.action, record.would, note, reply
         )
-        incident.consecutive, incident.escalated = cuts, notes.escalates(setup.profile, cuts)
-        setup.commands.append(Detected(incident))
+        incident.consecutive, incident.escalated = cuts, notes.escalates(context.profile, cuts)
+        context.commands.append(Detected(incident))
         if record.action == "observe":
-            setup.commands.append(Resolved(incident))
+            context.commands.append(Resolved(incident))
         else:
             self._open.append(incident)
             self.latest = record
@@ -78,11 +78,11 @@ class Incidents:
             incident.outcome = outcome(incident) if callable(outcome) else outcome
             # The request's last loop carries what its cut saved, since only then are all retries known.
             if incident is incidents[-1] and incident.outcome != "looped_again" and incident.is_loop:
-                incident.saved = self._setup.guarded("totals", self.meter.saved, 0)
-            self._setup.commands.append(Resolved(incident))
+                incident.saved = self._context.guarded("totals", self.meter.saved, 0)
+            self._context.commands.append(Resolved(incident))
 
     def _earlier(self, found: Detection) -> list[Record]:
-        records = self._setup.history.records() if found.incident else ()
+        records = self._context.history.records() if found.incident else ()
         return [each for _, each in records if each.incident == found.incident]
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.journal.records import Entry, Ruling
-from loopbreak.policy.referrals import Referral
+from loopbreak.policy.judge import JudgeQuestion
 
 
 class Input(Struct, frozen=True):
@@ -34,7 +34,7 @@ class Judged(Input, frozen=True):
 
 
 class JudgedMeanwhile(Input, frozen=True):
-    referral: Referral
+    referral: JudgeQuestion
     ruling: Ruling
 
 
@@ -78,7 +78,7 @@ class Ended(Input, frozen=True):
 class Failed(Input, frozen=True):
     """The upstream could not be reached, broke off or fell silent."""
 
-    cause: Refusal
+    cause: ProxyError
 
 
 class Tick(Input, frozen=True):

@@ -9,12 +9,12 @@ from loopbreak.dialects.base import Reply
 from loopbreak.events.record import OPERATOR
 from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.commands import Claim, Count
-from loopbreak.exchange.hearing import Hearing
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.incidents import Incidents
+from loopbreak.exchange.judging import Judging
 from loopbreak.exchange.rehearsal import rehearse
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
-from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.spending import Spending
 from loopbreak.journal.records import Entry, Record, Ruling
 from loopbreak.policy import decide, endings, notes, recovery
@@ -23,7 +23,7 @@ from loopbreak.policy.endings import ErrorCode, Stop
 from loopbreak.policy.fit import Flaw, Method
 from loopbreak.policy.history import Verdict
 from loopbreak.policy.rejections import PREFILL
-from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, ReplySoFar, Situation
 from loopbreak_detectors import Detection, Message
 
 _KEPT_REASONING = 8_000
@@ -35,17 +35,20 @@ class _Mending:
     """The loop that the latest retry is for."""
 
     loop: Loop
-    reply: Partway
+    reply: ReplySoFar
     record: Record
     advice: Sequence[str] = ()
 
 
 class Interventions:
-    def __init__(self, setup: Setup, review: Review, retries: Retries, incidents: Incidents) -> None:
-        self._setup, self._review, self.retries, self.incidents = setup, review, retries, incidents
-        self._history, self._request, self._profile = setup.history, setup.request, setup.profile
-        self.answer, self.hearing = Answer(setup.request, setup.profile.behaviour), Hearing(setup, review)
-        self.spending = Spending(setup, incidents)
+    def __init__(self, context: Context, review: Review, retries: Retries, incidents: Incidents) -> None:
+        self._context, self._review, self.retries, self.incidents = context, review, retries, incidents
+        self._history, self._request, self._profile = context.history, context.request, context.profile
+        self.answer, self.hearing = (
+            Answer(context.request, context.profile.behaviour),
+            Judging(context, review),
+        )
+        self.spending = Spending(context, incidents)
         self.stops: dict[int, Stop] = {}
         """The choices that we end ourselves."""
         self.records = review.records
@@ -80,7 +83,7 @@ class Interventions:
                 if found.effects.switch and (route := decide.switch_route(found, self._situation())):
                     entry.route, action = route, "switch"
             entry.records.append(self.incidents.record_in_mode(found, action))
-        self._claimed_note, entry = entry.note, entry if self._setup.enforcing else Entry(entry.records)
+        self._claimed_note, entry = entry.note, entry if self._context.enforcing else Entry(entry.records)
         history, lessons = self._history, [each.detection for each in verdicts]
         return Claim(history.anchors.for_message(history.last), history.stamped(entry, history.last), lessons)
 
@@ -107,7 +110,7 @@ class Interventions:
     def only_watch(self, loop: Loop, reply: Reply, sent: str, *, finished: bool) -> None:
         """In watch mode, in place of `act`."""
         found, meter = loop.detection, self.spending.meter
-        would, note = self._setup.guarded(
+        would, note = self._context.guarded(
             "watch",
             lambda: rehearse(loop, reply, sent, self._situation(agent=True)),
             ("cut" if loop.cut else "block", ""),
@@ -135,7 +138,7 @@ class Interventions:
         for verdict in self._review.of_reply(reply, held=held):
             if verdict.action not in ("block", "halt"):
                 self._let_through(verdict.detection, verdict.action, reply.message)
-            elif not self._setup.enforcing:
+            elif not self._context.enforcing:
                 loop = Loop(verdict.detection, cut=False, final=verdict.action == "halt")
                 self.only_watch(loop, reply, "", finished=True)
             elif not self.hearing.lifts(verdict, reply.message):
@@ -207,7 +210,7 @@ class Interventions:
     def forgo_retry(self) -> None:
         """In place of `retry`, before `give_up`."""
         assert self._mending
-        mending, self._setup.can_edit = self._mending, False
+        mending, self._context.can_edit = self._mending, False
         self.incidents.report(mending.loop.detection, mending.record, "", mending.reply.written, self._cuts)
 
     def misfit(self, flaw: Flaw, sent: str, *, opaque: bool) -> Stop | None:
@@ -274,7 +277,7 @@ class Interventions:
 
     def delivered(self, reply: Reply) -> None:
         """A reply gets through, which settles what came of the interventions before it."""
-        whole = self._setup.guarded("outcome", lambda: self.answer.is_whole(reply), False)
+        whole = self._context.guarded("outcome", lambda: self.answer.is_whole(reply), False)
         self.incidents.resolve(lambda incident: self._review.outcome(incident, reply.message, whole=whole))
 
     @property
@@ -292,7 +295,7 @@ class Interventions:
         self.retries.add(*asks, resample=recovery.changes_sampling(loop, at))
         self._concluded = self._concluded or loop.concludes
         self._observed = False
-        self._setup.commands.append(Count("retries"))
+        self._context.commands.append(Count("retries"))
 
     def _best(self, decision: decide.Decision) -> Stop:
         """The decision's stop, with a finished attempt's text if there is one to spare."""
@@ -329,7 +332,7 @@ class Interventions:
         if found.effects.learn:
             self.lessons.append(found)
         if record.action == "advise":
-            if not self._setup.can_edit:
+            if not self._context.can_edit:
                 return record
             self.next_note = note
         self.records.append(record)
@@ -338,17 +341,17 @@ class Interventions:
 
     def _situation(self, *, agent: bool = False) -> Situation:
         """Finding out whether the client is an `agent` takes a look at its history."""
-        setup, retries = self._setup, self.retries
+        context, retries = self._context, self.retries
         calls = agent and (self._made_calls or self._request.offers_tools)
         return Situation(
             self._request,
             self._profile,
             self._history.dialect,
-            setup.info.upstream,
-            setup.clock(),
-            setup.can_edit,
-            server=setup.server(retries.route),
-            refused=setup.refused(retries.route) | self._ignored,
+            context.info.upstream,
+            context.clock(),
+            context.can_edit,
+            server=context.server(retries.route),
+            refused=context.refused(retries.route) | self._ignored,
             retries=retries.count,
             switched=bool(retries.route),
             concluded=self._concluded,

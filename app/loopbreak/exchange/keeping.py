@@ -7,33 +7,33 @@ from dataclasses import dataclass, replace
 from loopbreak.dialects.base import Reply
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import KeepHalt, Save
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.response import Response
-from loopbreak.exchange.setup import Setup
 from loopbreak.journal.records import Entry, Halt, Looped, Record
 from loopbreak.policy import notes
 from loopbreak.policy.endings import Stop
 
 
-def keep_halt(setup: Setup, stop: Stop, record: Record) -> None:
+def keep_halt(context: Context, stop: Stop, record: Record) -> None:
     """Has an error ending written before it is sent. A spent budget refuses a resend by itself."""
     if stop.error is None or stop.error == "budget_exceeded":
         return
-    if key := next(iter(setup.history.halt_keys()), ""):
-        halt = Halt(stop.error, setup.clock(), record.rule, record.event, stop.reason)
-        setup.commands.append(KeepHalt(key, halt))
+    if key := next(iter(context.history.halt_keys()), ""):
+        halt = Halt(stop.error, context.clock(), record.rule, record.event, stop.reason)
+        context.commands.append(KeepHalt(key, halt))
 
 
 @dataclass(frozen=True, slots=True)
 class Keeping:
-    setup: Setup
+    context: Context
     interventions: Interventions
     attempt: Attempt
     """The one that the response ends with."""
     response: Response
 
     def save(self) -> Save:
-        setup, history, interventions = self.setup, self.setup.history, self.interventions
+        context, history, interventions = self.context, self.context.history, self.interventions
         replies, retries, stops = self.attempt.replies(), interventions.retries, interventions.stops
         delivered = {choice: self.response.delivered(choice) for choice in replies}
         entries = {choice: self._entry(choice, reply) for choice, reply in replies.items()}
@@ -48,13 +48,13 @@ class Keeping:
         stale, asked = weak if history.asked_before else (), history.asked_key() if weak and keyed else ""
         chain = link = None
         if (
-            setup.request.linkable or (setup.request.stored and (retries.count or stops))
+            context.request.linkable or (context.request.stored and (retries.count or stops))
         ) and self.response.id:
             if retries.count or stops:
                 upstream_id = "" if stops else self.attempt.reader.id
-                link = setup.request.link(retries.changes(), upstream_id, entries[0].rewrite)
-            chain = self.response.id, history.chain_with(delivered[0], setup.info.conversation, link)
-        records, now = interventions.records, setup.clock()
+                link = context.request.link(retries.changes(), upstream_id, entries[0].rewrite)
+            chain = self.response.id, history.chain_with(delivered[0], context.info.conversation, link)
+        records, now = interventions.records, context.clock()
         unmended = any(record.unmended for record in records)
         looped = (
             dict.fromkeys(history.looped_keys(), Looped(now, unmended)) if interventions.cut_a_loop else {}
@@ -62,7 +62,7 @@ class Keeping:
         return Save(keyed, list(delivered.values()), chain, interventions.lessons, looped, stale, asked)
 
     def _entry(self, choice: int, reply: Reply) -> Entry:
-        interventions, request = self.interventions, self.setup.request
+        interventions, request = self.interventions, self.context.request
         retries, stop, answer = interventions.retries, interventions.stops.get(choice), interventions.answer
         if interventions.stops and not stop:
             return Entry()  # One of several choices, and not one that looped.
@@ -77,9 +77,9 @@ class Keeping:
             said = stop.said if stop else answer.own_turn(reply.message)
             if stop and retries.count and not stop.usable:
                 said = replace(said, reasoning="")  # It may be signed for a prompt that is not kept.
-            said = said if request.only_prefill else notes.visible(self.setup.profile, said)
+            said = said if request.only_prefill else notes.visible(self.context.profile, said)
             joined = self.response.streamed and (bool(retries.count) if stop else self.response.joined)
-            entry.dialect, entry.before = self.setup.history.dialect, retries.hidden
+            entry.dialect, entry.before = self.context.history.dialect, retries.hidden
             entry.rewrite = request.rewrite(reply, said, joined=joined)
             in_two_turns = not stop and retries.ask.method == "continue"
             entry.said = answer.joined(reply).text if in_two_turns else said.text, said.reasoning

@@ -22,6 +22,8 @@ from loopbreak.exchange.commands import (
     Send,
     Write,
 )
+from loopbreak.exchange.context import Context
+from loopbreak.exchange.errors import ProxyError, final_error
 from loopbreak.exchange.incidents import Incidents
 from loopbreak.exchange.inputs import (
     Advised,
@@ -42,18 +44,16 @@ from loopbreak.exchange.inputs import (
 from loopbreak.exchange.interventions import BY_OPERATOR, Interventions
 from loopbreak.exchange.keeping import keep_halt
 from loopbreak.exchange.reading import Reading
-from loopbreak.exchange.refusal import Refusal, final_refusal
 from loopbreak.exchange.response import (
     RebuiltResponse,
     StreamedResponse,
     WholeResponse,
-    halt_refusal,
+    halt_error,
     own_reply,
     whole_body,
 )
 from loopbreak.exchange.retries import Retries
 from loopbreak.exchange.review import Review
-from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import (
     ADVISING,
     CLOSING,
@@ -78,16 +78,16 @@ _STATES = {"loop_detected": "halted", "budget_exceeded": "budget_spent", "stoppe
 class Exchange:
     """Does no I/O: `handle` takes what happened and returns what is to be done. See `states.MOVES`."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, context: Context) -> None:
         self.state = NEW
-        self._setup, self._commands = setup, setup.commands
-        self._watched = setup.makes_reply
+        self._context, self._commands = context, context.commands
+        self._watched = context.makes_reply
         self._review, self._retries, self._incidents = (
-            Review(setup),
-            Retries(setup, may_stream=self._watched),
-            Incidents(setup),
+            Review(context),
+            Retries(context, may_stream=self._watched),
+            Incidents(context),
         )
-        self._interventions = Interventions(setup, self._review, self._retries, self._incidents)
+        self._interventions = Interventions(context, self._review, self._retries, self._incidents)
         self._spending, self._hearing = self._interventions.spending, self._interventions.hearing
         self._meter = self._spending.meter
         self._verdicts: Sequence[Verdict] = ()
@@ -135,7 +135,7 @@ class Exchange:
                 self._spending.moved_to(state, self._retries.body, self._delivered)
             self.state = state
         elif kind is Closed:
-            self._setup.guarded("budget", self._meter.close, None)
+            self._context.guarded("budget", self._meter.close, None)
             self._incidents.resolve("unknown")
             self.state = DONE
         elif kind not in (Tick, Stopped, JudgedMeanwhile):
@@ -163,7 +163,7 @@ class Exchange:
                 *filter(None, [self._hearing.note(), self._spending.note()]),
             ]
         advice = next((each for each in self._verdicts if each.action == "advise"), None)
-        if advice and self._setup.enforcing:
+        if advice and self._context.enforcing:
             self._commands.append(Consult(advice.detection))
             return ADVISING
         return self._note(()) if self._verdicts else self._send_first()
@@ -186,21 +186,21 @@ class Exchange:
     def _claimed(self, claimed: Claimed) -> State:
         assert self._claim
         if claimed.entry is None:
-            self._setup.can_edit = False
+            self._context.can_edit = False
         else:
             self._interventions.adopt(claimed.entry, self._claim)
         return self._send_first()
 
     def _send_first(self) -> State:
-        setup = self._setup
+        context = self._context
         # Other requests may have spent the rest while this one waited.
         if self.state is NOTING and (spent := self._spending.halt(under_way=False)):
             return self._halt_for_budget(spent)
-        self._retries.route = setup.history.route(setup.clock()) if setup.enforcing else None
+        self._retries.route = context.history.route(context.clock()) if context.enforcing else None
         self._holds_answer = (
             self._review.judges_text(self._verdicts)
             or self._hearing.judges_text()
-            or release.holds_answer(setup.profile.behaviour, setup.history, setup.clock())
+            or release.holds_answer(context.profile.behaviour, context.history, context.clock())
         )
         self._hearing.refer_turns()
         return self._send()
@@ -233,7 +233,7 @@ class Exchange:
                 return self._reading.finishing.give_up()
         if streaming:
             message = f"loopbreak: a loop was cut, and the upstream answered the retry with status {status}."
-            return self._failed(Failed(Refusal(status, "retry_failed", message)), may_resend=False)
+            return self._failed(Failed(ProxyError(status, "retry_failed", message)), may_resend=False)
         if self._watched and status == 200:
             self._commands.append(Count("uninspected", "unreadable_reply"))
         self._reading = None
@@ -241,23 +241,23 @@ class Exchange:
         return RELAYING
 
     def _read(self, opened: Opened) -> State:
-        setup, request, earlier = self._setup, self._setup.request, self._reading
-        reading = earlier or Reading(setup, self._interventions, holds_answer=self._holds_answer)
-        suspects = release.holds_suspects(setup.profile.behaviour, request)
+        context, request, earlier = self._context, self._context.request, self._reading
+        reading = earlier or Reading(context, self._interventions, holds_answer=self._holds_answer)
+        suspects = release.holds_suspects(context.profile.behaviour, request)
         kind = opened.header(b"content-type") if opened.true_type is None else opened.true_type
         framer = request.framer(kind, asked=request.stream or self._retries.streams)
         if earlier and earlier.response.streamed:
-            attempt = Attempt(setup, framer or WholeFramer(), request.reader(), opened, suspects=suspects)
+            attempt = Attempt(context, framer or WholeFramer(), request.reader(), opened, suspects=suspects)
             reading.start(attempt, earlier.response)
         elif framer and self._retries.streams:
-            attempt = Attempt(setup, framer, request.reader(), opened)
+            attempt = Attempt(context, framer, request.reader(), opened)
             reading.start(attempt, RebuiltResponse(opened, attempt, request))
         elif framer and not earlier:
-            attempt = Attempt(setup, framer, request.reader(), opened, suspects=suspects)
+            attempt = Attempt(context, framer, request.reader(), opened, suspects=suspects)
             reading.start(attempt, StreamedResponse(request.writer()))
             self._commands.append(StreamedResponse.head(opened))
         else:
-            attempt = Attempt(setup, WholeFramer(), WholeReader(request), opened)
+            attempt = Attempt(context, WholeFramer(), WholeReader(request), opened)
             reading.start(attempt, WholeResponse(opened, attempt))
         self._reading = reading
         return READING
@@ -316,13 +316,13 @@ class Exchange:
             return reading.finishing.stop(spent)
         if self._spending.reported:
             return self._stop_before_reply(spent)
-        reason = self._setup.profile.templates.fill(spent.message, spent.values)
+        reason = self._context.profile.templates.fill(spent.message, spent.values)
         info = {"rule": spent.rule, "action": "halt", "budget": dict(spent.details)}
         return self._refuse_again("budget_exceeded", reason, info)
 
     def _stop_before_reply(self, found: Detection) -> State:
         """A budget or the operator ends a request whose client has had nothing yet."""
-        setup, request, nothing = self._setup, self._setup.request, Message("assistant")
+        context, request, nothing = self._context, self._context.request, Message("assistant")
         stop = self._interventions.stopped(found, {0: nothing}, self.written())[0]
         latest = self._incidents.latest
         assert latest
@@ -332,27 +332,27 @@ class Exchange:
             found is BY_OPERATOR or not stop.text or request.linkable or request.choices > 1
         ):
             code: ErrorCode = "stopped_by_operator" if found is BY_OPERATOR else "budget_exceeded"
-            return self._refuse(halt_refusal(self._interventions.refusing(code, stop.text), closing.info))
+            return self._refuse(halt_error(self._interventions.refusing(code, stop.text), closing.info))
         self._commands.append(Hangup("abandoned"))
-        keep_halt(setup, stop, latest)
+        keep_halt(context, stop, latest)
         self._commands += own_reply(request, stop, closing)
         return DONE
 
     def _refuse_again(self, code: ErrorCode, reason: str, info: Json) -> State:
         """After an HTTP error, Claude Code tries again with features off, and Codex shows raw JSON."""
-        setup, stop = self._setup, self._interventions.refusing(code, reason)
-        setup.info.state = _STATES[code]
+        context, stop = self._context, self._interventions.refusing(code, reason)
+        context.info.state = _STATES[code]
         if (
-            not (setup.request.stream and setup.request.refuses_in_stream)
-            or setup.profile.behaviour.halt == "stop"
+            not (context.request.stream and context.request.refuses_in_stream)
+            or context.profile.behaviour.halt == "stop"
         ):
-            return self._refuse(halt_refusal(stop, info))
-        ending = own_reply(setup.request, stop, Closing(info, Usage()))
+            return self._refuse(halt_error(stop, info))
+        ending = own_reply(context.request, stop, Closing(info, Usage()))
         self._commands += [Hangup("abandoned"), Count("refused", code), *ending]
         return DONE
 
     def _tick(self, _: Tick) -> State:
-        if self._setup.budgets and self.state in (SENDING, READING):
+        if self._context.budgets and self.state in (SENDING, READING):
             self._meter.post()
             if spent := self._spending.halt(under_way=True):
                 return self._halt_for_budget(spent)
@@ -363,7 +363,7 @@ class Exchange:
         return self.state
 
     def _stopped(self, _: Stopped) -> State:
-        cause = final_refusal("stopped_by_operator", ERRORS["stopped_by_operator"])
+        cause = final_error("stopped_by_operator", ERRORS["stopped_by_operator"])
         streaming = self._streaming()
         if streaming and (
             streaming.attempt.passed or (self.state is RELAYING and streaming.attempt.finished)
@@ -376,7 +376,7 @@ class Exchange:
         self._interventions.report_stop(BY_OPERATOR, self.written())
         return self._break_off(cause, explain=True)
 
-    def _break_off(self, cause: Refusal, *, explain: bool) -> State:
+    def _break_off(self, cause: ProxyError, *, explain: bool) -> State:
         """End a response that passes unread: with an error event where we know it for a stream of events."""
         streaming = self._streaming()
         if not streaming or not (explain or streaming.response.spliced):
@@ -390,7 +390,7 @@ class Exchange:
             return streaming.finishing.fail(cause)
         return DONE
 
-    def _refuse(self, refusal: Refusal) -> State:
+    def _refuse(self, refusal: ProxyError) -> State:
         self._commands += [Hangup("abandoned"), Refuse(refusal)]
         return DONE
 
@@ -407,12 +407,12 @@ class Exchange:
             Faulted("request" if not reading else "stream" if self._streaming() else "reply", error)
         )
         if reading is None:
-            self._watched, self._retries = False, Retries(self._setup, may_stream=False)
+            self._watched, self._retries = False, Retries(self._context, may_stream=False)
             self._commands.append(Send(None))
             return SENDING
         if reading.response.spliced:
             return reading.finishing.fail(
-                Refusal(502, "internal_error", "loopbreak failed while it continued this response.")
+                ProxyError(502, "internal_error", "loopbreak failed while it continued this response.")
             )
         return reading.finishing.pass_unread()
 

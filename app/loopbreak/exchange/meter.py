@@ -11,7 +11,7 @@ from loopbreak.dialects.base import Closing, Json, Piece, Usage
 from loopbreak.events.record import UpstreamCall
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Overran, Spent
-from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.context import Context
 from loopbreak.journal.records import Record, Route
 from loopbreak_detectors import Detection, Message
 from loopbreak_detectors.repetition import looped_text
@@ -60,15 +60,15 @@ class _Charge:
 class Meter:
     """Where the upstream reports no usage, or a cut hides it, it is estimated from the length of the text."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._budgets, self._began = setup, setup.budgets, setup.clock()
+    def __init__(self, context: Context) -> None:
+        self._context, self._budgets, self._began = context, context.budgets, context.clock()
         self._charges: list[_Charge] = []
         self._posted: Spend = {}
         self._due, self._closed = _STEP, False
 
     def sent(self, body: bytes, route: Route | None) -> None:
         self.end_attempt()
-        info = self._setup.info
+        info = self._context.info
         model, upstream = (route.model, route.upstream) if route else (info.model, "")
         self._charges.append(_Charge(upstream or info.upstream, model, len(body)))
         self._due = _STEP
@@ -114,7 +114,7 @@ class Meter:
         paid = list(self._paid())
         if not (paid and paid[0][0].cut_short):
             return 0
-        limit = min(self._setup.request.token_limit or _ASSUMED_LIMIT, _HIGHEST_LIMIT)
+        limit = min(self._context.request.token_limit or _ASSUMED_LIMIT, _HIGHEST_LIMIT)
         retries = sum(usage.all_input + usage.output for _, usage, _ in paid[1:])
         return max(0, limit - paid[0][1].output - retries)
 
@@ -136,7 +136,7 @@ class Meter:
         paid = list(self._paid())
         spend = {
             "requests": len(self._charges),
-            "seconds": max(0, self._setup.clock() - self._began),
+            "seconds": max(0, self._context.clock() - self._began),
             "tokens": sum(usage.all_input + usage.output for _, usage, _ in paid),
             "estimated": sum(estimated for _, _, estimated in paid),
             "cost": sum(budgets.price(each.upstream, each.model, usage) for each, usage, _ in paid),
@@ -172,8 +172,8 @@ class Meter:
                 past = (
                     (usage.all_input, usage.output) if cut is None else (0, charge.output_after(cut, usage))
                 )
-                self._setup.commands.append(Overran(event, *past))
-        self._setup.commands.append(Spent(calls))
+                self._context.commands.append(Overran(event, *past))
+        self._context.commands.append(Spent(calls))
 
     def closing(self, latest: Record, changed: Json) -> Closing:
         """Agents read input tokens as their context size, so `usage` has only the last attempt's."""
@@ -201,7 +201,7 @@ class Meter:
 
     def _guessed(self, charge: _Charge) -> int:
         """An image's bytes say nothing of its tokens."""
-        messages = self._setup.history.messages
+        messages = self._context.history.messages
         if any(message.media for message in messages):
             return tokens_in(sum(map(size_of, messages)))
         return tokens_in(charge.body_size)

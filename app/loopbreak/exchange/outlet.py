@@ -5,8 +5,8 @@ from __future__ import annotations
 from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Command, Write
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.response import Response, StreamedResponse
-from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import State
 
 
@@ -14,8 +14,8 @@ class Outlet:
     attempt: Attempt
     response: Response
 
-    def __init__(self, setup: Setup, answer: Answer) -> None:
-        self._setup, self._commands, self._answer = setup, setup.commands, answer
+    def __init__(self, context: Context, answer: Answer) -> None:
+        self._context, self._commands, self._answer = context, context.commands, answer
         self.quiet_since = 0.0
         """When the client last got something, noted only once it is kept waiting."""
         self.beats = False
@@ -47,9 +47,9 @@ class Outlet:
         return released
 
     def keep_alive(self) -> None:
-        now = self._setup.clock()
+        now = self._context.clock()
         if self.beats:
             self.write(b"\n")
-        if isinstance(self.response, StreamedResponse) and now - self.quiet_since >= self._setup.keepalive:
+        if isinstance(self.response, StreamedResponse) and now - self.quiet_since >= self._context.keepalive:
             self.quiet_since = now
             self.write(self.response.writer.keepalive())

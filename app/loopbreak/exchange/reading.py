@@ -8,14 +8,14 @@ from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import StreamEvent, Unreadable
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Count, Finish, Hangup
+from loopbreak.exchange.context import Context
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.finishing import Finishing
 from loopbreak.exchange.inputs import Opened
 from loopbreak.exchange.interventions import Interventions
 from loopbreak.exchange.outlet import Outlet
-from loopbreak.exchange.refusal import Refusal
 from loopbreak.exchange.rehearsal import would_have_sent
 from loopbreak.exchange.response import Response, WholeResponse
-from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import CLOSING, DONE, READING, State
 from loopbreak.policy import release
 from loopbreak_detectors import Detection, Message
@@ -31,15 +31,15 @@ class Reading:
     attempt: Attempt
     response: Response
 
-    def __init__(self, setup: Setup, interventions: Interventions, *, holds_answer: bool) -> None:
-        self._setup, self._interventions, self._answer = setup, interventions, interventions.answer
-        self._commands, self._limits = setup.commands, setup.limits
-        self._holds_answer, self._longest_reply = holds_answer, setup.limits.reply
-        self.outlet = Outlet(setup, self._answer)
-        self.finishing = Finishing(setup, self.outlet, interventions)
+    def __init__(self, context: Context, interventions: Interventions, *, holds_answer: bool) -> None:
+        self._context, self._interventions, self._answer = context, interventions, interventions.answer
+        self._commands, self._limits = context.commands, context.limits
+        self._holds_answer, self._longest_reply = holds_answer, context.limits.reply
+        self.outlet = Outlet(context, self._answer)
+        self.finishing = Finishing(context, self.outlet, interventions)
         self._earlier_length = 0
         self._spending, self._hearing = interventions.spending, interventions.hearing
-        self._has_backstop = bool(setup.budgets) or self._hearing.is_on
+        self._has_backstop = bool(context.budgets) or self._hearing.is_on
 
     def start(self, attempt: Attempt, response: Response) -> None:
         answer, retry = self._answer, bool(self._interventions.retries.count)
@@ -54,14 +54,14 @@ class Reading:
         self._frame_limit = "event" if response.streamed or response.rebuilt else "held"
         self._largest_frame: int = getattr(self._limits, self._frame_limit)
         self._hold = release.hold(
-            enforcing=self._setup.enforcing,
+            enforcing=self._context.enforcing,
             streamed=response.streamed,
             answer=self._holds_answer or answer.replaceable or self._interventions.awaits_report,
         )
         self._awaits_end_mark = False
         self._next_fit = 1
         """The length of a retry's text at which to look again at how it fits."""
-        if response.rebuilt and self._setup.known(self._interventions.retries.route).heartbeats:
+        if response.rebuilt and self._context.known(self._interventions.retries.route).heartbeats:
             self._beat(b"")
 
     @property
@@ -82,7 +82,7 @@ class Reading:
         attempt = self.attempt
         if not attempt.opening:
             if data.isspace() and attempt.is_chunked and not (attempt.streamed or self.response.streamed):
-                self._setup.known(self._interventions.retries.route).heartbeats = True
+                self._context.known(self._interventions.retries.route).heartbeats = True
                 return self._beat(data)
             attempt.opening = data
         frames = attempt.frames
@@ -124,15 +124,17 @@ class Reading:
             return self.finishing.intervene()
         if response.streamed:
             return self.finishing.let_go()
-        cause = Refusal(
+        cause = ProxyError(
             502, "upstream_broken", "loopbreak: the upstream's reply ended before it was complete."
         )
         return self.finishing.fail(cause)
 
     def tick(self) -> State:
-        attempt, now = self.attempt, self._setup.clock()
+        attempt, now = self.attempt, self._context.clock()
         if attempt.passed:
-            return self.finishing.let_go() if attempt.framer.pending and not self._setup.budgets else CLOSING
+            return (
+                self.finishing.let_go() if attempt.framer.pending and not self._context.budgets else CLOSING
+            )
         if attempt.finished:
             return self._stop_waiting(now - attempt.finished_at)
         attempt.watch.elapsed(now - attempt.began)
@@ -142,7 +144,7 @@ class Reading:
             self.outlet.keep_alive()
         return READING
 
-    def broken(self, cause: Refusal) -> State:
+    def broken(self, cause: ProxyError) -> State:
         """Unless the response is our own work, the client sees the same break as it would without us."""
         attempt = self.attempt
         if attempt.finished and (cause.status == 504 or not attempt.passed):
@@ -203,7 +205,7 @@ class Reading:
         released = self._release(attempt, event)
         if queue:
             if released or len(queue) == 1:
-                self.outlet.quiet_since = self._setup.clock()
+                self.outlet.quiet_since = self._context.clock()
             if attempt.queued > self._limits.held:
                 return self._over_limit("held")
             if self._hold == "all" or not released:
@@ -247,7 +249,7 @@ class Reading:
         """Tells the judge and the budgets of an event. Returns a budget that it has spent."""
         if self._hearing.is_on:
             self._hearing.wrote(event.pieces, self.attempt)
-        charged = self._setup.budgets and self._spending.meter.wrote(event.pieces)
+        charged = self._context.budgets and self._spending.meter.wrote(event.pieces)
         return self._spending.halt(under_way=True) if charged else None
 
     def _release(self, attempt: Attempt, newest: StreamEvent) -> bool:
@@ -260,7 +262,7 @@ class Reading:
         return released
 
     def _find_loops(self, *, ended: bool = False) -> bool:
-        attempt, interventions, setup = self.attempt, self._interventions, self._setup
+        attempt, interventions, context = self.attempt, self._interventions, self._context
         while attempt.watch.found:
             choice = min(attempt.watch.found)
             found, reply = attempt.watch.found.pop(choice), attempt.reader.reply(choice)
@@ -269,10 +271,10 @@ class Reading:
             loop = replace(loop, opaque=attempt.opaque or attempt.unread)
             attempt.watch.drop(choice)
             sent = self.response.sent(choice)
-            sent = sent if setup.enforcing else would_have_sent(loop, sent, setup.profile.behaviour.hold)
+            sent = sent if context.enforcing else would_have_sent(loop, sent, context.profile.behaviour.hold)
             if ended and interventions.is_too_late(loop, reply, sent):
                 continue
-            if setup.enforcing:
+            if context.enforcing:
                 attempt.loops[choice] = loop
             else:
                 self.finishing.recognise()
@@ -280,7 +282,7 @@ class Reading:
         return bool(attempt.loops)
 
     def _intervene(self) -> State:
-        if self._setup.request.choices == 1:
+        if self._context.request.choices == 1:
             return self.finishing.intervene()
         if not self.finishing.end_choices():
             return READING
@@ -292,7 +294,7 @@ class Reading:
         only_text = limit == "held" and not any(event.call for event in attempt.queue)
         if response.rebuilt or release.passes_unread(
             "text" if only_text else limit,
-            enforcing=self._setup.enforcing,
+            enforcing=self._context.enforcing,
             streamed=response.streamed,
             spliced=response.spliced,
         ):
@@ -301,19 +303,19 @@ class Reading:
         self._commands.append(Count("refused", f"{limit}_limit"))
         size = getattr(self._limits, limit)
         message = f"loopbreak: the size of {_LIMITED[limit]} is over limits.{limit} ({size})."
-        return self.finishing.fail(Refusal(502, "too_large", message))
+        return self.finishing.fail(ProxyError(502, "too_large", message))
 
     # The end of an attempt
 
     def _judge_ending(self) -> State:
         attempt, interventions = self.attempt, self._interventions
         attempt.watch.finish(whole=not attempt.streamed)
-        if not self._setup.known(interventions.retries.route).server.name:
+        if not self._context.known(interventions.retries.route).server.name:
             self.finishing.recognise()
         self._find_loops(ended=True)
         if self.response.rebuilt and not attempt.loops and attempt.reader.reply().server_stop == "silent":
             return self.finishing.pass_unread()  # Only the whole reply can show whether it failed.
-        attempt.finished, attempt.finished_at = True, self._setup.clock()
+        attempt.finished, attempt.finished_at = True, self._context.clock()
         if interventions.retries.count and not attempt.loops:
             reply = attempt.reader.reply()
             flaw = self._answer.settle(reply, complete=not (reply.truncated or reply.interrupted))
@@ -327,14 +329,14 @@ class Reading:
         if attempt.loops or interventions.incidents.latest or self.response.rebuilt:
             return CLOSING
         self._awaits_end_mark = attempt.reader.may_go_on
-        if self._setup.budgets:  # A budget must have the usage before the client can come back.
+        if self._context.budgets:  # A budget must have the usage before the client can come back.
             return CLOSING
         reads_on = self._awaits_end_mark and not (attempt.body_ended or interventions.keeps)
         return self._pass_ending() if reads_on else self.finishing.let_go()
 
     def _server_gave_up(self, *, stated: bool) -> bool:
         """Whether to act on a stream that stops short as on a loop."""
-        if self._setup.request.choices > 1:
+        if self._context.request.choices > 1:
             return False
         self.attempt.watch.abandoned(stated=stated)
         return self._find_loops(ended=True)
@@ -349,7 +351,9 @@ class Reading:
             return None
         if self._interventions.retries.count:
             return self.finishing.give_up()
-        return self.finishing.fail(Refusal(502, "upstream_broken", "loopbreak: the upstream sent no stream."))
+        return self.finishing.fail(
+            ProxyError(502, "upstream_broken", "loopbreak: the upstream sent no stream.")
+        )
 
     def _judge_replies(self) -> None:
         attempt, held = self.attempt, self._hold in ("answer", "all") and not self._answer.draft.sent

@@ -12,8 +12,8 @@ from loopbreak.dialects.base import Closing, Json, Request, StreamEvent, Whole, 
 from loopbreak.dialects.whole_reader import WholeReader
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.commands import Command, Finish, Heartbeat, Refuse, Respond, Write
+from loopbreak.exchange.errors import Headers, ProxyError, final_error
 from loopbreak.exchange.inputs import Opened
-from loopbreak.exchange.refusal import Headers, Refusal, final_refusal
 from loopbreak.policy.endings import ERRORS, Stop
 from loopbreak.policy.fit import Fit
 from loopbreak_detectors import Message
@@ -81,7 +81,7 @@ class Response(ABC):
         """End the last open choice ourselves, after `cut`."""
 
     @abstractmethod
-    def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
+    def fail(self, cause: ProxyError, info: Json | None) -> list[Command]:
         """End with an error."""
 
     @abstractmethod
@@ -147,7 +147,7 @@ class StreamedResponse(Response):
         text += self.writer.complete()
         return self._then_error(text, self.writer.fail(stop.error, ERRORS[stop.error], info))
 
-    def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
+    def fail(self, cause: ProxyError, info: Json | None) -> list[Command]:
         return self._then_error(b"", self.writer.fail(cause.code, cause.message, info))
 
     def _then_error(self, text: bytes, error: bytes) -> list[Command]:
@@ -205,9 +205,9 @@ class WholeResponse(Response):
 
     def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
         self.end_choice(choice, stop)
-        return [Refuse(halt_refusal(stop, closing.info))] if stop.error else self.close((), closing)
+        return [Refuse(halt_error(stop, closing.info))] if stop.error else self.close((), closing)
 
-    def fail(self, cause: Refusal, info: Json | None) -> list[Command]:
+    def fail(self, cause: ProxyError, info: Json | None) -> list[Command]:
         cause.headers += _action(info) if info else []
         return [Refuse(cause)]
 
@@ -253,12 +253,12 @@ class RebuiltResponse(WholeResponse):
         return self._respond(status, wire.dumps(body))
 
 
-def halt_refusal(stop: Stop, info: Json) -> Refusal:
+def halt_error(stop: Stop, info: Json) -> ProxyError:
     """Returns an error ending as an HTTP error, which has no text to put the reason in."""
     assert stop.error
     text = stop.text.partition(stop.reason)[0].rstrip() if stop.reason else stop.text
     words = {"code": stop.error, "reason": stop.reason, "report": stop.report, "text": text}
-    refusal = final_refusal(
+    refusal = final_error(
         stop.error, ERRORS[stop.error], info | {name: each for name, each in words.items() if each}
     )
     refusal.headers += _action(info)
@@ -268,7 +268,7 @@ def halt_refusal(stop: Stop, info: Json) -> Refusal:
 def own_reply(request: Request, stop: Stop, closing: Closing) -> list[Command]:
     """A whole response that has only our words, with no attempt behind it."""
     if stop.error and not request.stream:
-        return [Refuse(halt_refusal(stop, closing.info))]
+        return [Refuse(halt_error(stop, closing.info))]
     framer, response = request.framer(request.stream_type, asked=True), StreamedResponse(request.writer())
     response.cut()
     commands = response.end(stop, closing)

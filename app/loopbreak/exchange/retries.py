@@ -9,10 +9,10 @@ from msgspec import structs
 from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import Changes, Json
 from loopbreak.exchange.commands import Count, Retract, Send
-from loopbreak.exchange.extras import Extras
+from loopbreak.exchange.context import Context
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.inputs import Opened
-from loopbreak.exchange.refusal import Refusal
-from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.retry_options import RetryOptions
 from loopbreak.journal.records import Entry, Route
 from loopbreak.policy import recovery, rejections, release
 from loopbreak.policy.asks import Ask
@@ -25,8 +25,8 @@ _REASON_LENGTH = 300
 
 
 class Retries:
-    def __init__(self, setup: Setup, *, may_stream: bool) -> None:
-        self._setup, self._history, self._request = setup, setup.history, setup.request
+    def __init__(self, context: Context, *, may_stream: bool) -> None:
+        self._context, self._history, self._request = context, context.history, context.request
         self.count = 0
         self.route: Route | None = None
         self.body = self._request.body
@@ -34,7 +34,7 @@ class Retries:
         self.streams = False
         """That one asks for a stream, and the client did not."""
         self._may_stream, self._must_stream = may_stream, False
-        self._extras: Extras | None = None
+        self._extras: RetryOptions | None = None
         """Those of the latest retry, until it is over."""
         self._told = _NOTHING
         """The notes of earlier retries, which stay."""
@@ -99,7 +99,7 @@ class Retries:
         request, headers = self._request, dict[str, str]()
         # The client's own request can always go, but it is no retry.
         self.streams = False
-        body = self._render() if self.count else self._setup.guarded("edits", self._render, request.body)
+        body = self._render() if self.count else self._context.guarded("edits", self._render, request.body)
         if self._lost_edit_error:
             body, headers = request.rescue(body, self._lost_edit_error) or (body, headers)
         self.body, self._sent = body, self._sent + 1
@@ -112,7 +112,7 @@ class Retries:
         """Set up a retry."""
         self.count += 1
         self._resample, self._token_limit, self._lessons = resample, 0, set()
-        self._extras = Extras(ask, plain, self._setup.refused(self.route))
+        self._extras = RetryOptions(ask, plain, self._context.refused(self.route))
 
     def finish(self, *, keep: bool) -> None:
         """The latest retry is over. Unless it is kept, its note is in no later request."""
@@ -123,7 +123,7 @@ class Retries:
     def stop_streaming(self) -> None:
         """Later requests for this model are not streamed on a client's behalf either."""
         self._may_stream = False
-        self._setup.known(self.route).remember(self._history.dialect, {STREAM}, self._setup.clock())
+        self._context.known(self.route).remember(self._history.dialect, {STREAM}, self._context.clock())
 
     # Rejections
 
@@ -131,7 +131,7 @@ class Retries:
         """Do without whatever of ours the upstream may have rejected. False if nothing is left to try."""
         status, error = refusal.status, refusal.error
         if self._lessons:  # A refusal inside a 200 comes after `accepted`.
-            self._setup.known(self.route).forget(self._history.dialect, self._lessons)
+            self._context.known(self.route).forget(self._history.dialect, self._lessons)
             self._lessons = set()
         if self.count or self.route:
             self._log(status, wire.error_message(error))
@@ -148,9 +148,9 @@ class Retries:
 
     def accepted(self) -> Retract | None:
         """The upstream takes the latest request. A first attempt may have needed to lose edits of ours."""
-        setup, history = self._setup, self._history
+        context, history = self._context, self._history
         if self._lessons:
-            setup.known(self.route).remember(history.dialect, self._lessons, setup.clock())
+            context.known(self.route).remember(history.dialect, self._lessons, context.clock())
         if self.count or not self._left_out:
             return None
         kept = self._left_out.items()
@@ -163,17 +163,19 @@ class Retries:
             return None
         return self._own_error if rejections.is_about_the_request(status) else None
 
-    def resends_after(self, failure: Refusal) -> bool:
+    def resends_after(self, failure: ProxyError) -> bool:
         """Whether a request that the fallback model did not answer goes to the client's own."""
         if self.route:
             self._log(failure.status, failure.reason)
         return self._leave_fallback()
 
     def _sampling(self) -> Changes:
-        setup, left_out = self._setup, self._extras.left_out if self._extras else set()
+        context, left_out = self._context, self._extras.left_out if self._extras else set()
         changes = Changes()
         if self._resample:
-            changes = recovery.sampling(setup.profile, setup.server(self.route), setup.info.dialect, left_out)
+            changes = recovery.sampling(
+                context.profile, context.server(self.route), context.info.dialect, left_out
+            )
         seed = self._request.own_sampling("seed")
         if self.count and type(seed) is int and seed >= 0 and "seed" not in left_out:
             # The same seed would draw the same loop.
@@ -189,17 +191,17 @@ class Retries:
         return body
 
     def _stream_fields(self, *, again: bool) -> Json | None:
-        setup = self._setup
+        context = self._context
         wanted = self._may_stream and release.streams_upstream(
-            setup.profile.behaviour, self._history, setup.clock(), retry=again
+            context.profile.behaviour, self._history, context.clock(), retry=again
         )
-        return self._request.stream_fields() if wanted and STREAM not in setup.refused(self.route) else None
+        return self._request.stream_fields() if wanted and STREAM not in context.refused(self.route) else None
 
     def _shows_the_loop(self, error: bytes) -> bool:
         """An error for a loop has none of the model's text. In a stream we get that, and can recover."""
         if self.streams or self._must_stream or not servers.reports_repetition(error):
             return False
-        acts = self._setup.profile.config.action(SERVER_STOP) == "block"
+        acts = self._context.profile.config.action(SERVER_STOP) == "block"
         self._must_stream = acts and self._stream_fields(again=True) is not None
         return self._must_stream
 
@@ -223,14 +225,14 @@ class Retries:
         route, extras = self.route, self._extras
         self.route, self._token_limit, self._lessons = None, 0, set()
         if route and extras:
-            self._extras = Extras(extras.wanted, extras.plain, self._setup.refused(None))
+            self._extras = RetryOptions(extras.wanted, extras.plain, self._context.refused(None))
         return bool(route)
 
     def _rescue(self, refusal: Opened) -> bool:
-        setup = self._setup
-        if self._lost_edit_error or not rejections.blames_lost_edit(refusal.status, setup.info.mode):
+        context = self._context
+        if self._lost_edit_error or not rejections.blames_lost_edit(refusal.status, context.info.mode):
             return False
-        if setup.guarded("rescue", lambda: self._request.rescue(self.body, refusal.error), None):
+        if context.guarded("rescue", lambda: self._request.rescue(self.body, refusal.error), None):
             self._lost_edit_error = refusal.error
         return bool(self._lost_edit_error)
 
@@ -245,7 +247,7 @@ class Retries:
 
     def _log(self, status: int, reason: str) -> None:
         what = "a request to the fallback model" if self.route else "a retry"
-        shown = brief(reason, _REASON_LENGTH, self._setup.info.secrets)
-        self._setup.commands.append(
+        shown = brief(reason, _REASON_LENGTH, self._context.info.secrets)
+        self._context.commands.append(
             Count("refused_retries", warning=f"{what} failed with {status}: {shown!r}")
         )

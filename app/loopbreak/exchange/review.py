@@ -8,7 +8,7 @@ from dataclasses import replace
 from loopbreak.budget.accounts import BUDGET
 from loopbreak.dialects.base import Reply
 from loopbreak.events.record import Incident, Outcome
-from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.context import Context
 from loopbreak.journal.history import as_mark
 from loopbreak.journal.records import Halt, Record
 from loopbreak.policy import history as policy
@@ -23,8 +23,8 @@ _MOST_CALLS = 64
 class Review:
     """A rule that raises is counted, and finds nothing."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._history = setup, setup.history
+    def __init__(self, context: Context) -> None:
+        self._context, self._history = context, context.history
         self.records: list[Record] = []
         """What was found in this request's replies so far."""
         self._transcript: Transcript | None = None
@@ -38,25 +38,27 @@ class Review:
             or last in history.entries
             or history.messages[last].role == "assistant"
             or history.is_for_program(last)
-            or not self._setup.can_edit
+            or not self._context.can_edit
         )
 
     def of_history(self) -> list[Verdict]:
-        setup = self._setup
-        if self._history.last < 1 or not setup.profile.inspects:
+        context = self._context
+        if self._history.last < 1 or not context.profile.inspects:
             return []
-        if self._history.halts and setup.enforcing and resends.goes_on(self._history):
+        if self._history.halts and context.enforcing and resends.goes_on(self._history):
             return [resends.FRESH_START]
-        return setup.guarded(_PLACE, lambda: policy.on_request(self.transcript(), setup.allows), [])
+        return context.guarded(_PLACE, lambda: policy.on_request(self.transcript(), context.allows), [])
 
     def standing_halt(self) -> Halt | None:
         """Returns the halt that refuses this request. The operator's stop holds in every mode."""
-        setup = self._setup
+        context = self._context
         if not self._history.halts:
             return None
-        since = setup.allowances.latest if setup.allowances else 0
-        halt = setup.guarded(_PLACE, lambda: resends.standing_halt(self._history, setup.clock(), since), None)
-        acts = setup.enforcing and setup.profile.inspects
+        since = context.allowances.latest if context.allowances else 0
+        halt = context.guarded(
+            _PLACE, lambda: resends.standing_halt(self._history, context.clock(), since), None
+        )
+        acts = context.enforcing and context.profile.inspects
         return halt if halt and (acts or halt.code == "stopped_by_operator") else None
 
     def would_block(self, reply: Reply, calls: Sequence[Call]) -> bool:
@@ -77,30 +79,30 @@ class Review:
 
     def judges_text(self, verdicts: Sequence[Verdict]) -> bool:
         """Whether the reply's text is held, to be judged as an action."""
-        one = self._setup.request.choices == 1 and self._setup.profile.inspects
+        one = self._context.request.choices == 1 and self._context.profile.inspects
         verdicts = [each for each in verdicts if each.detection.rule != BUDGET]
-        return one and self._setup.guarded(
+        return one and self._context.guarded(
             _PLACE, lambda: policy.holds_reply(self.transcript(), verdicts), False
         )
 
     def of_reply(self, reply: Reply, *, held: bool) -> list[Verdict]:
-        setup, message = self._setup, self._history.comparable(reply.message)
+        context, message = self._context, self._history.comparable(reply.message)
         # The client will not run half a call.
-        if (reply.truncated and message.calls) or not setup.profile.inspects:
+        if (reply.truncated and message.calls) or not context.profile.inspects:
             return []
-        return setup.guarded(
-            _PLACE, lambda: policy.on_reply(self.transcript(), message, held=held, allows=setup.allows), []
+        return context.guarded(
+            _PLACE, lambda: policy.on_reply(self.transcript(), message, held=held, allows=context.allows), []
         )
 
     def acts_by(self) -> str:
-        return self._setup.guarded(_PLACE, lambda: policy.acts_by(self.transcript()), "")
+        return self._context.guarded(_PLACE, lambda: policy.acts_by(self.transcript()), "")
 
     def outcome(self, incident: Incident, reply: Message, *, whole: bool) -> Outcome:
         """What came of an intervention, now that this reply gets through."""
         outcome: Outcome = "unknown"
         if incident.reply is None:
             reply = self._history.comparable(reply)
-            outcome = self._setup.guarded(
+            outcome = self._context.guarded(
                 _PLACE, lambda: policy.outcome(incident.detection, self.transcript(), reply), outcome
             )
         elif incident.action != "advise":
@@ -113,11 +115,11 @@ class Review:
 
     def transcript(self) -> Transcript:
         if self._transcript is None:
-            setup, history = self._setup, self._history
-            watching = not setup.enforcing
+            context, history = self._context, self._history
+            watching = not context.enforcing
             marks = [mark for mark in history.marks(watching=watching) if mark.rule != BUDGET]
             marks += [as_mark(len(history.messages), record, watching=watching) for record in self.records]
             self._transcript = Transcript(
-                history.as_the_model_sees(), setup.profile.config, marks=marks, now=setup.clock()
+                history.as_the_model_sees(), context.profile.config, marks=marks, now=context.clock()
             )
         return self._transcript

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from loopbreak.budget.accounts import Share
 from loopbreak.exchange.commands import Hangup, Send, Settle
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.incidents import Incidents
-from loopbreak.exchange.setup import Setup
 from loopbreak.exchange.states import DONE, RELAYING, State
 from loopbreak.journal.identity import digest
 from loopbreak.policy import budgets as policy
@@ -16,8 +16,8 @@ from loopbreak_detectors import Detection, Message
 
 
 class Spending:
-    def __init__(self, setup: Setup, incidents: Incidents) -> None:
-        self._setup, self._incidents, self._budgets = setup, incidents, setup.budgets
+    def __init__(self, context: Context, incidents: Incidents) -> None:
+        self._context, self._incidents, self._budgets = context, incidents, context.budgets
         self.meter = incidents.meter
         self.reported = False
         """This request is the one that found the budget spent."""
@@ -29,7 +29,7 @@ class Spending:
 
     def note(self) -> Verdict | None:
         """One for each agent of a conversation and each budget, until its limits change."""
-        budgets, history = self._budgets, self._setup.history
+        budgets, history = self._budgets, self._context.history
         # With no session, a note on a first prompt would be replayed to everyone who ever sends that prompt.
         if not budgets or not (history.session or history.latest_replies(1)) or budgets.spent():
             return None
@@ -53,16 +53,16 @@ class Spending:
 
     def moved_to(self, state: State, body: bytes, delivered: Callable[[], Sequence[Message]]) -> None:
         """Spend is written before each upstream call, whose `body` this is, and before the response ends."""
-        self._setup.guarded("budget", lambda: self._charge(state, body, delivered), None)
+        self._context.guarded("budget", lambda: self._charge(state, body, delivered), None)
 
     def _charge(self, state: State, body: bytes, delivered: Callable[[], Sequence[Message]]) -> None:
-        commands, budgets = self._setup.commands, self._budgets
+        commands, budgets = self._context.commands, self._budgets
         if commands and isinstance(send := commands[-1], Send):
             self.meter.sent(body, send.route)
         elif state is DONE or state is RELAYING:
             self.meter.close() if state is DONE else self.meter.post()
             if budgets and budgets.follows_history and (replies := delivered()):
-                anchors = self._setup.history.anchors
+                anchors = self._context.history.anchors
                 budgets.anchors = [key for reply in replies for key in anchors.for_reply(reply)]
         else:
             return
@@ -77,7 +77,7 @@ class Spending:
         self.reported = share.account.raise_flag(self._flag("spent", found))
         if budgets.follows_history and budgets.source and share.account is budgets.conversation:
             budgets.anchors = [budgets.source]  # The client may drop our reply, and ask again.
-        if not self._setup.enforcing:
+        if not self._context.enforcing:
             if self.reported:
                 record = incidents.record(found, "observe")
                 record.would = "halt"
@@ -86,4 +86,4 @@ class Spending:
         return found
 
     def _flag(self, name: str, found: Detection, *more: str) -> str:
-        return f"{name}:{digest(found.incident, self._setup.profile.behaviour.mode, *more)}"
+        return f"{name}:{digest(found.incident, self._context.profile.behaviour.mode, *more)}"

@@ -7,7 +7,7 @@ from functools import partial
 
 from loopbreak.dialects.base import Piece, Reader, pieces_of
 from loopbreak.exchange.commands import Faulted
-from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.context import Context
 from loopbreak_detectors import Detection, StreamWatcher
 
 
@@ -16,8 +16,8 @@ class Watch:
 
     __slots__ = (
         "_calls",
+        "_context",
         "_reader",
-        "_setup",
         "_suspects",
         "_watchers",
         "answer",
@@ -26,8 +26,8 @@ class Watch:
         "suspect",
     )
 
-    def __init__(self, setup: Setup, reader: Reader, *, suspects: bool) -> None:
-        self._setup, self._reader, self._suspects = setup, reader, suspects
+    def __init__(self, context: Context, reader: Reader, *, suspects: bool) -> None:
+        self._context, self._reader, self._suspects = context, reader, suspects
         self._watchers: dict[int, StreamWatcher | None] = {}
         self._calls: dict[int, int] = {}
         """How many of each choice's calls its watcher has been given whole."""
@@ -82,7 +82,7 @@ class Watch:
                 self._complete_calls(watcher, choice, len(reply.message.calls))
                 self._keep(choice, watcher.finish())
                 if reply.truncated and choice not in self.found:
-                    self._keep(choice, watcher.truncated(reply.message, self._setup.request.token_limit))
+                    self._keep(choice, watcher.truncated(reply.message, self._context.request.token_limit))
                 if reply.server_stop == "repetition" or (whole and reply.server_stop):
                     stated = reply.server_stop == "repetition"
                     self._keep(choice, watcher.abandoned(reply.message, stated=stated))
@@ -105,13 +105,13 @@ class Watch:
 
     def _start(self, choice: int) -> StreamWatcher | None:
         if choice not in self._watchers:
-            setup = self._setup
+            context = self._context
             self._watchers[choice] = StreamWatcher(
-                setup.profile.config,
-                conversation=setup.history.messages,
-                json_mode=setup.request.json_mode,
+                context.profile.config,
+                conversation=context.history.messages,
+                json_mode=context.request.json_mode,
                 suspects=self._suspects,
-                excuse=partial(_is_allowed, setup, self._reader, choice) if setup.allowances else None,
+                excuse=partial(_is_allowed, context, self._reader, choice) if context.allowances else None,
             )
         return self._watchers[choice]
 
@@ -127,8 +127,8 @@ class Watch:
 
     def _give_up(self, choice: int, error: Exception) -> None:
         self.drop(choice)
-        self._setup.commands.append(Faulted("stream_rules", error))
+        self._context.commands.append(Faulted("stream_rules", error))
 
 
-def _is_allowed(setup: Setup, reader: Reader, choice: int, found: Detection, passage: str) -> bool:
-    return setup.allows(found, None if found.span else reader.reply(choice).message, passage)
+def _is_allowed(context: Context, reader: Reader, choice: int, found: Detection, passage: str) -> bool:
+    return context.allows(found, None if found.span else reader.reply(choice).message, passage)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from loopbreak.dialects.base import Json
 from loopbreak.policy import notes, recovery
 from loopbreak.policy.fit import Method
-from loopbreak.policy.situation import Loop, Partway, Situation
+from loopbreak.policy.situation import Loop, ReplySoFar, Situation
 from loopbreak_detectors import Message
 
 
@@ -31,7 +31,7 @@ class Ask:
 @dataclass(frozen=True, slots=True)
 class Asking:
     loop: Loop
-    reply: Partway
+    reply: ReplySoFar
     at: Situation
     cuts: int
     """Stream cuts in a row."""

@@ -11,7 +11,7 @@ from typing import Literal
 from loopbreak.dialects.base import Reply
 from loopbreak.journal.records import Route
 from loopbreak.policy.endings import Stop, early_stop, stop_for
-from loopbreak.policy.situation import JUDGE, SERVER_STOP, UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import JUDGE, SERVER_STOP, UNFINISHED, Loop, ReplySoFar, Situation
 from loopbreak_detectors import Config, Detection
 
 Intervention = Literal["resume", "block", "switch", "cut", "halt"]
@@ -71,7 +71,7 @@ def whole_calls(loop: Loop, reply: Reply) -> int:
     return len(calls) if sound else 0
 
 
-def decide(loop: Loop, reply: Partway, at: Situation) -> Decision:
+def decide(loop: Loop, reply: ReplySoFar, at: Situation) -> Decision:
     ends: Intervention = "cut" if loop.cut else "halt"
     loop = replace(loop, final=loop.final or reply.broken)
     if stop := early_stop(loop, reply, at):

@@ -10,7 +10,7 @@ from typing import Literal
 from loopbreak.dialects.base import Ending
 from loopbreak.policy import notes
 from loopbreak.policy.fit import GAP
-from loopbreak.policy.situation import UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import UNFINISHED, Loop, ReplySoFar, Situation
 from loopbreak.policy.structure import open_block
 from loopbreak_detectors import Message
 
@@ -49,7 +49,7 @@ class Stop:
     """With an error, our explanation and the model's own."""
 
 
-def stop_for(loop: Loop, reply: Partway, at: Situation, *, halt: bool, report: str = "") -> Stop:
+def stop_for(loop: Loop, reply: ReplySoFar, at: Situation, *, halt: bool, report: str = "") -> Stop:
     said, request = replace(reply.good, calls=()), at.request
     if loop.detection.rule == UNFINISHED:
         return Stop(said, reply.text, "length")  # As it would have ended without us.
@@ -63,7 +63,7 @@ def stop_for(loop: Loop, reply: Partway, at: Situation, *, halt: bool, report: s
     return failure("loop_detected", said, text, reason, at, _without_calls(report))
 
 
-def early_stop(loop: Loop, reply: Partway, at: Situation) -> Stop | None:
+def early_stop(loop: Loop, reply: ReplySoFar, at: Situation) -> Stop | None:
     """The ending, where a retry has nothing to add or no way to add it."""
     request, written = at.request, reply.written
     said = replace(reply.good, calls=written.calls[: loop.whole_calls])

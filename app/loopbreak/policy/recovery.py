@@ -8,11 +8,11 @@ from loopbreak.dialects.base import Changes, Json, Request
 from loopbreak.dialects.servers import ModelServer
 from loopbreak.policy.fit import Method
 from loopbreak.policy.rejections import PREFILL
-from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, Partway, Situation
+from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, ReplySoFar, Situation
 from loopbreak.settings.profile import Profile
 
 
-def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> tuple[Method, Method]:
+def methods(loop: Loop, reply: ReplySoFar, at: Situation, failed: Set[Method]) -> tuple[Method, Method]:
     """The way to ask, and the plain way for an upstream that refuses that one's fields.
 
     `failed` has the ways that were tried for this request in vain.
@@ -43,7 +43,7 @@ def methods(loop: Loop, reply: Partway, at: Situation, failed: Set[Method]) -> t
     return next((way for way in ways if way not in failed), last_resort), plain
 
 
-def prefill_fields(reply: Partway, at: Situation) -> Json | None:
+def prefill_fields(reply: ReplySoFar, at: Situation) -> Json | None:
     """The fields for a prefill of the answer or, with none, of the reasoning. None if it cannot be."""
     request, settings = at.request, at.profile.behaviour.retry
     if request.only_prefill:

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 from loopbreak.journal.records import Ruling
 from loopbreak.policy.history import Verdict, holds_reply, on_reply, on_request
-from loopbreak.policy.referrals import Docket, Referral
+from loopbreak.policy.judge import JudgeHistory, JudgeQuestion
 from loopbreak_detectors import Config, Mark, Message, Transcript
 
 
 @dataclass(frozen=True, slots=True)
-class Bench:
+class InstantJudge:
     """A judge that answers at once."""
 
-    ask: Callable[[Referral], Ruling]
+    ask: Callable[[JudgeQuestion], Ruling]
     turns: int
 
 
 def simulate(
-    messages: Sequence[Message], config: Config, judge: Bench | None = None
+    messages: Sequence[Message], config: Config, judge: InstantJudge | None = None
 ) -> Iterator[tuple[int, Verdict]]:
     """Each verdict with its message: the one that gets the note, or the reply that is judged."""
     marks: list[Mark] = []
@@ -32,17 +32,17 @@ def simulate(
         before = on_request(transcript)
         after = on_reply(transcript, reply, held=bool(reply.calls) or holds_reply(transcript, before))
         if judge:
-            docket = Docket(transcript, rulings, judge.turns)
-            before += filter(None, [docket.note()])
-            if referral := docket.of_turns():
-                rulings[index - 1, "turns"] = judge.ask(referral)
+            judged = JudgeHistory(transcript, rulings, judge.turns)
+            before += filter(None, [judged.note()])
+            if question := judged.of_turns():
+                rulings[index - 1, "turns"] = judge.ask(question)
             stop = next((each for each in after if each.action in ("block", "halt")), None)
-            if stop and docket.lifts(stop, reply):
+            if stop and judged.lifts(stop, reply):
                 after.remove(stop)
-            elif referral := docket.of_call(stop, reply):
-                ruling = rulings[index - 1, "call"] = judge.ask(referral)
+            elif question := judged.of_call(stop, reply):
+                ruling = rulings[index - 1, "call"] = judge.ask(question)
                 after = [each for each in after if each is not stop]
-                after += [Verdict(found, "block")] if (found := referral.upheld(ruling)) else []
+                after += [Verdict(found, "block")] if (found := question.upheld(ruling)) else []
         for at, verdicts in ((index - 1, before), (index, after)):
             for verdict in verdicts:
                 found = verdict.detection

@@ -54,7 +54,7 @@ class Loop:
 
 
 @dataclass(frozen=True, slots=True)
-class Partway:
+class ReplySoFar:
     """What there is of the reply, from all attempts."""
 
     written: Message

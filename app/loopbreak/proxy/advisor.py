@@ -7,7 +7,7 @@ import logging
 
 from loopbreak.dialects.base import Unreadable
 from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.settings.profile import Profile
 from loopbreak.store.base import StoreError
@@ -18,7 +18,7 @@ log = logging.getLogger("loopbreak")
 _MOST_ADVICE = 4_000
 
 
-class Consultant:
+class AdvisorClient:
     def __init__(self, helpers: HelperModels, profile: Profile, info: RequestInfo) -> None:
         self._helpers, self._services, self._profile = helpers, helpers.services, profile
         self._tenant, self._secrets = info.tenant, info.secrets
@@ -50,7 +50,7 @@ class Consultant:
         try:
             async with asyncio.timeout(advisor.timeout):
                 return (await self._helpers.ask(advisor, redact(question, self._secrets)))[:_MOST_ADVICE]
-        except (Refusal, Unreadable, TimeoutError) as error:
+        except (ProxyError, Unreadable, TimeoutError) as error:
             self._services.hub.count("upstream_errors", "advisor")
             log.warning("the advisor gave no advice: %s", str(error) or "it took longer than advisor.timeout")
             return ""

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from loopbreak.dialects.base import Dialect
 from loopbreak.dialects.registry import DIALECTS, dialect_for
 from loopbreak.events.failures import report_failure
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.proxy.browsers import BrowserGuard
 from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Downstream, Scope
 from loopbreak.proxy.endpoints import Target
@@ -75,9 +75,9 @@ class Proxy:
         dialect = found[0] if found else _usual_dialect(client, path)
         try:
             self._browsers.admit(client)
-        except Refusal as refusal:
-            self._count(refusal)
-            await client.refuse(dialect, refusal)
+        except ProxyError as failure:
+            self._count(failure)
+            await client.refuse(dialect, failure)
             return
         if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(NAMED)):
             await self._admin(scope, receive, send)
@@ -91,7 +91,7 @@ class Proxy:
                 log.warning("broke off a request that outlasted timeouts.shutdown")
                 if not client.started:
                     words = "loopbreak: the proxy is shutting down (timeouts.shutdown). Try again."
-                    await client.refuse(dialect, Refusal(503, "shutting_down", words, headers=_SOON))
+                    await client.refuse(dialect, ProxyError(503, "shutting_down", words, headers=_SOON))
         finally:
             self._open.remove(client)
             client.close()
@@ -107,37 +107,37 @@ class Proxy:
             else:
                 await self._pass(client, path, target)
             return
-        except Refusal as error:
+        except ProxyError as error:
             # A relayed upload that stalls looks like a failure of the upstream call.
-            refusal = (client.stalled_upload or error).with_traceback(None)
-            refusal.__context__ = refusal.__cause__ = None  # Their frames hold the request.
-            self._count(refusal)
+            failure = (client.stalled_upload or error).with_traceback(None)
+            failure.__context__ = failure.__cause__ = None  # Their frames hold the request.
+            self._count(failure)
         except MemoryError:
-            refusal = overloaded("the proxy is out of memory")
-            hub.count("refused", refusal.code)
+            failure = overloaded("the proxy is out of memory")
+            hub.count("refused", failure.code)
             log.error("out of memory; set limits.bodies lower")
         except Exception as error:
             report_failure(hub, "proxy", error)
-            refusal = Refusal(502, "internal_error", "loopbreak: an internal error; see the proxy's log.")
+            failure = ProxyError(502, "internal_error", "loopbreak: an internal error; see the proxy's log.")
         # After heartbeats the status is 200, so only a broken connection still shows an upstream's failure.
-        if not client.started or (client.only_blank and refusal.info):
-            await client.refuse(dialect, refusal)
+        if not client.started or (client.only_blank and failure.info):
+            await client.refuse(dialect, failure)
 
-    def _count(self, refusal: Refusal) -> None:
-        kind = "upstream_errors" if refusal.code.startswith("upstream") else "refused"
-        self._services.hub.count(kind, refusal.code)
-        log.warning("answered %d: %s", refusal.status, refusal.reason)
+    def _count(self, failure: ProxyError) -> None:
+        kind = "upstream_errors" if failure.code.startswith("upstream") else "refused"
+        self._services.hub.count(kind, failure.code)
+        log.warning("answered %d: %s", failure.status, failure.reason)
 
     def _admit(self, client: Downstream, path: str, dialect: Dialect) -> Target:
         services = self._services
         if "websocket" in client.header(b"upgrade").lower():
             # Codex falls back to HTTP at once on this status, and stalls on others.
-            raise Refusal(426, "websocket_unsupported", "loopbreak: WebSocket is not supported; use HTTP.")
+            raise ProxyError(426, "websocket_unsupported", "loopbreak: WebSocket is not supported; use HTTP.")
         headers = services.callers.admit(client)
         limit = services.settings.limits.streams
         if len(self._open) > limit:
             message = f"loopbreak: more than limits.streams ({limit}) requests are open."
-            raise Refusal(503, "too_many_streams", message, headers=_SOON)
+            raise ProxyError(503, "too_many_streams", message, headers=_SOON)
         name = "default"
         if path.startswith(NAMED):
             name, _, rest = path.removeprefix(NAMED).partition("/")
@@ -147,7 +147,7 @@ class Proxy:
             problem = "no upstream has that name; see `upstreams`"
             if name == "default":
                 problem = f"`upstream` is not set; set it, or use a base URL that ends in {NAMED}NAME/v1"
-            raise Refusal(404, "unknown_upstream", f"loopbreak: {problem}.")
+            raise ProxyError(404, "unknown_upstream", f"loopbreak: {problem}.")
         query = services.callers.query(client, keyless=upstream.has_key)
         return upstream.target(path, upstream.with_key(headers, dialect), query)
 

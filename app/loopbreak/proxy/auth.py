@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, unquote_plus, unquote_to_bytes
 
 from loopbreak.dialects.base import Request
 from loopbreak.events.payload import printable
-from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
@@ -55,7 +55,7 @@ class Callers:
         self._checked = -float("inf")
 
     def admit(self, client: Downstream) -> Headers:
-        """The headers that may go upstream. Our own token is never among them. Raises Refusal."""
+        """The headers that may go upstream. Our own token is never among them. Raises ProxyError."""
         headers = header_rules.outgoing(client.headers)
         if not self._tokens:
             return headers
@@ -64,7 +64,7 @@ class Callers:
         ]
         if not ours and self.query(client) == client.query:
             message = "loopbreak: give a client token as the API key, or in the x-loopbreak-token header."
-            raise Refusal(401, "invalid_client_token", message)
+            raise ProxyError(401, "invalid_client_token", message)
         return [pair for pair in headers if pair not in ours]
 
     def query(self, client: Downstream, *, keyless: bool = False) -> bytes:

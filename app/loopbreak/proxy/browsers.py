@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
 from loopbreak.events.payload import printable
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.settings.model import Settings
 
@@ -32,7 +32,7 @@ class BrowserGuard:
         self._takes_host = functools.lru_cache(maxsize=16)(self._is_our_name)
 
     def admit(self, client: Downstream) -> None:
-        """Raises Refusal, or else notes which page may read the errors that we answer with."""
+        """Raises ProxyError, or else notes which page may read the errors that we answer with."""
         host, origin = client.header(b"host"), client.header(b"origin")
         if self._checks_host and not self._takes_host(host[:300]):
             raise _forbidden("host", host)
@@ -79,6 +79,6 @@ def _is_loopback(name: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _forbidden(header: str, value: str) -> Refusal:
+def _forbidden(header: str, value: str) -> ProxyError:
     problem = f"the {header} '{printable(value, 100)}' is not local. If it is yours, add it to allowed_hosts"
-    return Refusal(403, f"forbidden_{header}", f"loopbreak: {problem}.")
+    return ProxyError(403, f"forbidden_{header}", f"loopbreak: {problem}.")

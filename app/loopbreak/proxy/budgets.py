@@ -12,7 +12,7 @@ from loopbreak.control.overrides import tenant_scope
 from loopbreak.dialects.base import Usage
 from loopbreak.events.payload import printable
 from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.refusal import final_refusal
+from loopbreak.exchange.errors import final_error
 from loopbreak.journal.history import History
 from loopbreak.proxy.auth import conversation_id
 from loopbreak.proxy.services import Services
@@ -30,7 +30,7 @@ def has_budget(behaviour: Behaviour) -> bool:
 async def open_budgets(
     services: Services, behaviour: Behaviour, history: History, info: RequestInfo
 ) -> Budgets:
-    """Raises Refusal if a cost cannot be counted."""
+    """Raises ProxyError if a cost cannot be counted."""
     ledger, prices = services.ledger, services.prices
     reset, space, source = services.controls.reset_id(info.conversation), "", ""
     if history.session:  # Sub-agents share it.
@@ -58,7 +58,7 @@ async def open_budgets(
 
 
 async def _price(services: Services, behaviour: Behaviour, info: RequestInfo) -> Pricing | None:
-    """That of the request's model, if its helpers have one too. Raises Refusal, unless it is only watched."""
+    """Returns the model's price if its helpers have one too. Raises ProxyError, except in watch mode."""
     helpers = (each for each in (behaviour.fallback, behaviour.advisor, behaviour.judge) if each.model)
     models = [
         (info.upstream, info.model),
@@ -70,6 +70,6 @@ async def _price(services: Services, behaviour: Behaviour, info: RequestInfo) ->
     name = printable(models[found.index(None)][1], 100, info.secrets)
     problem = f"a cost budget is set, and the model '{name}' has no known price; give it one under `prices`"
     if behaviour.mode == "enforce":
-        raise final_refusal("no_price", f"loopbreak: {problem}.")
+        raise final_error("no_price", f"loopbreak: {problem}.")
     log.warning("%s", problem)
     return None

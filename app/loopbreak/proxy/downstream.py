@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from typing import Any
 
 from loopbreak.dialects.base import Dialect
-from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.patience import patience
 from loopbreak.settings.model import Timeouts
 
@@ -36,7 +36,7 @@ class Downstream:
         """The head has gone out for the sake of heartbeats, and the body has not begun."""
         self.page = ""
         """The origin of the web page that sent the request, if it is an allowed one."""
-        self.stalled_upload: Refusal | None = None
+        self.stalled_upload: ProxyError | None = None
         self._timeouts = timeouts
         self._blocked: float | None = None
         """Seconds for which a write has waited, while one does."""
@@ -49,7 +49,7 @@ class Downstream:
         return self._named.get(name, b"").decode("latin-1")
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """The request body. From its end on, we notice at once if the caller leaves. Raises Refusal."""
+        """The request body. From its end on, we notice at once if the caller leaves. Raises ProxyError."""
         more, seconds = True, min(self._timeouts.upload, self._timeouts.read)
         while more:
             try:
@@ -57,7 +57,7 @@ class Downstream:
                     message = await self._receive()
             except TimeoutError:
                 words = f"loopbreak: no more of the request came for {seconds:g} seconds (timeouts.upload)."
-                self.stalled_upload = Refusal(
+                self.stalled_upload = ProxyError(
                     408, "upload_timeout", words, headers=[(b"connection", b"close")]
                 )
                 raise self.stalled_upload from None
@@ -112,7 +112,7 @@ class Downstream:
         await self.write(data[last:], more=False)
         self.finished = True
 
-    async def refuse(self, dialect: Dialect, refusal: Refusal) -> None:
+    async def refuse(self, dialect: Dialect, failure: ProxyError) -> None:
         if self.page and self.method == "OPTIONS":
             # A browser asks first, with no token. It shows the page an error only if it may send the request.
             asked = (
@@ -123,9 +123,9 @@ class Downstream:
                 204, [(b"access-control-allow-" + a, b.encode("latin-1")) for a, b in asked], own=True
             )
             return await self.finish()
-        body = dialect.error(refusal.status, refusal.code, refusal.message, refusal.info)
+        body = dialect.error(failure.status, failure.code, failure.message, failure.info)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await self.start(refusal.status, headers + refusal.headers, own=True)
+        await self.start(failure.status, headers + failure.headers, own=True)
         return await self.finish(body)
 
     def close(self) -> None:

@@ -26,12 +26,12 @@ from loopbreak.exchange.inputs import (
 )
 from loopbreak.exchange.machine import Exchange
 from loopbreak.journal.records import Ruling
-from loopbreak.policy.referrals import Referral
-from loopbreak.proxy.advisor import Consultant
+from loopbreak.policy.judge import JudgeQuestion
+from loopbreak.proxy.advisor import AdvisorClient
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.helper_models import HelperModels
+from loopbreak.proxy.journal_writer import JournalWriter
 from loopbreak.proxy.judge import JudgeClient
-from loopbreak.proxy.keeper import Keeper
 from loopbreak.proxy.scheduler import LARGE_BODY, LARGE_REPLY, Workload
 from loopbreak.proxy.sender import Sender
 from loopbreak.proxy.upstream_errors import BROKEN
@@ -55,8 +55,8 @@ class Driver:
         exchange: Exchange,
         client: Downstream,
         sender: Sender,
-        keeper: Keeper,
-        consultant: Consultant,
+        keeper: JournalWriter,
+        consultant: AdvisorClient,
         judge: JudgeClient,
         work: Workload,
     ) -> None:
@@ -80,7 +80,7 @@ class Driver:
             self._stop.set_result(None)
 
     async def run(self) -> None:
-        """Raises Refusal, for a response that is an error of our own."""
+        """Raises ProxyError, for a response that is an error of our own."""
         stops = [self._stop]
         worker = asyncio.create_task(self._work(Begin()))
         try:
@@ -210,7 +210,7 @@ class Driver:
                 return await self._keeper.save(command)
         return None
 
-    async def _pass_on(self, referral: Referral, answer: asyncio.Task[Ruling]) -> None:
+    async def _pass_on(self, referral: JudgeQuestion, answer: asyncio.Task[Ruling]) -> None:
         ruling = await asyncio.shield(answer)
         await self._job_is_done()
         self._todo += self._tell(JudgedMeanwhile(referral, ruling))

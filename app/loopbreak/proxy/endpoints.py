@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import httpx
 
 from loopbreak.dialects.base import Dialect
-from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.proxy import headers as header_rules
 from loopbreak.settings.model import Upstream
 
@@ -49,7 +49,9 @@ class Endpoint:
         """`/v1/x` goes to `URL/x`, and another path goes under URL less a final `/v1`."""
         # A server behind us may decode the path more than once before it resolves dots.
         if not path.startswith("/") or _DOT_SEGMENT.search(unquote(unquote(unquote(path)))):
-            raise Refusal(400, "invalid_path", "loopbreak: the path must not leave the upstream's base path.")
+            raise ProxyError(
+                400, "invalid_path", "loopbreak: the path must not leave the upstream's base path."
+            )
         version = "/" + path.split("/")[1]
         # Gemini has the version in each request, so its URL is given with or without one.
         if version == "/v1" and (self._path or not _GOOGLE_METHOD.search(path)):
@@ -61,12 +63,14 @@ class Endpoint:
         return Target(self, raw_path.encode("latin-1"), headers)
 
     def url(self, raw_path: bytes) -> httpx.URL:
-        """Raises Refusal."""
+        """Raises ProxyError."""
         try:
             # A query may hold a key, which must not stay in a cache.
             return self._base.copy_with(raw_path=raw_path) if b"?" in raw_path else _url(self._base, raw_path)
         except (httpx.InvalidURL, UnicodeError):
-            raise Refusal(400, "invalid_path", "loopbreak: the path and query are not a valid URL.") from None
+            raise ProxyError(
+                400, "invalid_path", "loopbreak: the path and query are not a valid URL."
+            ) from None
 
     def with_key(self, headers: Headers, dialect: Dialect) -> Headers:
         """Put the operator's key, if there is one, in place of the caller's."""

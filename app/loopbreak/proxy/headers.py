@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from loopbreak.exchange.refusal import Headers
+from loopbreak.exchange.errors import Headers
 
 CREDENTIALS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _HOP_BY_HOP = frozenset(

@@ -9,8 +9,8 @@ from loopbreak.dialects.base import Dialect, Unreadable, Usage
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.events.record import UpstreamCall, Use
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.meter import size_of, tokens_in, with_estimates
-from loopbreak.exchange.refusal import Refusal
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
@@ -25,7 +25,7 @@ _NAMES_OF_THE_REQUEST = (b"idempotency-key", b"x-conversation-id")
 async def ask(
     upstreams: Upstreams, addressed: Target, spoken: Dialect, helper: Advisor, question: str
 ) -> tuple[str, Usage | None, int]:
-    """The answer, its usage and its size. `spoken` is the caller's API. Raises Refusal or Unreadable."""
+    """The answer, its usage and its size. `spoken` is the caller's API. Raises ProxyError or Unreadable."""
     here = helper.upstream in ("", addressed.endpoint.name)
     dialect = DIALECTS[helper.dialect or (spoken.name if here else "chat")]
     target = helper_target(addressed, upstreams.named.get(helper.upstream), dialect)
@@ -43,7 +43,7 @@ async def ask(
     finally:
         await response.close()
     if response.status != 200:
-        raise Refusal(response.status, "refused", f"it answered with status {response.status}")
+        raise ProxyError(response.status, "refused", f"it answered with status {response.status}")
     whole = dialect.request(body, MessageCache(0)).whole(answer)
     if not whole.replies:
         raise Unreadable("its reply has no text")
@@ -66,7 +66,7 @@ class HelperModels:
         return not (self.budgets and self.budgets.spent())
 
     async def ask(self, helper: Advisor, question: str) -> str:
-        """Raises Refusal or Unreadable."""
+        """Raises ProxyError or Unreadable."""
         # The input is charged first, since the request may have ended by the time of the answer.
         usage = guess = Usage(tokens_in(len(question.encode(errors="replace"))))
         estimated = guess.input
@@ -77,7 +77,7 @@ class HelperModels:
             )
             usage, estimated = with_estimates(given or Usage(), guess, size)
             return text
-        except Refusal:
+        except ProxyError:
             usage, estimated = Usage(), 0
             raise
         finally:

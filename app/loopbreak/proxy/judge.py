@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from loopbreak.dialects.base import Unreadable
 from loopbreak.events.failures import report_failure
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.journal.history import History, ruling_key
 from loopbreak.journal.records import Ruling, decode, encode
 from loopbreak.journal.storage import space_of
-from loopbreak.policy.questions import ruling_in
-from loopbreak.policy.referrals import Referral
+from loopbreak.policy.judge import JudgeQuestion
+from loopbreak.policy.judge_prompt import ruling_in
 from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.settings.model import Judge
 from loopbreak.store.base import StoreError
@@ -28,15 +28,17 @@ _POLL_SECONDS = 0.1
 _LONGEST_ANSWER = 20_000
 
 
-async def rule_on(referral: Referral, judge: Judge, ask: Callable[[], Awaitable[str]]) -> tuple[Ruling, str]:
+async def rule_on(
+    question: JudgeQuestion, judge: Judge, ask: Callable[[], Awaitable[str]]
+) -> tuple[Ruling, str]:
     """The ruling, and what went wrong if it is only `unsure` for that."""
     try:
         async with asyncio.timeout(max(PATIENCE, judge.timeout)):
             ruling = ruling_in((await ask())[:_LONGEST_ANSWER])
         problem = "" if ruling else "its answer is not the JSON that was asked for"
-    except (Refusal, Unreadable, TimeoutError) as error:
+    except (ProxyError, Unreadable, TimeoutError) as error:
         ruling, problem = None, str(error).removeprefix("loopbreak: ") or "it took too long"
-    return referral.ruling(ruling.verdict, ruling.advice) if ruling else referral.ruling("unsure"), problem
+    return question.ruling(ruling.verdict, ruling.advice) if ruling else question.ruling("unsure"), problem
 
 
 class JudgeClient:
@@ -48,40 +50,40 @@ class JudgeClient:
         last = history.last if judge.model else -1
         self._anchor = history.anchors.keys[last] if last >= 0 else None
 
-    def begin(self, referral: Referral) -> asyncio.Task[Ruling]:
-        task, questions = asyncio.create_task(self._answer(referral)), self._services.questions
+    def begin(self, question: JudgeQuestion) -> asyncio.Task[Ruling]:
+        task, questions = asyncio.create_task(self._answer(question)), self._services.questions
         questions.add(task)
         task.add_done_callback(questions.discard)
         return task
 
-    async def wait_for(self, referral: Referral) -> Ruling:
-        done, _ = await asyncio.wait([task := self.begin(referral)], timeout=self._judge.timeout)
+    async def wait_for(self, question: JudgeQuestion) -> Ruling:
+        done, _ = await asyncio.wait([task := self.begin(question)], timeout=self._judge.timeout)
         return task.result() if done and not task.cancelled() else Ruling("unsure")
 
-    async def _answer(self, referral: Referral) -> Ruling:
+    async def _answer(self, question: JudgeQuestion) -> Ruling:
         hub = self._services.hub
         try:
             has_room = len(self._services.questions) <= _MOST_OPEN
             if self._anchor is not None and self._helpers.can_pay and has_room:
-                return await self._once(referral, ruling_key(self._anchor, referral.kind))
+                return await self._once(question, ruling_key(self._anchor, question.kind))
         except StoreError:
             hub.count("store_errors")
         except Exception as error:
             report_failure(hub, "judge", error)
         return Ruling("unsure")
 
-    async def _once(self, referral: Referral, latest: str) -> Ruling:
+    async def _once(self, question: JudgeQuestion, latest: str) -> Ruling:
         """The question's own key stops a second asking. Later turns find the ruling under `latest`."""
         store = self._services.store
-        own, asking = f"{latest}:{referral.subject}", encode(Ruling(advice=os.urandom(8).hex()))
+        own, asking = f"{latest}:{question.subject}", encode(Ruling(advice=os.urandom(8).hex()))
         patience = max(PATIENCE, self._judge.timeout)
         while (held := await store.claim(self._space, own, asking, ttl=patience + 5)) != asking:
             if (ruling := decode(held, Ruling)).verdict:
                 return ruling
             await asyncio.sleep(_POLL_SECONDS)
-        await self._keep([latest], referral.ruling())
+        await self._keep([latest], question.ruling())
         ruling, problem = await rule_on(
-            referral, self._judge, lambda: self._helpers.ask(self._judge, referral.question)
+            question, self._judge, lambda: self._helpers.ask(self._judge, question.prompt)
         )
         await self._keep([latest, own], ruling)
         self._services.hub.count("judge_questions", "failed" if problem else ruling.verdict)

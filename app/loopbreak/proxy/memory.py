@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.patience import patience
 from loopbreak.settings.model import MB, Settings
 
@@ -27,46 +27,46 @@ class BodyRoom:
         self.limit = settings.limits.bodies // settings.workers or _automatic_limit(settings.workers)
         self._patience = settings.timeouts.queue
         self._used = 0
-        self._waiting: dict[asyncio.Future[None], tuple[Place, int]] = {}
+        self._waiting: dict[asyncio.Future[None], tuple[Reservation, int]] = {}
 
-    async def grow(self, place: Place, size: int) -> None:
-        """Makes a place hold this many bytes in all. Raises Refusal."""
-        if size <= place.size or self._grant(place, size):
+    async def grow(self, reserved: Reservation, size: int) -> None:
+        """Makes a reservation hold this many bytes in all. Raises ProxyError."""
+        if size <= reserved.size or self._grant(reserved, size):
             return
         turn = asyncio.get_running_loop().create_future()
-        self._waiting[turn] = place, size
+        self._waiting[turn] = reserved, size
         try:
             with contextlib.suppress(TimeoutError):
                 async with patience(self._patience):
                     await turn
         finally:
             del self._waiting[turn]
-        if place.size < size:
+        if reserved.size < size:
             raise overloaded(f"the open requests together are at limits.bodies ({self.limit} bytes)")
 
-    def leave(self, place: Place) -> None:
-        self._used, place.size = self._used - place.size, 0
+    def leave(self, reserved: Reservation) -> None:
+        self._used, reserved.size = self._used - reserved.size, 0
         for turn, wanted in self._waiting.items():
             if not turn.done() and self._grant(*wanted):
                 turn.set_result(None)
 
-    def _grant(self, place: Place, size: int) -> bool:
+    def _grant(self, reserved: Reservation, size: int) -> bool:
         """A request that is alone always fits, and large ones leave room for those of the usual size."""
-        others = self._used - place.size
+        others = self._used - reserved.size
         if others and others + size > (self.limit if size <= MB else self.limit * 7 // 8):
             return False
-        self._used, place.size = others + size, size
+        self._used, reserved.size = others + size, size
         return True
 
 
-class Place:
+class Reservation:
     """One request's part of the room."""
 
     size = 0
 
 
-def overloaded(cause: str) -> Refusal:
-    return Refusal(
+def overloaded(cause: str) -> ProxyError:
+    return ProxyError(
         503, "overloaded", f"loopbreak: {cause}. Try again shortly.", headers=[(b"retry-after", b"2")]
     )
 

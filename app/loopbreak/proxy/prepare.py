@@ -9,8 +9,8 @@ from functools import partial
 from loopbreak.control.overrides import PAUSED
 from loopbreak.dialects.base import Dialect
 from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.refusal import Refusal
-from loopbreak.exchange.setup import Setup
+from loopbreak.exchange.context import Context
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
 from loopbreak.journal.storage import Journal
@@ -18,7 +18,7 @@ from loopbreak.proxy import auth
 from loopbreak.proxy.budgets import has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
-from loopbreak.proxy.keeper import Keeper, StoreGuard
+from loopbreak.proxy.journal_writer import JournalWriter, StoreGuard
 from loopbreak.proxy.scheduler import Workload
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.unproven_edits import settle_unproven
@@ -35,8 +35,8 @@ async def prepare(
     work: Workload,
     *,
     makes_reply: bool,
-) -> tuple[Setup, Keeper]:
-    """Raises Unreadable, or Refusal for a wrong override or a missing price."""
+) -> tuple[Context, JournalWriter]:
+    """Raises Unreadable, or ProxyError for a wrong override or a missing price."""
     settings, guard = services.settings, StoreGuard(services.hub)
     request = await work.parse(lambda cache: dialect.request(body, cache, target.address))
     await guard.run(services.callers.share_secret)
@@ -72,7 +72,7 @@ async def prepare(
         messages=history.messages,
         secrets=secrets,
     )
-    setup = Setup(
+    context = Context(
         history,
         profile,
         info,
@@ -85,8 +85,8 @@ async def prepare(
         allowances=services.controls.allowances(conversation, request.model),
     )
     if makes_reply and has_budget(profile.behaviour):
-        setup.budgets = await open_budgets(services, profile.behaviour, history, info)
-    return setup, Keeper(guard, journal, services.fixes if profile.behaviour.learn else None, info)
+        context.budgets = await open_budgets(services, profile.behaviour, history, info)
+    return context, JournalWriter(guard, journal, services.fixes if profile.behaviour.learn else None, info)
 
 
 def _profile(services: Services, client: Downstream, model: str, conversation: str, tenant: str) -> Profile:
@@ -102,4 +102,4 @@ def _profile(services: Services, client: Downstream, model: str, conversation: s
     except ConfigError as error:
         if not client.header(b"x-loopbreak-set"):
             raise
-        raise Refusal(400, "invalid_override", f"loopbreak: x-loopbreak-set: {error}") from None
+        raise ProxyError(400, "invalid_override", f"loopbreak: x-loopbreak-set: {error}") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.services import Services
@@ -13,14 +13,14 @@ from loopbreak.proxy.services import Services
 async def relay(
     services: Services, client: Downstream, target: Target, body: bytes | AsyncIterator[bytes]
 ) -> None:
-    """If the upstream breaks off, so does our connection. Raises Refusal before that."""
+    """If the upstream breaks off, so does our connection. Raises ProxyError before that."""
     response = await services.upstreams.open(client.method, target, body)
     try:
         await client.start(response.status, response.headers)
         while chunk := await response.read():
             await client.write(chunk)
         await client.finish()
-    except Refusal as broken:
+    except ProxyError as broken:
         services.hub.count("upstream_errors", broken.code)
     finally:
         await response.close()

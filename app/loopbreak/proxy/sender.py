@@ -12,8 +12,8 @@ from loopbreak.dialects.base import Dialect
 from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.commands import Send
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.exchange.inputs import Failed, Opened
-from loopbreak.exchange.refusal import Headers, Refusal
 from loopbreak.patience import patience
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
@@ -73,8 +73,8 @@ class Sender:
             unexpected = b"application/json" if self._stream or send.streams else b"text/event-stream"
             if opened.status == 200 and unexpected in opened.header(b"content-type"):
                 return Opened(200, opened.headers, true_type=_type_of(await response.peek()))
-        except Refusal as refusal:
-            return Failed(refusal)
+        except ProxyError as failure:
+            return Failed(failure)
         return opened
 
     async def hang_up(self, how: str, server: ModelServer = UNKNOWN) -> None:
@@ -99,7 +99,7 @@ class Sender:
                     await response.close()
                     if response.status < 400:
                         return
-        except (Refusal, TimeoutError) as error:
+        except (ProxyError, TimeoutError) as error:
             log.warning(
                 "%s may still be generating a reply that was cut: %s", server.name, str(error) or "timeout"
             )

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 import httpx
 
-from loopbreak.exchange.refusal import Headers, Refusal
+from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.patience import patience
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.connections import Connections
@@ -48,7 +48,7 @@ class UpstreamResponse:
             self.body = response.aiter_bytes()
 
     async def read(self) -> bytes:
-        """The next bytes of the body, and none at its end. Raises Refusal."""
+        """The next bytes of the body, and none at its end. Raises ProxyError."""
         try:
             async with patience(self._timeouts.read):
                 return await anext(self.body, b"")
@@ -56,7 +56,7 @@ class UpstreamResponse:
             raise self.explain(error) from None
 
     async def peek(self) -> bytes:
-        """The same, but they are read again. Raises Refusal."""
+        """The same, but they are read again. Raises ProxyError."""
         first, rest = await self.read(), self.body
 
         async def again() -> AsyncIterator[bytes]:
@@ -69,13 +69,13 @@ class UpstreamResponse:
         return first
 
     async def read_up_to(self, limit: int) -> bytes:
-        """The body, or its start if it is over the limit. Raises Refusal."""
+        """The body, or its start if it is over the limit. Raises ProxyError."""
         body = bytearray()
         while len(body) <= limit and (chunk := await self.read()):
             body += chunk
         return bytes(body)
 
-    def explain(self, error: BaseException) -> Refusal:
+    def explain(self, error: BaseException) -> ProxyError:
         return explain(self._endpoint, self._timeouts, error)
 
     async def close(self) -> None:
@@ -109,7 +109,7 @@ class Upstreams:
     ) -> UpstreamResponse:
         """Send a request, if `fresh` on a new connection, and wait for the response's head.
 
-        Raises Refusal, with a 502 or a 504.
+        Raises ProxyError, with a 502 or a 504.
         """
         endpoint, headers = target.endpoint, target.headers
         if isinstance(body, bytes) and len(body) > _PIECE:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import aiohttp
 import httpx
 
-from loopbreak.exchange.refusal import Refusal
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.proxy.endpoints import Endpoint
 from loopbreak.settings.model import Timeouts
 
@@ -19,33 +19,33 @@ BROKEN = (httpx.RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingEr
 """What an upstream call can raise. Some aiohttp errors come untranslated. A timeout is an OSError."""
 
 
-def explain(endpoint: Endpoint, timeouts: Timeouts, error: BaseException) -> Refusal:
+def explain(endpoint: Endpoint, timeouts: Timeouts, error: BaseException) -> ProxyError:
     # The libraries' errors lie in circles with their frames, which would keep the request until a collection.
     for each in (error, *_causes(error)):
         traceback.clear_frames(each.__traceback__)
         each.__traceback__ = None
     where = f"loopbreak: the upstream at {endpoint.host}"
     if isinstance(error, httpx.ConnectTimeout):
-        return Refusal(
+        return ProxyError(
             504,
             "upstream_timeout",
             f"{where} took no connection in {timeouts.connect:g} seconds (timeouts.connect).",
         )
     if isinstance(error, TimeoutError | httpx.TimeoutException):
-        return Refusal(
+        return ProxyError(
             504,
             "upstream_timeout",
             f"{where} timed out: it was silent for {timeouts.read:g} seconds (timeouts.read).",
         )
     if cause := _unreachable(endpoint, error):
-        return Refusal(502, "upstream_unreachable", f"{where} {cause}.")
+        return ProxyError(502, "upstream_unreachable", f"{where} {cause}.")
     if isinstance(error, httpx.DecodingError):
-        return Refusal(
+        return ProxyError(
             502, "upstream_broken", f"{where} sent a body that is not valid in its content-encoding."
         )
     if isinstance(error, aiohttp.ClientResponseError):
-        return Refusal(502, "upstream_broken", f"{where} did not answer with valid HTTP.")
-    return Refusal(502, "upstream_broken", f"{where} closed the connection before its reply was complete.")
+        return ProxyError(502, "upstream_broken", f"{where} did not answer with valid HTTP.")
+    return ProxyError(502, "upstream_broken", f"{where} closed the connection before its reply was complete.")
 
 
 def _unreachable(endpoint: Endpoint, error: BaseException) -> str:

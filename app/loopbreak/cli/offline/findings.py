@@ -12,8 +12,8 @@ from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.journal.records import Ruling
 from loopbreak.policy.decide import allowed_action
 from loopbreak.policy.history import Verdict
-from loopbreak.policy.referrals import Docket, doubts_about
-from loopbreak.policy.simulate import Bench, simulate
+from loopbreak.policy.judge import JudgeHistory, doubts_about
+from loopbreak.policy.simulate import InstantJudge, simulate
 from loopbreak.store.redact import redact, redacted_unit
 from loopbreak_detectors import Config, Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel
@@ -27,7 +27,9 @@ _EVIDENCE = 50_000
 _DIGIT = re.compile(r"\d")
 
 
-def find(conversation: SavedConversation, config: Config, judge: Bench | None = None) -> list[FoundLoop]:
+def find(
+    conversation: SavedConversation, config: Config, judge: InstantJudge | None = None
+) -> list[FoundLoop]:
     """Every loop in the conversation, in order."""
     found = list(_in_history(conversation, config, judge))
     rulings: deque[Ruling | None] = deque(maxlen=judge.turns if judge else 0)
@@ -49,7 +51,7 @@ class _ReplayedReply:
         conversation: SavedConversation,
         index: int,
         config: Config,
-        judge: Bench | None,
+        judge: InstantJudge | None,
         earlier: Sequence[Ruling],
     ) -> None:
         self._conversation, self._index, self._config = conversation, index, config
@@ -103,13 +105,13 @@ class _ReplayedReply:
         circling = doubts_about(channel, self._earlier)
         for end in range(_STEP, len(text) + 1, _STEP):
             if circling.feed(text[end - _STEP : end]):
-                docket = Docket(Transcript(self._before, self._config), {}, judge.turns)
+                judged = JudgeHistory(Transcript(self._before, self._config), {}, judge.turns)
                 written = Message("assistant", text[:end], text[:end])
-                referral = docket.of_text(written, channel, circling.length)
-                ruling = judge.ask(referral)
+                question = judged.of_text(written, channel, circling.length)
+                ruling = judge.ask(question)
                 if channel == "reasoning":
                     self.on_reasoning = ruling
-                if (found := referral.upheld(ruling)) and found.span:
+                if (found := question.upheld(ruling)) and found.span:
                     return [self._placed(self._finding(found, len(text) - found.span.keep), text, found.span)]
         return []
 
@@ -185,7 +187,9 @@ class _HistoryLoop:
     verdicts: list[tuple[int, Verdict]]
 
 
-def _stalls(conversation: SavedConversation, config: Config, judge: Bench | None) -> list[_HistoryLoop]:
+def _stalls(
+    conversation: SavedConversation, config: Config, judge: InstantJudge | None
+) -> list[_HistoryLoop]:
     """Verdicts belong together if they name one incident or share a wasted turn."""
     messages = conversation.messages
     # A request that ends with a result is judged too, though its reply is not on record.
@@ -211,7 +215,9 @@ def _stalls(conversation: SavedConversation, config: Config, judge: Bench | None
     return stalls
 
 
-def _in_history(conversation: SavedConversation, config: Config, judge: Bench | None) -> Iterator[FoundLoop]:
+def _in_history(
+    conversation: SavedConversation, config: Config, judge: InstantJudge | None
+) -> Iterator[FoundLoop]:
     """One finding for each loop, however many turns and rules saw it."""
     messages = conversation.messages
     for stall in _stalls(conversation, config, judge) if len(messages) > 2 else ():

@@ -12,8 +12,8 @@ import click
 from loopbreak.cli.offline.terminal import BadInput, printable
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.journal.records import Ruling
-from loopbreak.policy.referrals import Referral
-from loopbreak.policy.simulate import Bench
+from loopbreak.policy.judge import JudgeQuestion
+from loopbreak.policy.simulate import InstantJudge
 from loopbreak.proxy import helper_models
 from loopbreak.proxy.headers import key_header
 from loopbreak.proxy.judge import rule_on
@@ -23,7 +23,9 @@ from loopbreak_detectors import ConfigError
 
 
 @contextlib.contextmanager
-def judges(settings: Settings, key: str, verdicts: Counter[str]) -> Iterator[Callable[[Judge], Bench | None]]:
+def judges(
+    settings: Settings, key: str, verdicts: Counter[str]
+) -> Iterator[Callable[[Judge], InstantJudge | None]]:
     """Gives the judge for some settings, if they name one. `verdicts` counts its answers. Raises BadInput."""
     problems: set[str] = set()
 
@@ -39,9 +41,9 @@ def judges(settings: Settings, key: str, verdicts: Counter[str]) -> Iterator[Cal
         target = endpoint.target(dialect.prefix + dialect.path, headers)
         return (await helper_models.ask(upstreams, target, dialect, judge, question))[0]
 
-    def bench(judge: Judge) -> Bench | None:
-        def ask(referral: Referral) -> Ruling:
-            ruling, problem = runner.run(rule_on(referral, judge, lambda: answer(judge, referral.question)))
+    def instant_judge(judge: Judge) -> InstantJudge | None:
+        def ask(question: JudgeQuestion) -> Ruling:
+            ruling, problem = runner.run(rule_on(question, judge, lambda: answer(judge, question.prompt)))
             verdicts["failed" if problem else ruling.verdict] += 1
             if problem and problem not in problems:
                 problems.add(problem)
@@ -51,11 +53,11 @@ def judges(settings: Settings, key: str, verdicts: Counter[str]) -> Iterator[Cal
         # Logs are private, so they go to no provider by default.
         if judge.model and judge.upstream in ("", "default") and not settings.upstream:
             raise BadInput("judge.model: say where the judge is, with --upstream URL")
-        return Bench(ask, judge.turns) if judge.model else None
+        return InstantJudge(ask, judge.turns) if judge.model else None
 
     with asyncio.Runner() as runner:
         upstreams = runner.run(connect())
         try:
-            yield bench
+            yield instant_judge
         finally:
             runner.run(upstreams.close())

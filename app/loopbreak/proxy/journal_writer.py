@@ -36,7 +36,7 @@ class StoreGuard:
         return None
 
 
-class Keeper:
+class JournalWriter:
     def __init__(self, guard: StoreGuard, journal: Journal, fixes: Fixes | None, info: RequestInfo) -> None:
         """`fixes` is None where nothing is to be learned."""
         self._guard, self._journal, self._fixes = guard, journal, fixes

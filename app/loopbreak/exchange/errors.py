@@ -7,7 +7,7 @@ from loopbreak.dialects.base import Json
 Headers = list[tuple[bytes, bytes]]
 
 
-class Refusal(Exception):
+class ProxyError(Exception):
     """The message is for the caller, and holds no secret."""
 
     def __init__(
@@ -29,6 +29,6 @@ class Refusal(Exception):
         return self.message.removeprefix("loopbreak: ")
 
 
-def final_refusal(code: str, message: str, info: Json | None = None) -> Refusal:
+def final_error(code: str, message: str, info: Json | None = None) -> ProxyError:
     """One that the SDKs do not retry."""
-    return Refusal(400, code, message, headers=[(b"x-should-retry", b"false")], info=info)
+    return ProxyError(400, code, message, headers=[(b"x-should-retry", b"false")], info=info)

@@ -10,7 +10,7 @@ from loopbreak.policy.asks import Ask
 from loopbreak.policy.rejections import PREFILL
 
 
-class Extras:
+class RetryOptions:
     """`plain` is for an upstream that refuses the fields of `ask`. `refused` is known from earlier."""
 
     def __init__(self, ask: Ask, plain: Ask, refused: Collection[str] = ()) -> None:

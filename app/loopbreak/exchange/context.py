@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class Setup:
+class Context:
     history: History
     profile: Profile
     info: RequestInfo

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from loopbreak.journal.identity import digest
 from loopbreak.journal.records import Ruling
 from loopbreak.policy.history import Verdict
+from loopbreak.policy.judge_prompt import question
 from loopbreak.policy.notes import ADVICE
-from loopbreak.policy.questions import question
 from loopbreak.policy.situation import JUDGE
 from loopbreak_detectors import Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel, Level
@@ -26,10 +26,10 @@ _FIXED_LIMITS = "caps"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Referral:
+class JudgeQuestion:
     kind: str
     """`turns` of the history, a `call` that would be stopped, or the channel that is being written."""
-    question: str
+    prompt: str
     subject: str
     """Equal for one request's questions that need only one answer."""
     detection: Detection
@@ -64,7 +64,7 @@ class _Heard(NamedTuple):
     ruling: Ruling
 
 
-class Docket:
+class JudgeHistory:
     """A conversation's standing with the judge. A new instruction clears it."""
 
     def __init__(
@@ -101,7 +101,7 @@ class Docket:
         current = age <= _FRESH or doubt.has_little_new(self._transcript)
         return Verdict(_advised(self._stuck("advise"), ruling), "advise") if current else None
 
-    def of_turns(self) -> Referral | None:
+    def of_turns(self) -> JudgeQuestion | None:
         if self._noted >= 0:
             due = self._age(self._noted) >= _AFTER_A_NOTE and all(
                 each.at < self._noted for each in self._heard
@@ -110,13 +110,13 @@ class Docket:
             due = not self._heard and len(self._transcript.turns) % 2 == 0
         if not (due and doubt.has_little_new(self._transcript)):
             return None
-        return Referral("turns", self._question("turns", None), "", self._stuck("advise"))
+        return JudgeQuestion("turns", self._question("turns", None), "", self._stuck("advise"))
 
     def lifts(self, stop: Verdict, reply: Message) -> bool:
         earlier = self._about(self._tools(stop, reply))
         return bool(earlier and earlier.ruling.verdict == "progressing")
 
-    def of_call(self, stop: Verdict | None, reply: Message) -> Referral | None:
+    def of_call(self, stop: Verdict | None, reply: Message) -> JudgeQuestion | None:
         """For a reply that a rule would `stop`, or that comes while the model is on notice."""
         calls = self._transcript.proposed(reply)
         if stop:
@@ -128,9 +128,9 @@ class Docket:
         else:
             return None
         subject = digest(found.rule, *(call.key for call in calls))
-        return Referral("call", self._question("call", reply), subject, found, tools)
+        return JudgeQuestion("call", self._question("call", reply), subject, found, tools)
 
-    def of_text(self, reply: Message, channel: Channel, length: int) -> Referral:
+    def of_text(self, reply: Message, channel: Channel, length: int) -> JudgeQuestion:
         """For a text that is doubtful at this length."""
         name, text = ("reasoning", reply.reasoning) if channel == "reasoning" else ("answer", reply.text)
         written = (
@@ -139,7 +139,7 @@ class Docket:
         start = max(length - WINDOW, text.find("\n", length - WINDOW, length) + 1)
         summary = f"the judge found that the {name} goes in circles"
         found = Detection(JUDGE, "block", summary, "MSG_JUDGE", span=Span(channel, start, start, length))
-        return Referral(channel, self._question("text", written), digest(channel, text[:length]), found)
+        return JudgeQuestion(channel, self._question("text", written), digest(channel, text[:length]), found)
 
     def _tools(self, stop: Verdict, reply: Message) -> list[str]:
         """Those of a stopped reply that might be intended. Reading a file again cannot be."""
