@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import re
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
 from loopbreak.cli.offline import reference
-from loopbreak.exchange.states import MOVES
+from loopbreak.exchange.request import Exchange
 from loopbreak.settings.importers.keys import KEYS
 
 DOCS = Path(__file__).resolve().parent
@@ -23,17 +25,12 @@ def key_table(tool: str) -> str:
     return reference.table(("Its key", "Ours", "Note"), rows)
 
 
-def state_table() -> str:
-    rows = (
-        (f"`{state.name}`", f"`{kind.__name__}`", ", ".join(f"`{each.name}`" for each in following))
-        for state, moves in MOVES.items()
-        for kind, following in moves.items()
-    )
-    return reference.table(("State", "Input", "Next state"), rows)
+def request_function() -> str:
+    return f"```python\n{textwrap.dedent(inspect.getsource(Exchange.run))}```"
 
 
 PARTS: dict[str, Callable[..., str]] = {
-    "states": state_table,
+    "request": request_function,
     "rule index": reference.rule_index,
     "rule sections": reference.rule_sections,
     "own templates": reference.own_templates,

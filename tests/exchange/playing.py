@@ -4,10 +4,8 @@ import json
 from collections import deque
 from dataclasses import dataclass
 
-from loopbreak.exchange.commands import Consult, Save, Send
-from loopbreak.exchange.inputs import Advised, Begin, Ended, Opened, Received, Saved
-from loopbreak.exchange.states import CLOSING, DONE, READING, RELAYING
-from tests.exchange.script import Script, address_of
+from loopbreak.exchange.interfaces import Head
+from tests.exchange.script import ADVISING, BEGIN, DONE, ENDED, READING, SENDING, Script, address_of
 from tests.support.apis import APIS
 from tests.support.formats import gemini, messages
 from tests.support.upstream import Asked, stream_type, streams
@@ -46,25 +44,25 @@ def play(dialect, model, *, stream, settings=None, server=b"", **fields):
             {"contents": [{"role": "user", "parts": [{"text": "Write it."}]}]} | fields
         ).encode()
     script = Script(dialect=dialect, body=body, settings=settings, address=address_of(dialect, stream=stream))
-    answers, reply = deque([Begin()]), deque()
-    while script.exchange.state is not DONE:
-        assert answers or script.exchange.state in (READING, CLOSING, RELAYING)
-        for command in script.play((answers or reply).popleft()):
-            if isinstance(command, Send):
-                address = address_of(dialect, stream=stream or command.streams)
-                asked.append(request := Asked("POST", address, {}, command.body or body))
-                assert not api.problem(request, memory)
-                streamed, say = streams(api, request), model(request)
-                kind = stream_type(api, request).encode() if streamed else b"application/json"
-                answers.append(Opened(200, [(b"content-type", kind), (b"server", server)]))
-                chunks = (
-                    api.events(say, request, memory)
-                    if streamed
-                    else [json.dumps(api.whole(say, request, memory)).encode()]
-                )
-                reply = deque([*map(Received, chunks), Ended()])
-            elif isinstance(command, Consult | Save):
-                answers.append(Advised() if isinstance(command, Consult) else Saved())
+    script.play(BEGIN)
+    while script.state != DONE:
+        if script.state == SENDING:
+            address = address_of(dialect, stream=stream or script.last.streams)
+            asked.append(request := Asked("POST", address, {}, script.last.body or body))
+            assert not api.problem(request, memory)
+            streamed, say = streams(api, request), model(request)
+            kind = stream_type(api, request).encode() if streamed else b"application/json"
+            chunks = (
+                api.events(say, request, memory)
+                if streamed
+                else [json.dumps(api.whole(say, request, memory)).encode()]
+            )
+            reply = deque(chunks)
+            script.play(Head(200, [(b"content-type", kind), (b"server", server)]))
+        elif script.state == READING:
+            script.play(reply.popleft() if reply else ENDED)
+        else:
+            script.play([] if script.state == ADVISING else True)
     assert not script.faults
     return Played(*_READERS[dialect](_objects(script.sent, stream)), asked, script.outcomes)
 

@@ -1,21 +1,33 @@
-"""Plays inputs to an exchange and checks its commands, with no socket, no store and no real clock."""
+"""Plays one request step by step on the fakes, with no socket, no store and no sleep."""
 
+import asyncio
+import atexit
 import json
-from typing import ClassVar
 
 from loopbreak.budget.accounts import Account, Budgets
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.commands import Count, Faulted, Finish, Report, Resolved, Write
 from loopbreak.exchange.context import Context
-from loopbreak.exchange.machine import Exchange
+from loopbreak.exchange.errors import ProxyError
+from loopbreak.exchange.known_models import KnownModels
+from loopbreak.exchange.request import Exchange
 from loopbreak.journal.history import History
-from loopbreak.settings.model import Budget, Limits, Settings
+from loopbreak.proxy.downstream import Downstream
+from loopbreak.settings.model import Budget, Limits, Settings, Timeouts
 from loopbreak.settings.profile import Profiles
+from tests.exchange.fakes import FakeClock, FakeHub, Finish, Inline, Outside, Refuse, Write
 
 PROFILES = Profiles(Settings.model_validate({}))
 HELLO = [{"role": "user", "content": "Hello."}]
+ADVISING, NOTING, SENDING, READING = "advice", "claim", "head", "body"
+JUDGING, SAVING, DONE = "judge", "save", "done"
+BEGIN, TICK, STOP_BY_OPERATOR, CLIENT_LEAVES, ENDED = object(), object(), object(), object(), None
+
+# Closing it cancels the requests that a script has left halfway.
+_RUNNER = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+_LEFT_OPEN = set()
+atexit.register(_RUNNER.close)
 
 
 def address_of(dialect, *, stream=True):
@@ -25,15 +37,13 @@ def address_of(dialect, *, stream=True):
 
 
 class Script:
-    moves: ClassVar = set()
-    """Every (state, kind of input, next state) that any script has made."""
-
     def __init__(
         self,
         messages=HELLO,
         *,
         settings=None,
         limits=None,
+        timeouts=None,
         session="",
         dialect="chat",
         body=None,
@@ -43,58 +53,115 @@ class Script:
     ):
         body = body or json.dumps({"model": "m", "stream": True, "messages": messages} | fields).encode()
         request = DIALECTS[dialect].request(body, MessageCache(0), address or address_of(dialect))
-        profile = PROFILES.get("m", [settings or {}])
-        self.history = History(request, dialect, session)
-        info = RequestInfo("id", 0, dialect, "default", "m", profile.behaviour.mode, "tenant", "conversation")
-        self.now = 1000.0
-        self.setup = Context(self.history, profile, info, Limits(**limits or {}), 15, lambda: self.now)
-        if budget:
-            self.account = Account("")
-            self.setup.budgets = Budgets(
-                self.account, [("budget", Budget(**budget), self.account)], lambda *_: 0
-            )
-        self.exchange = Exchange(self.setup)
-        self.commands, self.reports, self.sent = [], [], b""
+        profile, timeouts = PROFILES.get("m", [settings or {}]), Timeouts(**timeouts or {})
+        self.history, self.account = History(request, dialect, session), Account("")
+        self.outside, self.clock, self.hub = outside, _, _ = Outside(), FakeClock(), FakeHub()
+        limited = [("budget", Budget(**budget), self.account)] if budget else []
+        scope = {"method": "POST", "headers": [], "query_string": b""}
+
+        async def connect():
+            return Downstream(scope, None, outside.asgi_send, timeouts)
+
+        self._run = _RUNNER.get_loop().run_until_complete
+        self.context = Context(
+            history=self.history,
+            profile=profile,
+            info=RequestInfo("id", 0, dialect, "default", "m", profile.behaviour.mode, "tenant", "talk"),
+            limits=Limits(**limits or {}),
+            timeouts=timeouts,
+            models=KnownModels(),
+            budgets=Budgets(self.account, limited, lambda *_: 0) if budget else None,
+            client=self._run(connect()),
+            upstream=outside,
+            store=outside,
+            advisor=outside,
+            judge=outside,
+            hub=self.hub,
+            clock=self.clock,
+            work=Inline(),
+        )
+        self.calls, self.sent = [], b""
+
+    @property
+    def state(self):
+        """What the exchange waits for."""
+        return DONE if self.task.done() else self.outside.waits_for
 
     def play(self, happened):
-        """The commands that follow, less the reports, which are kept apart."""
-        before, commands = self.exchange.state, self.exchange.handle(happened)
-        self.moves.add((before, type(happened), self.exchange.state))
-        self.reports += [each for each in commands if isinstance(each, Report)]
-        self.commands = [each for each in commands if not isinstance(each, Report)]
-        self.sent += b"".join(each.data for each in commands if isinstance(each, Write | Finish))
-        return self.commands
+        """Returns the calls that follow. Anything but a signal of this module answers the open wait."""
+        self._run(self._play(happened))
+        self.calls, self.outside.calls = self.outside.calls, []
+        self.sent += b"".join(each.data for each in self.calls if isinstance(each, Write | Finish))
+        return self.calls
 
     def then(self, happened, state, *expected):
-        """The input must lead to this state and cause these commands. A class stands for any of its kind."""
-        commands = self.play(happened)
-        assert len(commands) == len(expected), commands
-        assert [type(c) if isinstance(e, type) else c for c, e in zip(commands, expected, strict=True)] == [
-            *expected
-        ]
-        assert self.exchange.state == state
+        """It must cause these calls, and then this wait. A class stands for any call of its kind."""
+        calls = self.play(happened)
+        assert len(calls) == len(expected), calls
+        kinds = [type(c) if isinstance(e, type) else c for c, e in zip(calls, expected, strict=True)]
+        assert kinds == [*expected]
+        assert self.state == state
         return self
 
     def after(self, seconds):
-        self.now += seconds
+        self.clock.elapsed += seconds
         return self
 
     @property
-    def last(self):
-        return self.commands[-1]
+    def now(self):
+        return self.clock.date()
 
     @property
-    def faults(self):
-        return [each.place for each in self.reports if isinstance(each, Faulted)]
+    def last(self):
+        return self.calls[-1]
+
+    @property
+    def reports(self):
+        return [name for name, *_ in self.hub.reports]
 
     @property
     def counts(self):
-        return [(each.name, each.label) for each in self.reports if isinstance(each, Count)]
+        return [tuple(each[1:]) for each in self.hub.reports if each[0] == "count"]
+
+    @property
+    def faults(self):
+        return [place for name, place in self.counts if name == "internal_errors"]
+
+    @property
+    def incidents(self):
+        return [each[1] for each in self.hub.reports if each[0] == "detected"]
 
     @property
     def outcomes(self):
-        return [
-            (each.incident.action, each.incident.outcome)
-            for each in self.reports
-            if isinstance(each, Resolved)
-        ]
+        return [(each[1].action, each[1].outcome) for each in self.hub.reports if each[0] == "resolved"]
+
+    async def _play(self, happened):
+        if happened is BEGIN:
+            self.task = asyncio.create_task(self._serve())
+            _LEFT_OPEN.add(self.task)
+            self.task.add_done_callback(_LEFT_OPEN.discard)
+        elif happened is TICK:
+            (self.clock.timer or tuple)()
+        elif happened is STOP_BY_OPERATOR:
+            self.exchange.stop()
+        elif happened is CLIENT_LEAVES:
+            self.task.cancel()
+        elif isinstance(happened, ProxyError):
+            self.outside.answer.set_exception(happened)
+        elif callable(happened):
+            happened()
+        else:
+            self.outside.answer.set_result(happened)
+        for _ in range(3):  # A large read gives other tasks a turn, and a keep-alive has a task of its own.
+            await asyncio.sleep(0)
+        if self.task.done() and not self.task.cancelled():
+            self.task.result()
+
+    async def _serve(self):
+        self.exchange = Exchange(self.context)
+        try:
+            await self.exchange.serve()
+        except ProxyError as error:
+            self.outside.calls.append(Refuse(error))
+        if self.context.client.finished and not isinstance(self.outside.calls[-1], Finish):
+            self.outside.calls.pop()  # Each request ends by giving back its connection.

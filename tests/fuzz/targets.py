@@ -6,19 +6,31 @@ import tomllib
 from loopbreak.dialects.base import Changes, Edit, Unreadable
 from loopbreak.dialects.framer import ArrayFramer, LineFramer, SseFramer
 from loopbreak.dialects.registry import DIALECTS
-from loopbreak.exchange.commands import Claim, Consult, Detected, Faulted, Save, Send
-from loopbreak.exchange.inputs import Advised, Begin, Claimed, Ended, Opened, Received, Saved, Stopped, Tick
-from loopbreak.exchange.states import DONE, SENDING
+from loopbreak.exchange.interfaces import Head
 from loopbreak.journal.records import Entry, decode, encode
 from loopbreak.settings.files import encoding_of
 from loopbreak.settings.importers.convert import convert
 from loopbreak.settings.importers.sources import from_text
 from loopbreak.settings.load import load_settings
 from loopbreak_detectors import ConfigError
-from tests.exchange.script import Script
+from tests.exchange.script import (
+    ADVISING,
+    BEGIN,
+    CLIENT_LEAVES,
+    DONE,
+    ENDED,
+    NOTING,
+    SAVING,
+    SENDING,
+    STOP_BY_OPERATOR,
+    TICK,
+    Script,
+    address_of,
+)
 
 # Any reply of a few characters is cut, which takes the writers through their every state.
 HASTY = {"rules": {"reasoning_budget": {"action": "block", "max_chars": 8}}}
+ALWAYS_STREAM = {"stream_upstream": "always"}
 REQUEST = (
     b'{"model":"m","stream":true,"messages":[{"role":"user","content":"Hi"}],"input":"Hi","prompt":"Hi",'
     b'"contents":[{"parts":[{"text":"Hi"}]}]}'
@@ -36,46 +48,54 @@ def framer(data):
 
 def _play(script, data, kind, until=DONE):
     """Answers every question, and gives every attempt this body."""
-    commands, body = script.play(Begin()), []
-    while script.exchange.state != until:
-        match commands[-1] if commands else None:
-            case Send(sent):
-                json.loads(sent or "{}")
-                happened, body = Opened(200, [(b"content-type", kind)]), [Received(data)]
-            case Consult():
-                happened = Advised()
-            case Claim(_, entry):
-                happened = Claimed(entry)
-            case Save(entries):
-                for _, entry in entries:
-                    decode(encode(entry), Entry)
-                happened = Saved()
-            case _:
-                happened = body.pop() if body else Ended()
-        commands = script.play(happened)
-    _no_fault(script)
+    script.play(BEGIN)
+    body = []
+    while (state := script.state) not in (until, DONE):
+        if state == SENDING:
+            json.loads(script.last.body or "{}")
+            happened, body = Head(200, [(b"content-type", kind)]), [data] if data else []
+        elif state == SAVING:
+            happened = True
+            for _, entry in script.last.edits.entries:
+                decode(encode(entry), Entry)
+        elif state == NOTING:
+            happened = script.last.entry
+        else:
+            happened = [] if state == ADVISING else body.pop() if body else ENDED
+        script.play(happened)
+    return _closed(script)
+
+
+def _closed(script):
+    """No fault of ours may have been counted. The log has the place of each."""
+    script.play(CLIENT_LEAVES)
+    assert not script.faults
     return script
-
-
-def _no_fault(script):
-    for report in script.reports:
-        if isinstance(report, Faulted):
-            raise report.error
 
 
 def _crosses_unchanged_or_is_acted_on(dialect, data, kind):
     for settings in ({}, HASTY):
         script = _play(Script(dialect=dialect, body=REQUEST, settings=settings), data, kind)
-        assert script.sent == data or any(isinstance(each, Detected) for each in script.reports)
+        assert script.sent == data or script.incidents
 
 
 def stream(dialect, data):
     """No reader or writer raises, and a stream with no loop crosses byte for byte."""
     _crosses_unchanged_or_is_acted_on(dialect, data, b"text/event-stream")
     script = Script(dialect=dialect, body=REQUEST)
-    for happened in (Begin(), Opened(200), Received(data), Tick(), Stopped()):
+    for happened in (BEGIN, Head(200), data, TICK, STOP_BY_OPERATOR):
         script.after(20).play(happened)
-    _no_fault(script)
+    _closed(script)
+
+
+def rebuilt(dialect, data):
+    """A stream that the client did not ask for becomes one JSON body or an error, and nothing raises."""
+    body, address = REQUEST.replace(b'"stream":true', b'"stream":false'), address_of(dialect, stream=False)
+    for settings in ({}, HASTY):
+        script = Script(dialect=dialect, body=body, address=address, settings=settings | ALWAYS_STREAM)
+        _play(script, data, b"application/x-ndjson" if dialect == "ollama" else b"text/event-stream")
+        if script.sent not in (b"", data):
+            json.loads(script.sent)
 
 
 def whole(dialect, data):
@@ -113,6 +133,7 @@ def one_of(target):
 TARGETS = {
     "framer": framer,
     "stream": one_of(stream),
+    "rebuilt": one_of(rebuilt),
     "whole": one_of(whole),
     "request": one_of(request),
     "importer": importer,

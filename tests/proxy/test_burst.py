@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.exchange.machine import Exchange
+from loopbreak.exchange.checks import Checks
+from loopbreak.exchange.watch import Watch
 from loopbreak.patience import patience
 from loopbreak.proxy import body
 from loopbreak.proxy.scheduler import Scheduler, Workload
@@ -52,41 +53,47 @@ async def test_long_jobs_run_one_at_a_time_small_ones_first_and_not_for_a_client
     scheduler, done, go = Scheduler(MessageCache(0)), [], threading.Event()
     sizes = {"large": 3_000_000, "withdrawn": 1_100_000, "small": 1_200_000}
     loads = {name: Workload(scheduler, size) for name, size in sizes.items()}
-    first = Workload(scheduler, 0).run_on_reply(go.wait, 0)
-    jobs = {name: loads[name].run(lambda name=name: done.append(name)) for name in sizes}
-    jobs["reply"] = Workload(scheduler, 0).run_on_reply(lambda: done.append("reply"), 0)
-    loads["withdrawn"].withdraw(jobs["withdrawn"])
+    first = asyncio.create_task(Workload(scheduler, 0).step(go.wait, 100_000))
+    jobs = {name: asyncio.create_task(loads[name].run(lambda name=name: done.append(name))) for name in sizes}
+    jobs["reply"] = asyncio.create_task(Workload(scheduler, 0).step(lambda: done.append("reply"), 100_000))
+    await asyncio.sleep(0)
+    jobs["withdrawn"].cancel()
+    first.cancel()
     assert await Workload(scheduler, 0).run(lambda: "short work does not wait") and not done
+    await asyncio.wait([jobs["withdrawn"]])
+    assert not first.done()  # Its thread still runs, so the request must not be touched.
     go.set()
     await asyncio.wait([first, *jobs.values()])
-    assert done == ["reply", "small", "large"]
+    assert done == ["reply", "small", "large"] and first.cancelled()
     scheduler.close()
 
 
 async def test_short_jobs_let_the_event_loop_in_between():
     scheduler, order = Scheduler(MessageCache(0)), []
+    runs = (Workload(scheduler, 0).run(lambda: (time.sleep(0.01), order.append("job"))) for _ in range(3))
+    jobs = list(map(asyncio.create_task, runs))
     asyncio.get_running_loop().call_soon(order.append, "a stream")
-    jobs = [Workload(scheduler, 0).run(lambda: (time.sleep(0.01), order.append("job"))) for _ in range(3)]
     await asyncio.wait(jobs)
     assert order == ["job", "a stream", "job", "job"]
 
 
 @pytest.fixture
 def threads(monkeypatch):
-    """Each kind of input that an exchange got off the event loop."""
-    seen, handle = [], Exchange.handle
+    """Says which of the history's check and the reading of a reply ran off the event loop."""
+    seen = []
+    for owner, name in ((Checks, "of_history"), (Watch, "feed")):
 
-    def noting(self, happened):
-        if threading.current_thread().name.startswith("loopbreak-analysis"):
-            seen.append(type(happened).__name__)
-        return handle(self, happened)
+        def noting(*arguments, name=name, own=getattr(owner, name)):  # noqa: B008
+            if threading.current_thread().name.startswith("loopbreak-analysis"):
+                seen.append(name)
+            return own(*arguments)
 
-    monkeypatch.setattr(Exchange, "handle", noting)
+        monkeypatch.setattr(owner, name, noting)
     return seen
 
 
 def test_only_what_is_new_and_long_leaves_the_event_loop(proxy, upstream, threads):
-    for turns, expected in ((200, ["Begin"]), (201, [])):
+    for turns, expected in ((200, ["of_history"]), (201, [])):
         threads.clear()
         assert ask(proxy, long_history("a", turns)).text == "Hello." and threads == expected
     upstream.play(
@@ -95,7 +102,7 @@ def test_only_what_is_new_and_long_leaves_the_event_loop(proxy, upstream, thread
             delta=10**6,
         )
     )
-    assert len(ask(proxy).calls[0]["function"]["arguments"]) > 250_000 and "Received" in threads
+    assert len(ask(proxy).calls[0]["function"]["arguments"]) > 250_000 and "feed" in threads
 
 
 @needs_redis

@@ -1,1 +1,1 @@
-"""One client request as a state machine. Synchronous: inputs in, commands out."""
+"""One client request with all its attempts. Start reading at `request.Exchange.run`."""

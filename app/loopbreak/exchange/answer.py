@@ -8,8 +8,9 @@ from loopbreak.dialects.base import Reply, Request
 from loopbreak.policy import fit as fitting
 from loopbreak.policy import recovery
 from loopbreak.policy.asks import Ask
+from loopbreak.policy.decision import Decision
 from loopbreak.policy.fit import Draft, Fit, Flaw
-from loopbreak.policy.situation import Loop, ReplySoFar
+from loopbreak.policy.situation import ReplySoFar, without_loop
 from loopbreak.policy.text_actions import repeats_an_action
 from loopbreak.settings.model import Behaviour
 from loopbreak_detectors import Message
@@ -18,18 +19,20 @@ _AS_IT_IS = Fit()
 
 
 class Answer:
+    """Keeps the good text of the attempts so far, the draft, and fits each retry's text to it."""
+
     def __init__(self, request: Request, behaviour: Behaviour) -> None:
         self._request = request
         self._shows_loops = behaviour.hold == "none"
         """The user has chosen to get the copies of a line up to the cut."""
         self.draft = Draft()
         self.fit: Fit | None = _AS_IT_IS
-        """How the current attempt's text goes with the draft. None until that is known."""
+        """This says how the current attempt's text goes with the draft, once that is known."""
         self._ask: Ask | None = None
         self._before: ReplySoFar | None = None
-        """What there was at the last loop."""
+        """There was this much at the last loop."""
         self._spare = ""
-        """The text of a finished attempt that failed its check, which is still better than a part."""
+        """A finished attempt failed its check with this text, which is still better than a part."""
 
     @property
     def continues(self) -> bool:
@@ -47,7 +50,7 @@ class Answer:
         return bool(self.draft.text.strip()) and not self.draft.sent
 
     def begin(self, ask: Ask) -> None:
-        """A retry's reply begins."""
+        """Starts on a retry's reply."""
         self._ask, self.fit = ask, None
 
     def try_fit(self, message: Message) -> Flaw | None:
@@ -80,17 +83,17 @@ class Answer:
         return None
 
     def joined(self, reply: Reply) -> Message:
-        """The attempt's message, with all of the answer's text."""
+        """Returns the attempt's message, with all of the answer's text."""
         if self.fit is _AS_IT_IS or self.fit is None:
             return reply.message
         return replace(reply.message, text=self.fit.applied(self.draft.text, reply.message.text))
 
     def own_text(self, reply: Reply) -> str:
-        """The attempt's text, less what only repeats our note or the draft."""
+        """Returns the attempt's text, less what only repeats our note or the draft."""
         return reply.message.text[self.fit.skip if self.fit else 0 :]
 
     def own_turn(self, message: Message) -> Message:
-        """The attempt as the model's turn in its history, with any prefill and one copy of its loop."""
+        """Returns the attempt as the model's turn, with any prefill and one copy of its loop."""
         ask, before = self._ask, self._before
         if not (ask and before and ask.method == "prefill"):
             return message
@@ -100,18 +103,18 @@ class Answer:
         )
 
     def is_whole(self, reply: Reply) -> bool:
-        """Whether the client can use what it gets from this attempt."""
+        """Tells whether the client can use what it gets from this attempt."""
         message = self.joined(reply)
         usable = message.calls or (message.text.strip() and fitting.is_closed(self.draft, message.text))
         return bool(usable) and not (reply.truncated or reply.interrupted or reply.server_stop)
 
-    def cut(self, loop: Loop, reply: Reply, sent: str) -> ReplySoFar:
-        """What there is at a loop, which becomes the draft. `sent` is the text that the client has."""
+    def cut(self, loop: Decision, reply: Reply, sent: str) -> ReplySoFar:
+        """Returns what there is at a loop, and makes it the draft. The client has the text `sent`."""
         message, before, span = reply.message, self._before, loop.detection.span
         if self.fit is None:
             self.try_fit(message)
         fit = self.fit = self.fit or Fit(len(message.text), joins=True)
-        kept, in_text = loop.trim(message), loop.channel == "content"
+        kept, in_text = without_loop(message, loop), loop.channel == "content"
         if in_text and fit.joins and self.draft.text.endswith(kept.text[fit.skip :]):
             kept = replace(kept, text="")  # It went straight back to the same loop.
         written = self.joined(reply)
@@ -124,7 +127,7 @@ class Answer:
             )
         turn, source = self.own_turn(kept), reply
         good = replace(turn, text=fit.applied(before.good.text if before else "", kept.text))
-        if before and loop.cut and self.continues:
+        if before and loop.in_stream and self.continues:
             # The next retry takes this one's place, so this one's reasoning has no turn to stand in.
             source, reasoning = (before.source, before.good.reasoning) if fit.joins else (reply, "")
             good = turn = replace(good, reasoning=reasoning)
@@ -147,7 +150,7 @@ class Answer:
         return self._before
 
     def abandoned(self, sent: str, flaw: Flaw | None = None) -> ReplySoFar:
-        """What there is without the current attempt, of which the client may have a part."""
+        """Returns what there is without the current attempt, of which the client may have a part."""
         assert self._before
         if not sent.strip():
             return self._before
@@ -156,7 +159,7 @@ class Answer:
         return self._before
 
     def best(self, reply: ReplySoFar) -> ReplySoFar:
-        """For a halt, with the most complete text that any attempt had."""
+        """Returns the reply for a halt, with the most complete text that any attempt had."""
         if reply.sent or not self._spare:
             return reply
         return replace(reply, text=self._spare, good=replace(reply.good, text=self._spare))

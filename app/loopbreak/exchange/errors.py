@@ -8,7 +8,7 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class ProxyError(Exception):
-    """The message is for the caller, and holds no secret."""
+    """Becomes an HTTP error or an error event. Its message is for the caller, and holds no secret."""
 
     def __init__(
         self,
@@ -25,10 +25,10 @@ class ProxyError(Exception):
 
     @property
     def reason(self) -> str:
-        """The message, for our own log."""
+        """Returns the message as our own log has it."""
         return self.message.removeprefix("loopbreak: ")
 
 
 def final_error(code: str, message: str, info: Json | None = None) -> ProxyError:
-    """One that the SDKs do not retry."""
+    """Returns an error that the SDKs do not retry."""
     return ProxyError(400, code, message, headers=[(b"x-should-retry", b"false")], info=info)

@@ -1,19 +1,18 @@
-"""The judge's part in a request: the questions that it gets, and the verdicts that count."""
+"""The judge's part in a request: the questions that it gets, and the answers that count."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from loopbreak.dialects.base import Piece
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import ReferMeanwhile
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.review import Review
 from loopbreak.journal.records import Ruling
-from loopbreak.policy.history import Verdict
+from loopbreak.policy.decision import JUDGE, Decision
 from loopbreak.policy.judge import JudgeHistory, JudgeQuestion, doubts_about
-from loopbreak.policy.situation import JUDGE
 from loopbreak_detectors import Message
 from loopbreak_detectors.stream.doubt import Circling
 
@@ -21,85 +20,100 @@ T = TypeVar("T")
 
 
 class Judging:
-    """If there is no judge, or this code raises, nothing is referred and no stop is lifted."""
+    """Asks the judge about doubtful cases. With no judge, or after a fault here, the rules decide alone."""
 
     def __init__(self, context: Context, review: Review) -> None:
-        self._context, self._review, self._judge = context, review, context.profile.behaviour.judge
-        self.is_on = bool(self._judge.model) and context.request.choices == 1
+        self._context, self._review = context, review
+        self.is_on = bool(context.profile.behaviour.judge.model) and context.request.choices == 1
         self.waiting: JudgeQuestion | None = None
-        """The question that must be answered before the reply is stopped."""
+        """This question must be answered before the reply is stopped."""
         self._asked_about_a_rule = False
         self._texts: dict[str, Circling] = {}
         self._channel = ""
-        self._open: list[JudgeQuestion] = []
-        """About the current attempt's text."""
+        self._open: dict[JudgeQuestion, asyncio.Future[Ruling]] = {}
+        """These are about the current attempt's text, which goes on meanwhile."""
 
-    def note(self) -> Verdict | None:
-        verdict = self._with_docket(JudgeHistory.note, None)
-        return None if verdict and self._context.allows(verdict.detection) else verdict
+    # About the history
 
-    def refer_turns(self) -> None:
-        referral = self._with_docket(JudgeHistory.of_turns, None)
-        if referral and not self._context.allows(referral.detection):
-            self._context.commands.append(ReferMeanwhile(referral))
+    def note(self) -> Decision | None:
+        note = self._with_history(JudgeHistory.note, None)
+        return None if note and self._context.allows(note.detection) else note
+
+    def ask_about_turns(self) -> None:
+        """Asks whether the agent is stuck, if that is in doubt. A later request finds the answer."""
+        context, question = self._context, self._with_history(JudgeHistory.of_turns, None)
+        if question and not context.allows(question.detection):
+            context.work.on_loop(lambda: context.judge.begin(question))
 
     def judges_text(self) -> bool:
-        """Whether the reply of an agent that acts in text may be blocked, and so must be held."""
-        return self._with_docket(lambda docket: docket.on_notice, False) and self._review.acts_by() == "text"
+        """Tells whether the reply of an agent that acts in text may be blocked, and so must be held."""
+        return self._with_history(lambda judged: judged.is_warned, False) and self._review.acts_by() == "text"
 
-    def lifts(self, stop: Verdict, reply: Message) -> bool:
-        return self._with_docket(lambda docket: docket.lifts(stop, reply), False)
+    # About a text that is being written
 
-    def refer_call(self, stop: Verdict | None, reply: Message) -> JudgeQuestion | None:
-        """Sets `waiting`. A rule's stop is put to the judge once for each request."""
-        asks = self._context.enforcing and not (stop and self._asked_about_a_rule)
-        referral = self._with_docket(lambda docket: docket.of_call(stop, reply), None) if asks else None
-        self.waiting = None if referral and self._context.allows(referral.detection, reply) else referral
-        return self.waiting
-
-    def heard(self, ruling: Ruling) -> JudgeQuestion:
-        referral, self.waiting, history = self.waiting, None, self._context.history
-        assert referral
-        self._asked_about_a_rule = self._asked_about_a_rule or referral.detection.rule != JUDGE
-        history.rulings[history.last, "call"] = ruling
-        return referral
-
-    def begin(self) -> None:
-        self._texts, self._open = {}, []
+    def begin_attempt(self) -> None:
+        self._texts, self._open = {}, {}
 
     def wrote(self, pieces: Sequence[Piece], attempt: Attempt) -> None:
+        if not self.is_on:
+            return
+        self.take_answers(attempt)
         for _, channel, text, _ in pieces:
             self._channel = channel if text.strip() else self._channel
             if channel == "tool_arguments":
                 continue
             if channel not in self._texts:
                 self._texts[channel] = doubts_about(channel, self._on_earlier_reasoning())
-            if self._texts[channel].feed(text) and (docket := self._with_docket(lambda own: own, None)):
-                referral = docket.of_text(
-                    attempt.reader.reply().message, channel, self._texts[channel].length
-                )
-                if not self._context.allows(referral.detection):
-                    self._open.append(referral)
-                    self._context.commands.append(ReferMeanwhile(referral))
+            doubt = self._texts[channel]
+            if doubt.feed(text) and (judged := self._with_history(lambda own: own, None)):
+                self._ask_meanwhile(judged.of_text(attempt.reader.reply().message, channel, doubt.length))
 
-    def heard_meanwhile(self, referral: JudgeQuestion, ruling: Ruling, attempt: Attempt) -> None:
-        """A model that has gone on to its answer or a call is no longer stuck."""
-        found = referral.upheld(ruling) if referral in self._open else None
-        if found and found.span and found.span.channel == self._channel:
-            attempt.watch.found.setdefault(0, []).append(found)
+    def take_answers(self, attempt: Attempt) -> None:
+        """Makes a detection of an answer `stuck`, unless the model has gone on to its answer or a call."""
+        for question, answer in list(self._open.items()):
+            if answer.done():
+                del self._open[question]
+                found = None if answer.cancelled() else question.upheld(answer.result())
+                if found and found.span and found.span.channel == self._channel:
+                    attempt.watch.found.setdefault(0, []).append(found)
+
+    # About a complete reply
+
+    def lifts(self, stop: Decision, reply: Message) -> bool:
+        return self._with_history(lambda judged: judged.lifts(stop, reply), False)
+
+    def ask_before_stop(self, stop: Decision | None, reply: Message) -> JudgeQuestion | None:
+        """Sets `waiting`. A rule's stop is put to the judge once for each request."""
+        asks = self._context.enforcing and not (stop and self._asked_about_a_rule)
+        question = self._with_history(lambda judged: judged.of_call(stop, reply), None) if asks else None
+        self.waiting = None if question and self._context.allows(question.detection, reply) else question
+        return self.waiting
+
+    async def wait(self) -> tuple[JudgeQuestion, Ruling]:
+        """Returns the question that was `waiting`, with its answer."""
+        question, self.waiting, history = self.waiting, None, self._context.history
+        assert question
+        ruling = history.rulings[history.last, "call"] = await self._context.judge.wait_for(question)
+        self._asked_about_a_rule = self._asked_about_a_rule or question.detection.rule != JUDGE
+        return question, ruling
+
+    def _ask_meanwhile(self, question: JudgeQuestion) -> None:
+        context, answers = self._context, self._open
+        if not context.allows(question.detection):
+            context.work.on_loop(lambda: answers.setdefault(question, context.judge.begin(question)))
 
     def _on_earlier_reasoning(self) -> list[Ruling]:
         history = self._context.history
         places = sorted(at for at, kind in history.rulings if kind == "reasoning" and at < history.last)
         return [history.rulings[at, "reasoning"] for at in places]
 
-    def _with_docket(self, work: Callable[[JudgeHistory], T], otherwise: T) -> T:
+    def _with_history(self, work: Callable[[JudgeHistory], T], otherwise: T) -> T:
         context = self._context
         if not (self.is_on and context.can_edit):
             return otherwise
 
         def run() -> T:
-            transcript, secrets = self._review.transcript(), context.info.secrets
-            return work(JudgeHistory(transcript, context.history.rulings, self._judge.turns, secrets))
+            transcript, turns = self._review.transcript(), context.profile.behaviour.judge.turns
+            return work(JudgeHistory(transcript, context.history.rulings, turns, context.info.secrets))
 
         return context.guarded("judge", run, otherwise)

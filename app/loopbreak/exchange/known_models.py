@@ -15,14 +15,16 @@ _REFUSAL_SECONDS = 3600
 
 @dataclass(slots=True)
 class KnownModel:
+    """Holds what we have seen of one model at one upstream."""
+
     server: ModelServer = UNKNOWN
-    """Some show it only at the end of a reply, which a cut never reaches."""
+    """Some servers show themselves only at the end of a reply, which a cut never reaches."""
     heartbeats: bool = False
     """It sends white space while a whole reply is written, which its clients' timeouts may rely on."""
     _refusals: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def refused(self, dialect: str, now: float) -> set[str]:
-        """Those of our additions to a request that it does not take."""
+        """Returns the options of ours that the model does not take."""
         refusals = list(self._refusals.items())
         return {name for (api, name), when in refusals if api == dialect and now - when < _REFUSAL_SECONDS}
 
@@ -35,7 +37,7 @@ class KnownModel:
 
 
 class KnownModels:
-    """Each tenant has its own, as a reply may echo what its caller sent."""
+    """Keeps the models that were used last. Each tenant has its own, as a reply may echo its request."""
 
     def __init__(self) -> None:
         self._models: dict[tuple[str, str, str], KnownModel] = {}
@@ -44,7 +46,8 @@ class KnownModels:
     def get(self, tenant: str, upstream: str, model: str) -> KnownModel:
         key = tenant, upstream, model[:100]
         with self._lock:
-            known = self._models[key] = self._models.pop(key, KnownModel())
+            known = self._models.pop(key) if key in self._models else KnownModel()
+            self._models[key] = known
             if len(self._models) > _MOST:
                 del self._models[next(iter(self._models))]
         return known

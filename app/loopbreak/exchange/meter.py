@@ -3,51 +3,53 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from loopbreak.budget.accounts import Spend
+from loopbreak.budget.calls import CallTotals, UpstreamCall, Use
 from loopbreak.dialects.base import Closing, Json, Piece, Usage
-from loopbreak.events.record import UpstreamCall
+from loopbreak.events.hub import Hub
 from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Overran, Spent
 from loopbreak.exchange.context import Context
 from loopbreak.journal.records import Record, Route
 from loopbreak_detectors import Detection, Message
 from loopbreak_detectors.repetition import looped_text
 
 _BYTES_A_TOKEN = 4
+_NO_USAGE = Usage()
 _STEP = 256
-"""Bytes of text between two charges of a stream."""
+"""A stream is charged after each so many bytes of text."""
 _ASSUMED_LIMIT, _HIGHEST_LIMIT = 4096, 128_000
-"""Tokens at which a loop is taken to end when the request has no limit, and whatever its limit."""
+"""A loop is taken to end at these many tokens if the request has no limit, and whatever its limit."""
 
 
 @dataclass(slots=True)
-class _Charge:
-    """One upstream call."""
+class _Call:
+    """Holds the measurements of one upstream call, from which its `UpstreamCall` is made."""
 
     upstream: str
     model: str
     body_size: int
     attempt: Attempt | None = None
-    """While it is read."""
+    """This is set while the reply is read."""
     usage: Usage | None = None
     written: int = 0
-    """Bytes of the model's text."""
+    """The model's text has this many bytes."""
     read: bool = False
     refused: bool = False
     unread: deque[bytes] = field(default_factory=lambda: deque(maxlen=8))
-    """The end of a stream that passed unread, where the usage may be."""
+    """A stream that passed unread ended with these bytes, where its usage may be."""
     length: int = 0
-    """Characters of the model's text, once the attempt is over."""
+    """The model's text had this many characters, once the attempt is over."""
     cut_short: bool = False
     loops_from: int | None = None
-    """Characters before its text began to repeat."""
+    """Its text began to repeat after this many characters."""
     is_loop: bool = False
     """All of it repeats an earlier turn."""
     overruns: tuple[str, int | None] | None = None
-    """In watch mode, the event, and the length at which it would have been cut or None if never sent."""
+    """In watch mode, this event would have cut it at this length or, with None, kept it from being sent."""
 
     @property
     def length_now(self) -> int:
@@ -58,129 +60,122 @@ class _Charge:
 
 
 class Meter:
-    """Where the upstream reports no usage, or a cut hides it, it is estimated from the length of the text."""
+    """Measures a request's calls. Usage that the upstream omits, or a cut hides, is estimated from text."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._budgets, self._began = context, context.budgets, context.clock()
-        self._charges: list[_Charge] = []
+        self._context, self._budgets, self._began = context, context.budgets, context.clock.monotonic()
+        self._calls: list[_Call] = []
         self._posted: Spend = {}
         self._due, self._closed = _STEP, False
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
+    @property
+    def length(self) -> int:
+        """Counts the characters that the model has produced in all attempts."""
+        return sum(call.length_now for call in self._calls)
 
     def sent(self, body: bytes, route: Route | None) -> None:
         self.end_attempt()
         info = self._context.info
         model, upstream = (route.model, route.upstream) if route else (info.model, "")
-        self._charges.append(_Charge(upstream or info.upstream, model, len(body)))
+        self._calls.append(_Call(upstream or info.upstream, model, len(body)))
         self._due = _STEP
         self.post()
 
     def reads(self, attempt: Attempt) -> None:
-        self._charges[-1].attempt, self._charges[-1].read = attempt, True
+        self._calls[-1].attempt, self._calls[-1].read = attempt, True
 
     def refused(self) -> None:
         """The latest call counts as a request, and costs no token."""
-        if self._charges:
-            self._charges[-1].refused = True
+        if self._calls:
+            self._calls[-1].refused = True
 
     def wrote(self, pieces: Sequence[Piece]) -> bool:
-        """For each event, while a budget is set. True if the budgets were charged."""
-        charge = self._charges[-1]
-        charge.written += _size(piece[2] for piece in pieces)
-        if charge.written < self._due:
+        """Counts an event's text, and returns whether the budgets are due to be charged."""
+        call = self._calls[-1]
+        call.written += _size(piece[2] for piece in pieces)
+        if call.written < self._due:
             return False
-        self._due = charge.written + _STEP
-        self.post()
+        self._due = call.written + _STEP
         return True
 
     def passed(self, data: bytes) -> None:
-        if self._charges:
-            self._charges[-1].unread.append(data)
+        if self._calls:
+            self._calls[-1].unread.append(data)
 
     def looped(self, found: Detection, reply: Message) -> None:
         """The latest call's reply, which has got this far, is a loop."""
-        charge = self._charges[-1]
+        call = self._calls[-1]
         if found.span is None:
-            charge.is_loop = True
-        elif charge.loops_from is None:
-            charge.loops_from = charge.length_now - max(0, len(looped_text(found, reply)) - found.span.keep)
+            call.is_loop = True
+        elif call.loops_from is None:
+            call.loops_from = call.length_now - max(0, len(looped_text(found, reply)) - found.span.keep)
 
     def overruns(self, event: str, *, whole: bool) -> None:
         """Enforce mode would have ended the latest call here or, if `whole`, an earlier one."""
-        charge = self._charges[-1]
-        charge.overruns = charge.overruns or (event, None if whole else charge.length_now)
+        call = self._calls[-1]
+        call.overruns = call.overruns or (event, None if whole else call.length_now)
 
     def saved(self) -> int:
-        """At most what the first call had left to write, less all that the others took."""
-        paid = list(self._paid())
-        if not (paid and paid[0][0].cut_short):
+        """Returns at most what the first call had left to write, less all that the others took."""
+        taken = self._taken()
+        if not (taken and taken[0][0].cut_short):
             return 0
         limit = min(self._context.request.token_limit or _ASSUMED_LIMIT, _HIGHEST_LIMIT)
-        retries = sum(usage.all_input + usage.output for _, usage, _ in paid[1:])
-        return max(0, limit - paid[0][1].output - retries)
+        retries = sum(CallTotals.of(record).tokens for _, record in taken[1:])
+        return max(0, limit - taken[0][1].usage.output - retries)
 
     def end_attempt(self, *, cut_short: bool = False) -> None:
-        if not (self._charges and (attempt := (charge := self._charges[-1]).attempt)):
+        if not (self._calls and (attempt := (call := self._calls[-1]).attempt)):
             return
-        charge.attempt, charge.length, charge.cut_short = None, attempt.watch.length, cut_short
-        if attempt.streamed and b"usage" in (rest := b"".join(charge.unread)):
+        call.attempt, call.length, call.cut_short = None, attempt.watch.length, cut_short
+        if attempt.streamed and b"usage" in (rest := b"".join(call.unread)):
             for frame in attempt.framer.feed(rest):
                 attempt.reader.read(frame)
-        charge.usage = attempt.reader.usage
-        if attempt.watch.length and not (charge.usage and charge.usage.output):
-            charge.written = sum(size_of(reply.message) for reply in attempt.replies().values())
+        call.usage = attempt.reader.usage
+        if attempt.watch.length and not (call.usage and call.usage.output):
+            call.written = sum(size_of(reply.message) for reply in attempt.replies().values())
 
     def post(self) -> None:
         """Brings the budgets up to date."""
-        if not (budgets := self._budgets) or not self._charges:
+        if not (budgets := self._budgets) or not self._calls:
             return
-        paid = list(self._paid())
         spend = {
-            "requests": len(self._charges),
-            "seconds": max(0, self._context.clock() - self._began),
-            "tokens": sum(usage.all_input + usage.output for _, usage, _ in paid),
-            "estimated": sum(estimated for _, _, estimated in paid),
-            "cost": sum(budgets.price(each.upstream, each.model, usage) for each, usage, _ in paid),
+            "requests": len(self._calls),
+            "seconds": self._context.clock.monotonic() - self._began,
+            **budgets.spend_of([record for _, record in self._taken()]),
         }
         budgets.charge({name: amount - self._posted.get(name, 0) for name, amount in spend.items()})
         self._posted = spend
 
     def committed(self) -> Spend:
-        """What ending the latest call cannot save. So neither its input nor a request limit cuts it."""
+        """Returns what ending the latest call cannot save: its input, and its count as a request."""
         assert self._budgets
-        spend = {"requests": float("inf")}
-        for charge, usage, _ in list(self._paid())[-1:]:
-            cost = self._budgets.price(charge.upstream, charge.model, replace(usage, output=0))
-            spend |= {"tokens": usage.all_input, "cost": cost}
-        return spend
+        inputs = [replace(each, usage=replace(each.usage, output=0)) for _, each in self._taken()[-1:]]
+        return {"requests": float("inf"), **self._budgets.spend_of(inputs)}
 
     def close(self) -> None:
-        if self._closed or not self._charges:
+        """Reports the calls, once no more can follow."""
+        if self._closed or not self._calls:
             return
         self._closed = True
         self.end_attempt()
         self.post()
-        calls: list[UpstreamCall] = []
-        for charge, usage, estimated in self._paid():
-            call = UpstreamCall(charge.upstream, charge.model, "other", usage, estimated)
-            if calls or charge.is_loop:
-                call.use = "retries" if calls else "loops"
-            elif charge.loops_from is not None:
-                call.looped = charge.output_after(charge.loops_from, usage)
-            calls.append(call)
-            if charge.overruns:
-                event, cut = charge.overruns
-                past = (
-                    (usage.all_input, usage.output) if cut is None else (0, charge.output_after(cut, usage))
-                )
-                self._context.commands.append(Overran(event, *past))
-        self._context.commands.append(Spent(calls))
+        context, taken = self._context, self._taken()
+        for call, record in taken:
+            if call.overruns:
+                context.report(partial(_report_overrun, call, record.usage))
+        context.report(lambda hub: hub.answered(context.info, [record for _, record in taken]))
 
     def closing(self, latest: Record, changed: Json) -> Closing:
         """Agents read input tokens as their context size, so `usage` has only the last attempt's."""
         self.end_attempt()
-        read = [(usage, estimated) for charge, usage, estimated in self._paid() if charge.read]
-        inputs, output = [usage.input for usage, _ in read] or [0], sum(usage.output for usage, _ in read)
-        estimated = any(estimated for _, estimated in read)
+        read = [record for call, record in self._taken() if call.read]
+        inputs, output = [each.usage.input for each in read] or [0], sum(each.usage.output for each in read)
+        estimated = any(each.estimated for each in read)
         info = {
             "rule": latest.rule,
             "action": latest.action,
@@ -190,25 +185,39 @@ class Meter:
         }
         return Closing(info | changed, Usage(inputs[-1], output))
 
-    def _paid(self) -> Iterator[tuple[_Charge, Usage, int]]:
-        """Each call that the upstream took, with its usage and how many of those tokens are estimates."""
-        charges = [each for each in self._charges if not each.refused]
-        given = [(each.attempt.reader.usage if each.attempt else each.usage) or Usage() for each in charges]
-        known = max(given, key=lambda usage: usage.all_input, default=Usage())
-        for charge, usage in zip(charges, given, strict=True):
-            like = known if known.all_input else Usage(self._guessed(charge))
-            yield charge, *with_estimates(usage, like, charge.written)
+    def _taken(self) -> list[tuple[_Call, UpstreamCall]]:
+        """Returns each call that the upstream took, with the record of its usage so far."""
+        calls = [each for each in self._calls if not each.refused]
+        given = [(each.attempt.reader.usage if each.attempt else each.usage) or _NO_USAGE for each in calls]
+        known = max(given, key=lambda usage: usage.all_input, default=_NO_USAGE)
+        taken: list[tuple[_Call, UpstreamCall]] = []
+        for call, usage in zip(calls, given, strict=True):
+            like = known if known.all_input else Usage(self._guessed(call))
+            use: Use = "retries" if taken else "loops" if call.is_loop else "other"
+            record = UpstreamCall(call.upstream, call.model, use, *with_estimates(usage, like, call.written))
+            if use == "other" and call.loops_from is not None:
+                record.looped = call.output_after(call.loops_from, record.usage)
+            taken.append((call, record))
+        return taken
 
-    def _guessed(self, charge: _Charge) -> int:
+    def _guessed(self, call: _Call) -> int:
         """An image's bytes say nothing of its tokens."""
         messages = self._context.history.messages
         if any(message.media for message in messages):
             return tokens_in(sum(map(size_of, messages)))
-        return tokens_in(charge.body_size)
+        return tokens_in(call.body_size)
+
+
+def _report_overrun(call: _Call, usage: Usage, hub: Hub) -> None:
+    assert call.overruns
+    event, cut = call.overruns
+    hub.overran(
+        event, *((usage.all_input, usage.output) if cut is None else (0, call.output_after(cut, usage)))
+    )
 
 
 def with_estimates(given: Usage, like: Usage, written: int) -> tuple[Usage, int]:
-    """`given` with its gaps filled from the input of `like` and the bytes `written`, and the tokens added."""
+    """Fills the gaps in `given` from the input of `like` and the bytes `written`, and counts the guesses."""
     whole = replace(given if given.all_input else like, output=given.output or tokens_in(written))
     return whole, whole.all_input + whole.output - given.all_input - given.output
 

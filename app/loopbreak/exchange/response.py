@@ -8,98 +8,111 @@ from dataclasses import replace
 from functools import cached_property
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Json, Request, StreamEvent, Whole, Writer
+from loopbreak.dialects.base import Closing, Json, Reader, StreamEvent, Whole
 from loopbreak.dialects.whole_reader import WholeReader
-from loopbreak.exchange.attempt import Attempt
-from loopbreak.exchange.commands import Command, Finish, Heartbeat, Refuse, Respond, Write
+from loopbreak.exchange.context import Context
 from loopbreak.exchange.errors import Headers, ProxyError, final_error
-from loopbreak.exchange.inputs import Opened
-from loopbreak.policy.endings import ERRORS, Stop
+from loopbreak.exchange.interfaces import Client, Head
+from loopbreak.policy.decision import Stop
+from loopbreak.policy.endings import ERRORS
 from loopbreak.policy.fit import Fit
 from loopbreak_detectors import Message
 
-_ACTION = b"x-loopbreak-action"
+_JSON = b"content-type", b"application/json"
 
 
 class Response(ABC):
+    """`pass_on`, `close`, `end` and `fail` only set the ending, so that edits can be saved before `send`."""
+
     streamed: bool
     """The client has had its head, and gets events as they are released."""
     rebuilt = False
     """It is whole, and the upstream's is a stream."""
     spliced = False
     """It is no longer the upstream's own, so the upstream's bytes cannot simply follow."""
-    frame_end = b""
+    quiet_since = 0.0
+    """The client last got something at this time, which is noted only once it is kept waiting."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._client = context, context.client
 
     @property
     @abstractmethod
     def id(self) -> str:
-        """The id that the client is given."""
+        """Returns the id that the client is given."""
 
     @property
     def joined(self) -> bool:
-        """See `Writer.joined`."""
+        """Tells whether the last attempt's parts did not reach the client as they were: `Writer.joined`."""
         return False
 
+    def write(self, data: bytes) -> None:
+        if data:
+            self._client.unsent.append(data)
+
     def so_far(self, choice: int = 0) -> Message:
-        """What can no longer be taken back."""
+        """Returns what can no longer be taken back."""
         return self.delivered(choice) if self.streamed else Message("assistant")
 
-    def sent(self, choice: int = 0) -> str:
-        """The answer text of that."""
-        return self.so_far(choice).text
+    def cut(self, choice: int = 0, *, continued: bool = False) -> None:  # noqa: B027
+        """Leaves a choice where it is."""
 
-    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
-        """Leave a choice where it is."""
-        return b""
-
-    def extend(self, text: str, choice: int = 0) -> bytes:
-        """After `cut`, send what the client lacks of this answer text."""
-        return b""
+    def extend(self, text: str, choice: int = 0) -> None:  # noqa: B027
+        """Sends what the client lacks of this answer text, after `cut`."""
 
     @abstractmethod
-    def join(self, draft: str, fit: Fit) -> bytes:
-        """Make one answer of the draft and this attempt's text, none of which is released yet."""
+    def keep_alive(self) -> None:
+        """Shows a client that is kept waiting that the response goes on."""
+
+    @abstractmethod
+    def join(self, draft: str, fit: Fit) -> None:
+        """Makes one answer of the draft and this attempt's text, none of which is released yet."""
 
     @abstractmethod
     def release(self, event: StreamEvent) -> bytes:
-        """The event, as the client is to get it."""
+        """Returns the event as the client is to get it."""
 
     @abstractmethod
-    def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
-        """Released or unread bytes, after which the upstream's own follow unless they are the `last`."""
+    def end_choice(self, choice: int, stop: Stop) -> None:
+        """Ends one of several choices, after `cut`."""
 
     @abstractmethod
-    def end_choice(self, choice: int, stop: Stop) -> bytes:
-        """End one of several choices, after `cut`."""
+    def pass_on(self, data: bytes) -> None:
+        """Ends with released or unread bytes."""
 
     @abstractmethod
-    def close(self, events: Sequence[StreamEvent], closing: Closing) -> list[Command]:
-        """End after an intervention, with the queue of an attempt that gets through."""
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> None:
+        """Ends after an intervention, with the queue of an attempt that gets through."""
 
     @abstractmethod
-    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
-        """End the last open choice ourselves, after `cut`."""
+    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> None:
+        """Ends the last open choice ourselves, after `cut`."""
 
     @abstractmethod
-    def fail(self, cause: ProxyError, info: Json | None) -> list[Command]:
-        """End with an error."""
+    def fail(self, cause: ProxyError, info: Json | None) -> None:
+        """Ends with an error, in place of any ending that was set."""
+
+    @abstractmethod
+    async def send(self, *, last: bool = True) -> None:
+        """Sends the ending. Unless it is the `last`, the upstream's own bytes follow. Raises ProxyError."""
 
     @abstractmethod
     def delivered(self, choice: int) -> Message:
-        """The message that the client has, once the response has ended."""
+        """Returns the message that the client has, once the response has ended."""
 
 
 class StreamedResponse(Response):
-    """One stream across all attempts. What was sent is final."""
+    """Carries one stream across all attempts. What was sent is final."""
 
     streamed = True
 
-    def __init__(self, writer: Writer) -> None:
-        self.writer, self.frame_end = writer, writer.frame_end
-
-    @staticmethod
-    def head(opened: Opened) -> Respond:
-        return Respond(200, _without(opened.headers, b"content-length"))
+    def __init__(self, context: Context, headers: Headers | None) -> None:
+        """Starts the response with these headers of the upstream's, if it has one behind it."""
+        super().__init__(context)
+        self.writer = context.request.writer()
+        self.ending = self._error = b""
+        if headers is not None:
+            self._client.start(200, _without(headers, b"content-length"))
 
     @property
     def id(self) -> str:
@@ -109,148 +122,193 @@ class StreamedResponse(Response):
     def joined(self) -> bool:
         return self.writer.joined
 
-    def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
-        self.spliced = True
-        return self.writer.cut(choice, continued=continued)
+    def keep_alive(self) -> None:
+        now = self._context.clock.monotonic()
+        if now - self.quiet_since >= self._context.timeouts.keepalive:
+            self.quiet_since = now
+            self.write(self.writer.keepalive())
 
-    def extend(self, text: str, choice: int = 0) -> bytes:
-        sent = self.sent(choice)
-        rest = text.removeprefix(sent) if text.startswith(sent) or not sent.strip() else ""
-        return self.writer.say(rest, choice) if rest and text.strip() else b""
+    def cut(self, choice: int = 0, *, continued: bool = False) -> None:
+        self.spliced, self.quiet_since = True, self._context.clock.monotonic()
+        self.write(self.writer.cut(choice, continued=continued))
 
-    def join(self, draft: str, fit: Fit) -> bytes:
+    def extend(self, text: str, choice: int = 0) -> None:
+        self.write(self._rest_of(text, choice))
+
+    def join(self, draft: str, fit: Fit) -> None:
         self.writer.fit(fit.skip, fit.lead)
-        return self.extend(draft) if fit.joins else b""
+        if fit.joins:
+            self.extend(draft)
 
     def release(self, event: StreamEvent) -> bytes:
         return self.writer.relay(event)
 
-    def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
-        return [Finish(data) if last else Write(data)]
+    def end_choice(self, choice: int, stop: Stop) -> None:
+        self.write(self._rest_of(stop.text, choice) + self.writer.end_choice(choice, stop.ending))
 
-    def end_choice(self, choice: int, stop: Stop) -> bytes:
-        return self.extend(stop.text, choice) + self.writer.end_choice(choice, stop.ending)
+    def pass_on(self, data: bytes) -> None:
+        self.ending += data
 
-    def close(self, events: Sequence[StreamEvent], closing: Closing) -> list[Command]:
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> None:
         held = b"".join(self.release(event) for event in events if not event.ending)
-        return [Finish(held + self.writer.close([event for event in events if event.ending], closing))]
+        self.ending = held + self.writer.close([event for event in events if event.ending], closing)
 
-    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
-        text = self.extend(stop.text, choice)
+    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> None:
+        text = self._rest_of(stop.text, choice)
         if stop.error is None:
-            return [Finish(text + self.writer.end(stop.ending, closing))]
-        info = (
-            closing.info
-            | {"code": stop.error}
-            | ({} if stop.reason in stop.text else {"reason": stop.reason})
-        )
-        text += self.writer.complete()
-        return self._then_error(text, self.writer.fail(stop.error, ERRORS[stop.error], info))
+            self.ending = text + self.writer.end(stop.ending, closing)
+            return
+        reason = {} if stop.reason in stop.text else {"reason": stop.reason}
+        info = closing.info | {"code": stop.error} | reason
+        self.ending = text + self.writer.complete()
+        self._error = self.writer.fail(stop.error, ERRORS[stop.error], info)
 
-    def fail(self, cause: ProxyError, info: Json | None) -> list[Command]:
-        return self._then_error(b"", self.writer.fail(cause.code, cause.message, info))
+    def fail(self, cause: ProxyError, info: Json | None) -> None:
+        self.ending, self._error = b"", self.writer.fail(cause.code, cause.message, info)
 
-    def _then_error(self, text: bytes, error: bytes) -> list[Command]:
-        pause = self.writer.error_pause
-        return [Write(text), Finish(error, pause=pause)] if pause else [Finish(text + error)]
+    async def send(self, *, last: bool = True) -> None:
+        self.write(self.ending)
+        if self._error and self.writer.error_pause:
+            await self._client.flush()
+            await self._context.clock.sleep(self.writer.error_pause)
+        self.write(self._error)
+        self.ending = self._error = b""
+        if last:
+            await self._client.finish()
 
     def delivered(self, choice: int) -> Message:
         return self.writer.delivered(choice)
 
+    def _rest_of(self, text: str, choice: int) -> bytes:
+        sent = self.so_far(choice).text
+        rest = text.removeprefix(sent) if text.startswith(sent) or not sent.strip() else ""
+        return self.writer.say(rest, choice) if rest and text.strip() else b""
+
 
 class WholeResponse(Response):
-    """One attempt's body. Nothing is sent before the end, so any attempt can still take its place."""
+    """Holds one attempt's body. Nothing is sent before the end, so any attempt can still take its place."""
 
     streamed = False
 
-    def __init__(self, opened: Opened, attempt: Attempt) -> None:
-        self._headers, self._attempt = _without(opened.headers, b"content-length"), attempt
+    def __init__(self, context: Context, head: Head, reader: Reader) -> None:
+        super().__init__(context)
+        self._headers, self._reader = _without(head.headers, b"content-length"), reader
         self._said: dict[int, Message] = {}
         self._fitted: tuple[str, Fit] | None = None
+        self._ending: bytes | ProxyError = b""
 
     @cached_property
     def _whole(self) -> Whole:
-        assert isinstance(self._attempt.reader, WholeReader)
-        return self._attempt.reader.whole
+        assert isinstance(self._reader, WholeReader)
+        return self._reader.whole
 
     @property
     def id(self) -> str:
-        return self._attempt.reader.id
+        return self._reader.id
 
-    def heartbeat(self, data: bytes) -> Command:
-        return Heartbeat(self._headers, data)
+    def heartbeat(self, data: bytes) -> None:
+        self._client.heartbeat(self._headers, data)
 
-    def join(self, draft: str, fit: Fit) -> bytes:
+    def keep_alive(self) -> None:
+        """A client that has had heartbeats gets ours between the upstream's."""
+        if self._client.only_blank:
+            self.write(b"\n")
+
+    def join(self, draft: str, fit: Fit) -> None:
         self._fitted = draft, fit
-        return b""
 
     def release(self, event: StreamEvent) -> bytes:
         return event.raw
 
-    def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
-        return self._respond(200, data) if last else [Respond(200, self._headers), Write(data)]
-
-    def end_choice(self, choice: int, stop: Stop) -> bytes:
+    def end_choice(self, choice: int, stop: Stop) -> None:
         self._said[choice] = stop.said
         self._whole.replace(choice, stop.said, stop.ending)
-        return b""
 
-    def close(self, events: Sequence[StreamEvent], closing: Closing) -> list[Command]:
+    def pass_on(self, data: bytes) -> None:
+        self._ending = data or self._ending
+
+    def close(self, events: Sequence[StreamEvent], closing: Closing) -> None:
         if self._fitted and not self._said:
             (draft, fit), message = self._fitted, self._whole.replies[0].message
             if (text := fit.applied(draft, message.text)) != message.text:
                 self._said[0] = replace(message, text=text)
                 self._whole.replace(0, self._said[0], None)
-        return self._respond(200, self._whole.render(closing), _action(closing.info))
+        self._ending = self._whole.render(closing)
+        self._headers = [*self._headers, *_action(closing.info)]
 
-    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> list[Command]:
+    def end(self, stop: Stop, closing: Closing, choice: int = 0) -> None:
         self.end_choice(choice, stop)
-        return [Refuse(halt_error(stop, closing.info))] if stop.error else self.close((), closing)
+        if stop.error:
+            self._ending = halt_error(stop, closing.info)
+        else:
+            self.close((), closing)
 
-    def fail(self, cause: ProxyError, info: Json | None) -> list[Command]:
+    def fail(self, cause: ProxyError, info: Json | None) -> None:
         cause.headers += _action(info) if info else []
-        return [Refuse(cause)]
+        self._ending = cause
+
+    async def send(self, *, last: bool = True) -> None:
+        if isinstance(self._ending, ProxyError):
+            raise self._ending
+        if last:
+            return await send_whole(self._client, 200, self._headers, self._ending)
+        self._client.start(200, self._headers)
+        return self.write(self._ending)
 
     def delivered(self, choice: int) -> Message:
         return self._said.get(choice) or self._whole.replies[choice].message
 
-    def _respond(
-        self, status: int, body: bytes, headers: Sequence[tuple[bytes, bytes]] = ()
-    ) -> list[Command]:
-        return whole_body(status, [*self._headers, *headers], body)
-
 
 class RebuiltResponse(WholeResponse):
-    """Built from an attempt that we streamed on the client's behalf, whose events all wait in the queue."""
+    """Gives a whole reply for an attempt that we streamed on the client's behalf."""
 
     rebuilt = True
 
-    def __init__(self, opened: Opened, attempt: Attempt, request: Request) -> None:
-        super().__init__(opened, attempt)
-        headers = _without(self._headers, b"content-type", b"cache-control", b"x-accel-buffering")
-        self._headers = [*headers, (b"content-type", b"application/json")]
-        self._request = request
-        self._released: list[bytes] = []
+    def __init__(self, context: Context, head: Head, reader: Reader) -> None:
+        super().__init__(context, head, reader)
+        of_a_stream = b"content-type", b"cache-control", b"x-accel-buffering"
+        self._headers = [*_without(self._headers, *of_a_stream), _JSON]
 
     @cached_property
     def _body(self) -> bytes:
-        frames = [*self._released, *(event.raw for event in self._attempt.queue)]
-        return wire.dumps(self._request.rebuild(frames))
+        return wire.dumps(self._reader.body())
 
     @cached_property
     def _whole(self) -> Whole:
-        return self._request.whole(self._body)
+        return self._context.request.whole(self._body)
 
-    def release(self, event: StreamEvent) -> bytes:
-        self._released.append(event.raw)
-        return b""
+    def as_error(self, error: Head) -> Head:
+        """Returns the HTTP error that stands for one inside the stream."""
+        return Head(error.status, self._headers, error.error)
 
-    def pass_on(self, data: bytes, *, last: bool) -> list[Command]:
-        return self._respond(200, self._body)
+    def pass_on(self, data: bytes) -> None:
+        self._ending = self._body
 
-    def error(self, event: StreamEvent) -> list[Command]:
-        status, body = self._request.error_of(event.raw)
-        return self._respond(status, wire.dumps(body))
+
+async def send_own_reply(context: Context, stop: Stop, closing: Closing) -> None:
+    """Sends a response that has only our words, with no attempt behind it. Raises ProxyError."""
+    request, client = context.request, context.client
+    if stop.error and not request.stream:
+        raise halt_error(stop, closing.info)
+    framer = request.framer(request.stream_type, asked=True)  # It also settles the form that is written.
+    response = StreamedResponse(context, None)
+    response.writer.cut()
+    response.end(stop, closing)
+    if request.stream:
+        client.start(200, [(b"content-type", request.stream_type)], own=True)
+        return await response.send()
+    assert framer
+    body = request.whole(wire.dumps(request.rebuild(framer.feed(response.ending)))).render(closing)
+    return await send_whole(client, 200, [_JSON, *_action(closing.info)], body, own=True)
+
+
+async def send_whole(
+    client: Client, status: int, headers: Headers, body: bytes, *, own: bool = False
+) -> None:
+    length = (b"content-length", b"%d" % len(body))
+    client.start(status, [*_without(headers, length[0]), length], own=own)
+    client.unsent.append(body)
+    await client.finish()
 
 
 def halt_error(stop: Stop, info: Json) -> ProxyError:
@@ -258,35 +316,15 @@ def halt_error(stop: Stop, info: Json) -> ProxyError:
     assert stop.error
     text = stop.text.partition(stop.reason)[0].rstrip() if stop.reason else stop.text
     words = {"code": stop.error, "reason": stop.reason, "report": stop.report, "text": text}
-    refusal = final_error(
+    error = final_error(
         stop.error, ERRORS[stop.error], info | {name: each for name, each in words.items() if each}
     )
-    refusal.headers += _action(info)
-    return refusal
-
-
-def own_reply(request: Request, stop: Stop, closing: Closing) -> list[Command]:
-    """A whole response that has only our words, with no attempt behind it."""
-    if stop.error and not request.stream:
-        return [Refuse(halt_error(stop, closing.info))]
-    framer, response = request.framer(request.stream_type, asked=True), StreamedResponse(request.writer())
-    response.cut()
-    commands = response.end(stop, closing)
-    if request.stream:
-        return [Respond(200, [(b"content-type", request.stream_type)], own=True), *commands]
-    [finish] = commands
-    assert framer and isinstance(finish, Finish)
-    body = request.whole(wire.dumps(request.rebuild(framer.feed(finish.data)))).render(closing)
-    return whole_body(200, [(b"content-type", b"application/json"), *_action(closing.info)], body, own=True)
-
-
-def whole_body(status: int, headers: Headers, body: bytes, *, own: bool = False) -> list[Command]:
-    length = (b"content-length", b"%d" % len(body))
-    return [Respond(status, [*_without(headers, length[0]), length], own), Finish(body)]
+    error.headers += _action(info)
+    return error
 
 
 def _action(info: Json) -> Headers:
-    return [(_ACTION, info["action"].encode())]
+    return [(b"x-loopbreak-action", info["action"].encode())]
 
 
 def _without(headers: Headers, *names: bytes) -> Headers:

@@ -2,64 +2,67 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 from msgspec import structs
 
 from loopbreak.dialects import servers, wire
 from loopbreak.dialects.base import Changes, Json
-from loopbreak.exchange.commands import Count, Retract, Send
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.errors import ProxyError
-from loopbreak.exchange.inputs import Opened
+from loopbreak.exchange.interfaces import Head, UpstreamRequest
 from loopbreak.exchange.retry_options import RetryOptions
 from loopbreak.journal.records import Entry, Route
 from loopbreak.policy import recovery, rejections, release
 from loopbreak.policy.asks import Ask
+from loopbreak.policy.decision import SERVER_STOP
 from loopbreak.policy.rejections import STREAM
-from loopbreak.policy.situation import SERVER_STOP
 from loopbreak.store.redact import brief
 
+log = logging.getLogger("loopbreak")
 _NOTHING = Ask()
 _REASON_LENGTH = 300
 
 
 class Retries:
-    def __init__(self, context: Context, *, may_stream: bool) -> None:
+    """Builds each upstream request, and takes out whatever of ours the upstream rejects."""
+
+    def __init__(self, context: Context) -> None:
         self._context, self._history, self._request = context, context.history, context.request
         self.count = 0
         self.route: Route | None = None
         self.body = self._request.body
-        """The last one that was sent."""
+        """This is the last body that was sent."""
         self.streams = False
-        """That one asks for a stream, and the client did not."""
-        self._may_stream, self._must_stream = may_stream, False
-        self._extras: RetryOptions | None = None
-        """Those of the latest retry, until it is over."""
+        """The last request asks for a stream, and the client did not."""
+        self._may_stream, self._must_stream = context.makes_reply, False
+        self._options: RetryOptions | None = None
+        """These belong to the latest retry, until it is over."""
         self._told = _NOTHING
-        """The notes of earlier retries, which stay."""
+        """These notes of earlier retries stay in the request."""
         self._resample = False
         self._first_size = 0
         self._token_limit = 0
-        """A lower one, since a retry did not fit the context."""
+        """A retry that did not fit the context gets this lower limit."""
         self._sent = 0
         self._lessons: set[str] = set()
-        """What the model refuses, if it takes the latest request."""
-        self._own_error: Opened | None = None
-        """The answer to the client's request, before we sent it again with other edits."""
+        """If the model takes the latest request, it was these options that it refused."""
+        self._own_error: Head | None = None
+        """The upstream gave this answer to the client's request, before we sent it with other edits."""
         self._lost_edit_error = b""
-        """The rejection that the dialect knows a way past. Every later request needs that way too."""
+        """The dialect knows a way past this rejection, which every later request needs too."""
         self._left_out: dict[int, Entry] = {}
-        """The messages whose edits the upstream seems to reject, each with the entry to keep if it does."""
+        """The upstream seems to reject these messages' edits. If it does, these entries replace them."""
 
     @property
     def ask(self) -> Ask:
-        """What the latest retry adds."""
-        return self._extras.ask if self._extras else _NOTHING
+        """Returns what the latest retry adds."""
+        return self._options.ask if self._options else _NOTHING
 
     @property
     def hidden(self) -> list[Json]:
-        """Turns of the model, each with our note, that the client never sees."""
+        """Returns the turns of the model, each with our note, that the client never sees."""
         return [*self._told.turn, *self.ask.turn]
 
     @property
@@ -89,13 +92,13 @@ class Retries:
         )
 
     def changed(self) -> Json:
-        """What the client should know of the last attempt, as it was not made the way that it asked."""
+        """Returns how the last attempt differed from what the client asked for, which it should know."""
         sampling = self._request.sampling(self.changes())
         return ({"sampling": sampling} if sampling else {}) | (
             {"model": self.route.model} if self.route else {}
         )
 
-    def send(self) -> Send:
+    def next_request(self) -> UpstreamRequest:
         request, headers = self._request, dict[str, str]()
         # The client's own request can always go, but it is no retry.
         self.streams = False
@@ -104,31 +107,33 @@ class Retries:
             body, headers = request.rescue(body, self._lost_edit_error) or (body, headers)
         self.body, self._sent = body, self._sent + 1
         self._first_size = self._first_size or len(body)
-        return Send(
+        return UpstreamRequest(
             None if body is request.body else body, self.route, headers, self.streams, bool(self.count)
         )
 
     def add(self, ask: Ask, plain: Ask, *, resample: bool) -> None:
-        """Set up a retry."""
+        """Sets up a retry. `plain` is for an upstream that refuses the fields of `ask`."""
         self.count += 1
         self._resample, self._token_limit, self._lessons = resample, 0, set()
-        self._extras = RetryOptions(ask, plain, self._context.refused(self.route))
+        self._options = RetryOptions(ask, plain, self._context.refused(self.route))
 
     def finish(self, *, keep: bool) -> None:
-        """The latest retry is over. Unless it is kept, its note is in no later request."""
+        """Ends the latest retry. Unless it is kept, its note is in no later request."""
         if keep:
             self._told = Ask(turn=self.hidden, prior_note=self.prior_note)
-        self._extras = None
+        self._options = None
 
     def stop_streaming(self) -> None:
-        """Later requests for this model are not streamed on a client's behalf either."""
+        """Stops streaming on a client's behalf, in this request and in later ones for this model."""
         self._may_stream = False
-        self._context.known(self.route).remember(self._history.dialect, {STREAM}, self._context.clock())
+        self._context.known(self.route).remember(
+            self._history.dialect, {STREAM}, self._context.clock.monotonic()
+        )
 
     # Rejections
 
-    def amend(self, refusal: Opened) -> bool:
-        """Do without whatever of ours the upstream may have rejected. False if nothing is left to try."""
+    def amend(self, refusal: Head) -> bool:
+        """Leaves out what the upstream may have rejected of ours, and returns whether there was any."""
         status, error = refusal.status, refusal.error
         if self._lessons:  # A refusal inside a 200 comes after `accepted`.
             self._context.known(self.route).forget(self._history.dialect, self._lessons)
@@ -146,31 +151,34 @@ class Retries:
         self._own_error = self._own_error or (refusal if amended else None)
         return amended
 
-    def accepted(self) -> Retract | None:
-        """The upstream takes the latest request. A first attempt may have needed to lose edits of ours."""
+    async def accepted(self) -> None:
+        """Learns from a request that the upstream takes, and drops for good any edits that it had to lose."""
         context, history = self._context, self._history
         if self._lessons:
-            context.known(self.route).remember(history.dialect, self._lessons, context.clock())
-        if self.count or not self._left_out:
-            return None
-        kept = self._left_out.items()
-        return Retract([(history.anchors.for_message(at), history.stamped(entry, at)) for at, entry in kept])
+            context.known(self.route).remember(history.dialect, self._lessons, context.clock.monotonic())
+        if self._left_out and not self.count:
+            log.warning("the upstream refused a request with our edits, and took it without them")
+            context.count("retractions")
+            kept = self._left_out.items()
+            await context.store.retract(
+                [(history.anchors.for_message(at), history.stamped(entry, at)) for at, entry in kept]
+            )
 
-    def masked_error(self, latest: Opened) -> Opened | None:
-        """The error that the client must see in place of this one, which our other edits may have caused."""
+    def masked_error(self, latest: Head) -> Head | None:
+        """Returns the error that the client must see, if our other edits may have caused the latest one."""
         status = latest.status
         if self.count or rejections.overflows(status, latest.error):
             return None
         return self._own_error if rejections.is_about_the_request(status) else None
 
     def resends_after(self, failure: ProxyError) -> bool:
-        """Whether a request that the fallback model did not answer goes to the client's own."""
+        """Tells whether a request that the fallback model did not answer goes to the client's own."""
         if self.route:
             self._log(failure.status, failure.reason)
         return self._leave_fallback()
 
     def _sampling(self) -> Changes:
-        context, left_out = self._context, self._extras.left_out if self._extras else set()
+        context, left_out = self._context, self._options.left_out if self._options else set()
         changes = Changes()
         if self._resample:
             changes = recovery.sampling(
@@ -193,7 +201,7 @@ class Retries:
     def _stream_fields(self, *, again: bool) -> Json | None:
         context = self._context
         wanted = self._may_stream and release.streams_upstream(
-            context.profile.behaviour, self._history, context.clock(), retry=again
+            context.profile.behaviour, self._history, context.clock.date(), retry=again
         )
         return self._request.stream_fields() if wanted and STREAM not in context.refused(self.route) else None
 
@@ -212,23 +220,23 @@ class Retries:
                 return False
             self._token_limit = rejections.shorter_limit(limit, max(1, len(self.body) - self._first_size))
             return True
-        extras = self._extras
-        if not (extras and rejections.blames_extras(status)) or servers.reports_repetition(error):
+        options = self._options
+        if not (options and rejections.blames_options(status)) or servers.reports_repetition(error):
             return False
-        amended = extras.drop(self._request.sampling(self.changes()), error)
+        amended = options.drop(self._request.sampling(self.changes()), error)
         # A 500 is most often a passing fault.
-        self._lessons = extras.learned(with_guess=status != 500) if amended else set()
+        self._lessons = options.learned(with_guess=status != 500) if amended else set()
         return amended
 
     def _leave_fallback(self) -> bool:
         """What the fallback model refused says nothing of the client's own."""
-        route, extras = self.route, self._extras
+        route, options = self.route, self._options
         self.route, self._token_limit, self._lessons = None, 0, set()
-        if route and extras:
-            self._extras = RetryOptions(extras.wanted, extras.plain, self._context.refused(None))
+        if route and options:
+            self._options = RetryOptions(options.wanted, options.plain, self._context.refused(None))
         return bool(route)
 
-    def _rescue(self, refusal: Opened) -> bool:
+    def _rescue(self, refusal: Head) -> bool:
         context = self._context
         if self._lost_edit_error or not rejections.blames_lost_edit(refusal.status, context.info.mode):
             return False
@@ -248,6 +256,5 @@ class Retries:
     def _log(self, status: int, reason: str) -> None:
         what = "a request to the fallback model" if self.route else "a retry"
         shown = brief(reason, _REASON_LENGTH, self._context.info.secrets)
-        self._context.commands.append(
-            Count("refused_retries", warning=f"{what} failed with {status}: {shown!r}")
-        )
+        log.warning("%s failed with %d: %r", what, status, shown)
+        self._context.count("refused_retries")

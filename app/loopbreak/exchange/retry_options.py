@@ -11,9 +11,10 @@ from loopbreak.policy.rejections import PREFILL
 
 
 class RetryOptions:
-    """`plain` is for an upstream that refuses the fields of `ask`. `refused` is known from earlier."""
+    """Finds out which of a retry's fields and sampling values the upstream refuses."""
 
     def __init__(self, ask: Ask, plain: Ask, refused: Collection[str] = ()) -> None:
+        """`plain` is for an upstream that refuses the fields of `ask`. `refused` is known from earlier."""
         self.wanted, self.plain, self._known = ask, plain, set(refused)
         own = [word for word in _names(ask.fields) if word not in set(_names(plain.fields))]
         own += [name for name in plain.fields if ask.fields.get(name) != plain.fields[name]]
@@ -32,13 +33,13 @@ class RetryOptions:
         return self._known | self._named | self._guess
 
     def learned(self, *, with_guess: bool) -> set[str]:
-        """What the model refuses, if it takes the request as it now is."""
+        """Returns what the model refuses, if it takes the request as it now is."""
         return self._named | self._guess if with_guess else set(self._named)
 
     def drop(self, sampling: Collection[str], error: bytes) -> bool:
-        """Leave out what this error is about. `sampling` was sent. False if nothing is left to try."""
+        """Leaves out what this error is about, and returns whether there was any. `sampling` was sent."""
         asking = {name: words for name, words in self._asking.items() if name not in self.left_out}
-        if named := rejections.named_extras(asking | {name: [name] for name in sampling}, error):
+        if named := rejections.named_options(asking | {name: [name] for name in sampling}, error):
             self._named |= named
             return True
         self._guesses = self._guesses or iter(rejections.guesses(asking, sampling))

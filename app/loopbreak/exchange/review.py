@@ -1,4 +1,4 @@
-"""The history rules' part in a request: their verdicts on the history, and later on each reply."""
+"""The history rules' part in a request: their decisions on the history, and later on each reply."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from loopbreak.journal.history import as_mark
 from loopbreak.journal.records import Halt, Record
 from loopbreak.policy import history as policy
 from loopbreak.policy import resends
-from loopbreak.policy.history import Verdict
+from loopbreak.policy.decision import Decision
 from loopbreak_detectors import Call, Message, Transcript
 
 _PLACE = "history_rules"
@@ -21,17 +21,16 @@ _MOST_CALLS = 64
 
 
 class Review:
-    """A rule that raises is counted, and finds nothing."""
+    """Runs the history rules for one request. A rule that raises is counted, and finds nothing."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._history = context, context.history
-        self.records: list[Record] = []
-        """What was found in this request's replies so far."""
+    def __init__(self, context: Context, records: Sequence[Record]) -> None:
+        """`records` grows with what is found in this request's replies."""
+        self._context, self._history, self._records = context, context.history, records
         self._transcript: Transcript | None = None
 
     @property
     def takes_a_note(self) -> bool:
-        """A request that was judged before does not: it gets the same edits."""
+        """Tells whether the last message can get a note. A request that was checked before has its own."""
         history, last = self._history, self._history.last
         return not (
             last < 0
@@ -41,7 +40,7 @@ class Review:
             or not self._context.can_edit
         )
 
-    def of_history(self) -> list[Verdict]:
+    def of_history(self) -> list[Decision]:
         context = self._context
         if self._history.last < 1 or not context.profile.inspects:
             return []
@@ -52,11 +51,11 @@ class Review:
     def standing_halt(self) -> Halt | None:
         """Returns the halt that refuses this request. The operator's stop holds in every mode."""
         context = self._context
-        if not self._history.halts:
+        if not (self._history.halts and context.makes_reply):
             return None
         since = context.allowances.latest if context.allowances else 0
         halt = context.guarded(
-            _PLACE, lambda: resends.standing_halt(self._history, context.clock(), since), None
+            _PLACE, lambda: resends.standing_halt(self._history, context.clock.date(), since), None
         )
         acts = context.enforcing and context.profile.inspects
         return halt if halt and (acts or halt.code == "stopped_by_operator") else None
@@ -77,15 +76,15 @@ class Review:
         found = [at for at, call in enumerate(calls) if (call.name, call.arguments) not in earlier]
         return found if len(found) < len(calls) else []
 
-    def judges_text(self, verdicts: Sequence[Verdict]) -> bool:
-        """Whether the reply's text is held, to be judged as an action."""
+    def judges_text(self, decisions: Sequence[Decision]) -> bool:
+        """Tells whether the reply's text is held, to be judged as an action."""
         one = self._context.request.choices == 1 and self._context.profile.inspects
-        verdicts = [each for each in verdicts if each.detection.rule != BUDGET]
+        decisions = [each for each in decisions if each.detection.rule != BUDGET]
         return one and self._context.guarded(
-            _PLACE, lambda: policy.holds_reply(self.transcript(), verdicts), False
+            _PLACE, lambda: policy.holds_reply(self.transcript(), decisions), False
         )
 
-    def of_reply(self, reply: Reply, *, held: bool) -> list[Verdict]:
+    def of_reply(self, reply: Reply, *, held: bool) -> list[Decision]:
         context, message = self._context, self._history.comparable(reply.message)
         # The client will not run half a call.
         if (reply.truncated and message.calls) or not context.profile.inspects:
@@ -98,7 +97,7 @@ class Review:
         return self._context.guarded(_PLACE, lambda: policy.acts_by(self.transcript()), "")
 
     def outcome(self, incident: Incident, reply: Message, *, whole: bool) -> Outcome:
-        """What came of an intervention, now that this reply gets through."""
+        """Returns what came of an intervention, now that this reply gets through."""
         outcome: Outcome = "unknown"
         if incident.reply is None:
             reply = self._history.comparable(reply)
@@ -110,7 +109,7 @@ class Review:
         return outcome if whole or outcome != "recovered" else "unknown"
 
     def refresh(self) -> None:
-        """The rules must see an intervention that was just recorded."""
+        """Lets the rules see an intervention that was just recorded."""
         self._transcript = None
 
     def transcript(self) -> Transcript:
@@ -118,8 +117,8 @@ class Review:
             context, history = self._context, self._history
             watching = not context.enforcing
             marks = [mark for mark in history.marks(watching=watching) if mark.rule != BUDGET]
-            marks += [as_mark(len(history.messages), record, watching=watching) for record in self.records]
+            marks += [as_mark(len(history.messages), record, watching=watching) for record in self._records]
             self._transcript = Transcript(
-                history.as_the_model_sees(), context.profile.config, marks=marks, now=context.clock()
+                history.as_the_model_sees(), context.profile.config, marks=marks, now=context.clock.date()
             )
         return self._transcript

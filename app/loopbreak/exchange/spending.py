@@ -5,30 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from loopbreak.budget.accounts import Share
-from loopbreak.exchange.commands import Hangup, Send, Settle
+from loopbreak.dialects.base import Piece
 from loopbreak.exchange.context import Context
+from loopbreak.exchange.ends import Stopped
 from loopbreak.exchange.incidents import Incidents
-from loopbreak.exchange.states import DONE, RELAYING, State
+from loopbreak.exchange.meter import Meter
 from loopbreak.journal.identity import digest
+from loopbreak.journal.records import Route
 from loopbreak.policy import budgets as policy
-from loopbreak.policy.history import Verdict
+from loopbreak.policy.decision import Decision
 from loopbreak_detectors import Detection, Message
 
 
 class Spending:
-    def __init__(self, context: Context, incidents: Incidents) -> None:
+    """Charges a request's calls to its budgets, and raises Stopped once one of those is spent."""
+
+    def __init__(self, context: Context, meter: Meter, incidents: Incidents) -> None:
         self._context, self._incidents, self._budgets = context, incidents, context.budgets
-        self.meter = incidents.meter
-        self.reported = False
-        """This request is the one that found the budget spent."""
+        self.meter = meter
+        self.is_first_to_halt = False
+        """This request is the one that found the budget spent, and so reports it."""
 
     @property
     def can_pay(self) -> bool:
         self.meter.post()
         return not (self._budgets and self._budgets.spent())
 
-    def note(self) -> Verdict | None:
-        """One for each agent of a conversation and each budget, until its limits change."""
+    def note(self) -> Decision | None:
+        """Returns the note for a budget that runs low. Each agent gets it once, until the limits change."""
         budgets, history = self._budgets, self._context.history
         # With no session, a note on a first prompt would be replayed to everyone who ever sends that prompt.
         if not budgets or not (history.session or history.latest_replies(1)) or budgets.spent():
@@ -40,50 +44,63 @@ class Spending:
         given = any(
             (each.incident, each.action) == (found.incident, "advise") for _, each in history.records()
         )
-        return Verdict(found, "advise") if first and not given else None
+        return Decision(found, "advise") if first and not given else None
 
-    def halt(self, *, under_way: bool) -> Detection | None:
-        """The spent budget to halt on. It is reported once, however many requests meet it."""
-        if not (budgets := self._budgets):
-            return None
-        share = budgets.spent()
-        if share and under_way:
-            share = budgets.spent(self.meter.committed())
-        return self._found(share) if share else None
+    def check(self) -> None:
+        """Stops a request that has not called the upstream yet, if a budget is spent."""
+        if self._budgets and (share := self._budgets.spent()):
+            self._stop(share)
 
-    def moved_to(self, state: State, body: bytes, delivered: Callable[[], Sequence[Message]]) -> None:
-        """Spend is written before each upstream call, whose `body` this is, and before the response ends."""
-        self._context.guarded("budget", lambda: self._charge(state, body, delivered), None)
+    def check_under_way(self) -> None:
+        """Stops the latest call if a budget is spent, and ending the call would save some of it."""
+        if budgets := self._budgets:
+            self.meter.post()
+            if budgets.spent() and (share := budgets.spent(self.meter.committed())):
+                self._stop(share)
 
-    def _charge(self, state: State, body: bytes, delivered: Callable[[], Sequence[Message]]) -> None:
-        commands, budgets = self._context.commands, self._budgets
-        if commands and isinstance(send := commands[-1], Send):
-            self.meter.sent(body, send.route)
-        elif state is DONE or state is RELAYING:
-            self.meter.close() if state is DONE else self.meter.post()
-            if budgets and budgets.follows_history and (replies := delivered()):
-                anchors = self._context.history.anchors
-                budgets.anchors = [key for reply in replies for key in anchors.for_reply(reply)]
-        else:
+    def wrote(self, pieces: Sequence[Piece]) -> None:
+        """Takes each event's text, and charges it in steps."""
+        if self._budgets and self.meter.wrote(pieces):
+            self.check_under_way()
+
+    async def charge_call(self, body: bytes, route: Route | None) -> None:
+        """Charges an upstream call and writes that, before the call is made."""
+        context = self._context
+        if not context.makes_reply:
             return
-        if budgets:  # Only a hangup goes first, since that stops the spending.
-            hangups = (at for at, command in enumerate(commands, 1) if type(command) is Hangup)
-            commands.insert(max(hangups, default=0), Settle())
+        if not self.meter.has_calls:
+            self.check()  # Other requests may have spent the rest while this one waited.
+        context.guarded("budget", lambda: self.meter.sent(body, route), None)
+        if self._budgets:
+            await context.store.save_spend()
 
-    def _found(self, share: Share) -> Detection | None:
+    async def settle(self, delivered: Callable[[], Sequence[Message]] = tuple, *, last: bool) -> None:
+        """Writes the spend before the client has its ending. Unless that is the `last`, more may follow."""
+        context, budgets = self._context, self._budgets
+
+        def charge() -> None:
+            self.meter.close() if last else self.meter.post()
+            if budgets and budgets.follows_history and (replies := delivered()):
+                budgets.anchors = [key for each in replies for key in context.history.anchors.for_reply(each)]
+
+        context.guarded("budget", charge, None)
+        if budgets:
+            await context.store.save_spend()
+
+    def _stop(self, share: Share) -> None:
+        """A spent budget is reported once, however many requests meet it. Watch mode only reports it."""
         budgets, incidents = self._budgets, self._incidents
         assert budgets
         found = policy.detection(share, budgets, spent=True)
-        self.reported = share.account.raise_flag(self._flag("spent", found))
+        self.is_first_to_halt = share.account.raise_flag(self._flag("spent", found))
         if budgets.follows_history and budgets.source and share.account is budgets.conversation:
             budgets.anchors = [budgets.source]  # The client may drop our reply, and ask again.
-        if not self._context.enforcing:
-            if self.reported:
-                record = incidents.record(found, "observe")
-                record.would = "halt"
-                incidents.report(found, record)
-            return None
-        return found
+        if self._context.enforcing:
+            raise Stopped(found)
+        if self.is_first_to_halt:
+            record = incidents.record(found, "observe")
+            record.would = "halt"
+            incidents.report(found, record)
 
     def _flag(self, name: str, found: Detection, *more: str) -> str:
         return f"{name}:{digest(found.incident, self._context.profile.behaviour.mode, *more)}"

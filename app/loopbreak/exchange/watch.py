@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from loopbreak.dialects.base import Piece, Reader, pieces_of
-from loopbreak.exchange.commands import Faulted
 from loopbreak.exchange.context import Context
 from loopbreak_detectors import Detection, StreamWatcher
 
 
 class Watch:
-    """A watcher for each open choice. A rule that raises is counted, and that choice goes unwatched."""
+    """Keeps a watcher for each open choice. If a rule raises, that is counted and its choice goes free."""
 
     __slots__ = (
         "_calls",
@@ -30,13 +29,13 @@ class Watch:
         self._context, self._reader, self._suspects = context, reader, suspects
         self._watchers: dict[int, StreamWatcher | None] = {}
         self._calls: dict[int, int] = {}
-        """How many of each choice's calls its watcher has been given whole."""
+        """Each choice's watcher has been given this many of its calls whole."""
         self.found: dict[int, list[Detection]] = {}
-        """By choice, the detections that nobody has taken yet."""
+        """Nobody has taken these detections of each choice yet."""
         self.length = self.answer = 0
-        """Characters of all channels, and of the answer text."""
+        """These count the characters of all channels, and of the answer text."""
         self.suspect: int | None = None
-        """Where the answer text begins that may turn out to be a loop, while the model is writing that."""
+        """From here on, the answer text that the model is writing may turn out to be a loop."""
 
     @property
     def choices(self) -> list[int]:
@@ -90,7 +89,7 @@ class Watch:
                 self._give_up(choice, error)
 
     def abandoned(self, *, stated: bool) -> None:
-        """A stream of one choice ends with no ending, or with an error that has `stated` a repetition."""
+        """Looks at a stream that has no ending, or an error that has `stated` a repetition."""
         try:
             if watcher := self._start(0):
                 self._keep(0, watcher.abandoned(self._reader.reply().message, stated=stated))
@@ -127,7 +126,7 @@ class Watch:
 
     def _give_up(self, choice: int, error: Exception) -> None:
         self.drop(choice)
-        self._context.commands.append(Faulted("stream_rules", error))
+        self._context.report_fault("stream_rules", error)
 
 
 def _is_allowed(context: Context, reader: Reader, choice: int, found: Detection, passage: str) -> bool:

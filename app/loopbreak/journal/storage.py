@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -15,7 +15,7 @@ from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
 from loopbreak.journal.records import Chain, Entry, Halt, Looped, Ruling, decode, encode
 from loopbreak.journal.resets import step_names
 from loopbreak.store.base import JOURNAL, Store
-from loopbreak_detectors import Message
+from loopbreak_detectors import Detection, Message
 
 S = TypeVar("S", bound=msgspec.Struct)
 T = TypeVar("T")
@@ -32,11 +32,27 @@ def space_of(tenant: str) -> str:
 class Runner(Protocol):
     """Runs work that is long for a large history, so that it holds up no open stream."""
 
-    def __call__(self, work: Callable[[], T]) -> Awaitable[T]: ...
+    def __call__(self, job: Callable[[], T]) -> Awaitable[T]: ...
+
+
+class ReplyEdits(msgspec.Struct, frozen=True):
+    """Holds all that is written of one response."""
+
+    entries: Sequence[tuple[Sequence[str], Entry]] = ()
+    replies: Sequence[Message] = ()
+    """The client gets these, and so will send them back."""
+    chain: tuple[str, chains.NewChain] | None = None
+    lessons: Sequence[Detection] = ()
+    """These detections have a fix to learn."""
+    looped: Mapping[str, Looped] = {}
+    stale: Sequence[str] = ()
+    """These anchors may hold the edits of an earlier reply in the same words, so they are cleared first."""
+    asked: str = ""
+    """By this key the same request, sent again, knows to clear them."""
 
 
 class Journal:
-    """A damaged record raises ValueError."""
+    """Reads and writes one tenant's edits. A damaged record raises ValueError."""
 
     def __init__(
         self, store: Store, tenant: str, lifetime: float, placeholders: Placeholders, run: Runner
@@ -74,11 +90,15 @@ class Journal:
         values = {key: value for keys, value in masked for key in keys}
         await self._store.put_all(self._space, values, ttl=self._lifetime)
 
-    async def forget(self, anchors: Sequence[str]) -> None:
-        await self._store.delete(self._space, anchors)
-
-    async def keep_asked(self, key: str) -> None:
-        await self._store.put(self._space, key, b"", ttl=self._lifetime)
+    async def keep_edits(self, edits: ReplyEdits) -> None:
+        """Writes what later requests must have of a response."""
+        await self._store.delete(self._space, edits.stale)
+        if edits.asked:
+            await self._store.put(self._space, edits.asked, b"", ttl=self._lifetime)
+        for anchors, entry in edits.entries:
+            await self.claim(anchors, entry, edits.replies)
+        if edits.chain:
+            await self.keep_chain(*edits.chain)
 
     async def try_writing(self) -> None:
         await self._store.put(self._space, "probe", b"", ttl=60)

@@ -7,43 +7,50 @@ from dataclasses import dataclass, field, replace
 
 from loopbreak.dialects.base import Json
 from loopbreak.policy import notes, recovery
+from loopbreak.policy.decision import Decision
 from loopbreak.policy.fit import Method
-from loopbreak.policy.situation import Loop, ReplySoFar, Situation
+from loopbreak.policy.situation import ReplySoFar, Situation
 from loopbreak_detectors import Message
 
 
 @dataclass(frozen=True, slots=True)
 class Ask:
+    """Holds what one retry adds to the client's request."""
+
     method: Method = "afresh"
     note: str = ""
-    """Our own words to the model, without any reasoning that they carry."""
+    """These are our own words to the model, without any reasoning that they carry."""
     turn: Sequence[Json] = ()
-    """A hidden turn, which has the note."""
+    """This hidden turn has the note."""
     prior_note: str = ""
-    """The note, where it is appended to the request's last message."""
+    """This is the note, if it is appended to the request's last message."""
     prefill: str | None = None
     reasoning: str = ""
-    """The prefill's."""
+    """This reasoning comes with the prefill."""
     message_fields: Json = field(default_factory=dict)
     fields: Json = field(default_factory=dict)
+    for_report: bool = False
+    """It asks only for what the model has found out."""
 
 
 @dataclass(frozen=True, slots=True)
 class Asking:
-    loop: Loop
+    """Words the retry for one loop, in any of the ways of asking."""
+
+    loop: Decision
     reply: ReplySoFar
     at: Situation
     cuts: int
-    """Stream cuts in a row."""
+    """There were this many stream cuts in a row."""
     advice: Sequence[str]
     last_role: str
-    """That of the message which a note can be appended to, if there is one."""
+    """A note can be appended to a message of this role. It is empty if there is none."""
 
     def ask(self, method: Method, *, plain: bool = False) -> Ask:
         """`plain` leaves out the fields that not every server takes."""
         ways = {"afresh": Ask, "prefill": self._prefill, "continue": self._continue, "tell": self._tell}
-        ask, at = ways[method](), self.at
-        if self.loop.reports and not plain:
+        ask, at = replace(ways[method](), for_report=self.loop.asks_for_report), self.at
+        if self.loop.asks_for_report and not plain:
             return replace(ask, fields=at.request.no_calls())
         if not self.loop.concludes:
             return ask
@@ -73,7 +80,7 @@ class Asking:
 
     def _tell(self) -> Ask:
         said, note = self.reply.turn, self._note()
-        if not self.loop.cut:
+        if not self.loop.in_stream:
             return Ask("tell", note, self._turn(said, note))
         carrying = self._note(*notes.carried(self.at.profile, said.reasoning))
         # A new user message would make many templates drop the reasoning of the task's earlier steps.
@@ -83,17 +90,19 @@ class Asking:
 
     def _note(self, *more: str) -> str:
         blocked = bool(self.reply.turn.calls)
-        dropped = notes.not_run(self.at.profile, self.reply.written.calls if self.loop.cut else ())
+        dropped = notes.not_run(self.at.profile, self.reply.written.calls if self.loop.in_stream else ())
         return notes.note(
             self.at.profile,
             self.loop.detection,
             self.cuts,
             [*self.advice, *dropped, *more],
             blocked=blocked,
-            report=self.loop.reports,
+            report=self.loop.asks_for_report,
         )
 
     def _turn(self, said: Message, note: str) -> list[Json]:
         profile = self.at.profile
-        results = dict.fromkeys(self.loop.innocent, notes.held_back(profile, report=self.loop.reports))
+        results = dict.fromkeys(
+            self.loop.innocent, notes.held_back(profile, report=self.loop.asks_for_report)
+        )
         return self.at.request.hidden_turn(self.reply.source, notes.visible(profile, said), note, results)

@@ -5,25 +5,16 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from loopbreak.dialects.base import Reply
 from loopbreak.journal.records import Route
-from loopbreak.policy.endings import Stop, early_stop, stop_for
-from loopbreak.policy.situation import JUDGE, SERVER_STOP, UNFINISHED, Loop, ReplySoFar, Situation
+from loopbreak.policy.decision import JUDGE, Action, Decision
+from loopbreak.policy.endings import early_stop, stop_for
+from loopbreak.policy.situation import ReplySoFar, Situation
 from loopbreak_detectors import Config, Detection
 
-Intervention = Literal["resume", "block", "switch", "cut", "halt"]
 _LAST_WORDS = 24
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    action: Intervention
-    stop: Stop | None = None
-    """None means another attempt."""
-    route: Route | None = None
 
 
 def allowed_action(found: Detection, config: Config) -> str:
@@ -31,21 +22,22 @@ def allowed_action(found: Detection, config: Config) -> str:
     return "block" if found.rule == JUDGE else config.action(found.rule, found.tool)
 
 
-def on_stream(found: Sequence[Detection], config: Config) -> Loop | tuple[Detection, str]:
-    """The loop to cut on, or else a detection with the milder action that its rule is set to."""
+def on_stream(found: Sequence[Detection], config: Config) -> Decision:
+    """Returns a cut for the stream rules' detections, or else the milder action that they are set to."""
     first = min(found, key=lambda each: allowed_action(each, config) != "block")
     allowed = allowed_action(first, config)
-    return Loop(first, cut=True) if allowed == "block" else (first, allowed)
+    action: Action = "cut" if allowed == "block" else "advise" if allowed == "advise" else "observe"
+    return Decision(first, action, in_stream=True)
 
 
-def is_too_late(loop: Loop, reply: Reply, at: Situation, *, sent: bool) -> bool:
-    """For a loop that shows only once the reply has ended: whether acting on it could only add harm."""
+def is_too_late(loop: Decision, reply: Reply, at: Situation, *, sent: bool) -> bool:
+    """Tells whether acting on a loop that shows only at the end of its reply could only add harm."""
     message = reply.message
-    if loop.detection.rule == UNFINISHED:
+    if loop.ran_out:
         return at.request.choices > 1 or at.request.only_prefill or not _may_retry(loop, at)
     if at.request.json_mode and sent:
         return True
-    if reply.truncated or loop.detection.rule == SERVER_STOP:
+    if reply.truncated or loop.by_server:
         return False
     if loop.channel not in ("content", "reasoning"):
         return "rows" in loop.detection.details and all(_is_json(call.arguments) for call in message.calls)
@@ -54,7 +46,7 @@ def is_too_late(loop: Loop, reply: Reply, at: Situation, *, sent: bool) -> bool:
     return bool(message.calls) or _ends_anew(message.text)
 
 
-def whole_calls(loop: Loop, reply: Reply) -> int:
+def whole_calls(loop: Decision, reply: Reply) -> int:
     """Returns how many calls were complete before a loop. With 0, a retry is told that none was run."""
     span, calls = loop.detection.span, list(reply.message.calls)
     if span is None or not calls:
@@ -71,28 +63,29 @@ def whole_calls(loop: Loop, reply: Reply) -> int:
     return len(calls) if sound else 0
 
 
-def decide(loop: Loop, reply: ReplySoFar, at: Situation) -> Decision:
-    ends: Intervention = "cut" if loop.cut else "halt"
-    loop = replace(loop, final=loop.final or reply.broken)
+def decide(loop: Decision, reply: ReplySoFar, at: Situation) -> Decision:
+    """Works out what follows a loop in a reply: an ending, which has a `stop`, or else another attempt."""
+    ends: Action = "cut" if loop.in_stream else "halt"
+    loop = replace(loop, action="halt" if reply.broken else loop.action, route=None)
     if stop := early_stop(loop, reply, at):
-        return Decision(ends, stop)
+        return replace(loop, action=ends, stop=stop)
     route = None if at.switched else switch_route(loop.detection, at)
     action = ends if at.request.choices > 1 else _next_step(loop, at, may_switch=route is not None)
     if action in ("cut", "halt"):
-        return Decision(action, stop_for(loop, reply, at, halt=action == "halt"))
-    return Decision(action, route=route if action == "switch" else None)
+        return replace(loop, action=action, stop=stop_for(loop, reply, at, halt=action == "halt"))
+    return replace(loop, action=action, route=route if action == "switch" else None)
 
 
-def calls_for_report(decision: Decision, at: Situation) -> bool:
-    """Whether this retry is the last before a halt, and follows one that could have gone on with the task."""
+def calls_for_report(loop: Decision, at: Situation) -> bool:
+    """Tells whether this retry is the last before a halt, and follows one that could have gone on."""
     behaviour, request = at.profile.behaviour, at.request
-    last = decision.action == "block" and 0 < at.retries == behaviour.retry.budget - 1
+    last = loop.action == "block" and 0 < at.retries == behaviour.retry.budget - 1
     takes_words = request.offers_tools and not (request.forced_tool or request.json_mode)
     return last and takes_words and behaviour.retry.report and behaviour.halt != "stop"
 
 
 def switch_route(found: Detection, at: Situation) -> Route | None:
-    """The other model that the conversation may go to, if there is one."""
+    """Returns the other model that the conversation may go to, if there is one."""
     fallback, effects = at.profile.behaviour.fallback, found.effects
     model = (effects.switch and effects.model) or fallback.model
     elsewhere = fallback.upstream not in ("", at.upstream)
@@ -102,21 +95,26 @@ def switch_route(found: Detection, at: Situation) -> Route | None:
     return Route(model, at.now + (effects.switch or fallback.cooldown), fallback.upstream, at.request.model)
 
 
-def _next_step(loop: Loop, at: Situation, *, may_switch: bool) -> Intervention:
+def _next_step(loop: Decision, at: Situation, *, may_switch: bool) -> Action:
     budget = at.profile.behaviour.retry.budget
-    if loop.cut and (loop.opaque or not budget):
+    if loop.in_stream and (at.opaque or not budget):
         return "cut"
     if not _may_retry(loop, at):
         return "halt"
     last = budget - at.retries == 1 and not loop.concludes
-    if may_switch and (last or (loop.detection.effects.switch and not loop.cut)):
+    if may_switch and (last or (loop.detection.effects.switch and not loop.in_stream)):
         return "switch"
-    return "resume" if loop.cut else "block"
+    return "resume" if loop.in_stream else "block"
 
 
-def _may_retry(loop: Loop, at: Situation) -> bool:
+def _may_retry(loop: Decision, at: Situation) -> bool:
     spent = at.retries >= at.profile.behaviour.retry.budget or (loop.concludes and at.concluded)
-    return not (spent or loop.final or loop.opaque) and at.can_edit and at.can_pay and at.request.can_retry
+    return (
+        not (spent or loop.action == "halt" or at.opaque)
+        and at.can_edit
+        and at.can_pay
+        and at.request.can_retry
+    )
 
 
 def _is_json(arguments: str) -> bool:
@@ -133,7 +131,7 @@ def _may_be_json(arguments: str) -> bool:
 
 
 def _ends_anew(text: str) -> bool:
-    """Whether the last words were not said before, whatever their numbers, so the model left its loop."""
+    """Tells whether the model left its loop: its last words are new, whatever their numbers."""
     ink = text.rstrip()
     if len(text) - len(ink) > _LAST_WORDS:
         return False

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
-from loopbreak.dialects.base import Ending
 from loopbreak.policy import notes
+from loopbreak.policy.decision import Decision, ErrorCode, Stop
 from loopbreak.policy.fit import GAP
-from loopbreak.policy.situation import UNFINISHED, Loop, ReplySoFar, Situation
+from loopbreak.policy.situation import ReplySoFar, Situation
 from loopbreak.policy.structure import open_block
 from loopbreak_detectors import Message
 
-ErrorCode = Literal["loop_detected", "budget_exceeded", "stopped_by_operator"]
 ERRORS: dict[ErrorCode, str] = {
     "loop_detected": "loopbreak halted a looping model (loop_detected); send a new message to go on.",
     "budget_exceeded": "loopbreak halted this task (budget_exceeded); raise or reset its budget to go on.",
@@ -31,49 +29,31 @@ _CALL_MARKUP = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Stop:
-    """How to end a choice ourselves."""
-
-    said: Message
-    """The reply with its loop trimmed, and with our words. Its calls, if any, are delivered."""
-    text: str = ""
-    """All the answer text that a streamed client is to have, which starts with what it has."""
-    ending: Ending = "stop"
-    error: ErrorCode | None = None
-    """The API's error follows the text, in place of the ending."""
-    usable: bool = False
-    """The client gets all that it asked for, since only what followed that looped."""
-    reason: str = ""
-    report: str = ""
-    """With an error, our explanation and the model's own."""
-
-
-def stop_for(loop: Loop, reply: ReplySoFar, at: Situation, *, halt: bool, report: str = "") -> Stop:
+def stop_for(loop: Decision, reply: ReplySoFar, at: Situation, *, halt: bool, report: str = "") -> Stop:
     said, request = replace(reply.good, calls=()), at.request
-    if loop.detection.rule == UNFINISHED:
+    if loop.ran_out:
         return Stop(said, reply.text, "length")  # As it would have ended without us.
     reason = notes.halt_text(at.profile, loop.detection, tools=bool(at.acts_by))
-    text, setting = reply.text if loop.cut or reply.sent else "", at.profile.behaviour.halt
+    text, setting = reply.text if loop.in_stream or reply.sent else "", at.profile.behaviour.halt
     if setting == "stop":
         return _explained(said, text, reason if halt or not said.text.strip() else "", at)
-    runs_out = loop.cut and (not at.acts_by or request.json_mode or request.forced_tool)
+    runs_out = loop.in_stream and (not at.acts_by or request.json_mode or request.forced_tool)
     if request.choices > 1 or (runs_out and setting == "auto"):
         return Stop(replace(said, text=said.text if text else ""), text, "length")
     return failure("loop_detected", said, text, reason, at, _without_calls(report))
 
 
-def early_stop(loop: Loop, reply: ReplySoFar, at: Situation) -> Stop | None:
-    """The ending, where a retry has nothing to add or no way to add it."""
+def early_stop(loop: Decision, reply: ReplySoFar, at: Situation) -> Stop | None:
+    """Returns the ending, if a retry has nothing to add or no way to add it."""
     request, written = at.request, reply.written
     said = replace(reply.good, calls=written.calls[: loop.whole_calls])
-    if loop.opaque and loop.cut and at.profile.behaviour.halt == "auto":
+    if at.opaque and loop.in_stream and at.profile.behaviour.halt == "auto":
         return Stop(said, "", "length")  # Text of ours would lack its logprobs.
     if said.calls:
         return Stop(said, reply.text, usable=True)
-    if request.json_mode and loop.cut and not loop.opaque and (end := _complete_value(written.text)):
+    if request.json_mode and loop.in_stream and not at.opaque and (end := _complete_value(written.text)):
         return Stop(replace(said, text=written.text[:end]), written.text[:end], usable=True)
-    if request.json_mode and reply.sent and loop.cut:
+    if request.json_mode and reply.sent and loop.in_stream:
         return Stop(said, reply.text, "length")  # The server would make a retry begin a new value.
     return None
 
@@ -132,7 +112,7 @@ def _closed(text: str) -> str:
 
 
 def _complete_value(text: str) -> int:
-    """Where the JSON value that the text starts with ends, or 0 if it is not complete."""
+    """Returns where the JSON value that the text starts with ends, or 0 if it is not complete."""
     try:
         return json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))[1]
     except (ValueError, RecursionError):

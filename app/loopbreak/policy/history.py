@@ -3,37 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
+from loopbreak.policy.decision import Action, Decision
 from loopbreak_detectors import Detection, Mark, Message, Transcript
 from loopbreak_detectors.history.base import KEEP, RANK
 from loopbreak_detectors.history.judge import check, review
 
-Act = Literal["remember", "reset", "observe", "advise", "block", "halt"]
 Allows = Callable[[Detection, Message | None], bool]
-"""Whether a detection, about the history or about this reply, is one that the operator lets through."""
+"""Tells whether a detection, about the history or about this reply, is one that the operator lets through."""
 _SPOKEN = ("advise", "switch")
 _STOPS = ("halt", "block")
 _JUDGED_BY_NEXT_CALL = ("tool_loop", "loop-stop", "identical_calls")
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    detection: Detection
-    action: Act
-
-
-def on_request(transcript: Transcript, allows: Allows | None = None) -> list[Verdict]:
-    """At most one note for the last message, and anything to observe or remember."""
+def on_request(transcript: Transcript, allows: Allows | None = None) -> list[Decision]:
+    """Returns at most one note for the last message, and anything to observe or remember."""
     found = [each for each in review(transcript) if not (allows and allows(each, None))]
     return _decide(transcript, found, len(transcript.messages) - 1, can_block=False)
 
 
 def on_reply(
     transcript: Transcript, reply: Message, *, held: bool, allows: Allows | None = None
-) -> list[Verdict]:
-    """At most one note, block or halt for this reply, and anything to observe or remember.
+) -> list[Decision]:
+    """Returns at most one note, block or halt for this reply, and anything to observe or remember.
 
     Text that was not held has already reached the client, so it can only earn a note.
     """
@@ -41,11 +34,11 @@ def on_reply(
     return _decide(transcript, found, len(transcript.messages), can_block=held or bool(reply.calls))
 
 
-def holds_reply(transcript: Transcript, verdicts: Sequence[Verdict]) -> bool:
-    """Whether to hold the whole reply: for an advised agent that acts in text, or does not act at all."""
+def holds_reply(transcript: Transcript, decisions: Sequence[Decision]) -> bool:
+    """Tells whether to hold the whole reply, as for an advised agent that acts in text or not at all."""
     if not transcript.turns or transcript.reply(-1).calls:
         return False
-    if any(verdict.action == "advise" for verdict in verdicts):
+    if any(decision.action == "advise" for decision in decisions):
         return True
     marks = [mark for mark in transcript.marks if mark.action in (*_SPOKEN, *_STOPS)]
     if any(transcript.position(mark.index) >= len(transcript.turns) - 2 for mark in marks):
@@ -60,14 +53,14 @@ def holds_reply(transcript: Transcript, verdicts: Sequence[Verdict]) -> bool:
 
 
 def acts_by(transcript: Transcript) -> str:
-    """`calls` or `text` for an agent's history, and nothing for a plain chat."""
+    """Returns `calls` or `text` for an agent's history, and nothing for a plain chat."""
     return "calls" if transcript.reader.native else "text" if transcript.acts_in_text() else ""
 
 
 def outcome(
     detection: Detection, transcript: Transcript, reply: Message
 ) -> Literal["recovered", "looped_again", "unknown"]:
-    """What came of a note, judged by the reply that followed it."""
+    """Returns what came of a note, judged by the reply that followed it."""
     if detection.details.get("kind") == "cleared":
         return "recovered"
     if any(found.incident == detection.incident for found in check(transcript, reply)):
@@ -85,29 +78,29 @@ def outcome(
     return "unknown"  # Whether a new attempt works shows only in its result.
 
 
-def _decide(transcript: Transcript, found: list[Detection], index: int, *, can_block: bool) -> list[Verdict]:
+def _decide(transcript: Transcript, found: list[Detection], index: int, *, can_block: bool) -> list[Decision]:
     if not found:
         return []
-    wanted = [Verdict(each, _capped(transcript, each, can_block)) for each in found]
-    acting = [verdict for stop in _STOPS for verdict in wanted if verdict.action == stop]
+    wanted = [Decision(each, _capped(transcript, each, can_block)) for each in found]
+    acting = [decision for stop in _STOPS for decision in wanted if decision.action == stop]
     acting += [v for v in wanted if v.action == "advise" and _is_new(v.detection, transcript.marks, _SPOKEN)]
     if acting and acting[0].action == "advise" and _has_note(transcript.marks, index):
         acting = []
-    verdicts = acting[:1]
-    for verdict in wanted:
-        detection = verdict.detection
-        if acting and verdict is acting[0]:
+    decisions = acting[:1]
+    for decision in wanted:
+        detection = decision.detection
+        if acting and decision is acting[0]:
             continue
         own = [mark for mark in transcript.marks if mark.rule == detection.rule]
-        if verdict.action == "observe" and _is_new(detection, own, ("observe",)):
-            verdicts.append(verdict)
+        if decision.action == "observe" and _is_new(detection, own, ("observe",)):
+            decisions.append(decision)
         elif KEEP in detection.state and all(mark.index != index for mark in own):
-            verdicts.append(Verdict(detection, "remember"))
-    return verdicts
+            decisions.append(Decision(detection, "remember"))
+    return decisions
 
 
-def _capped(transcript: Transcript, detection: Detection, can_block: bool) -> Act:
-    """The level that the evidence supports, as far as the settings and the moment allow."""
+def _capped(transcript: Transcript, detection: Detection, can_block: bool) -> Action:
+    """Returns the level that the evidence supports, as far as the settings and the moment allow."""
     allowed, level = transcript.config.action(detection.rule, detection.tool), detection.level
     if level == "remember":
         return level
@@ -117,7 +110,7 @@ def _capped(transcript: Transcript, detection: Detection, can_block: bool) -> Ac
 
 
 def _is_new(detection: Detection, marks: Sequence[Mark], actions: Sequence[str]) -> bool:
-    """Whether this says more than was said about its incident before."""
+    """Tells whether this says more than was said about its incident before."""
     said = (mark for mark in marks if mark.incident == detection.incident and mark.action in actions)
     return all(mark.state.get(RANK, 1) < detection.state.get(RANK, 1) for mark in said)
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from loopbreak.journal.identity import digest
 from loopbreak.journal.records import Ruling
-from loopbreak.policy.history import Verdict
+from loopbreak.policy.decision import JUDGE, Decision
 from loopbreak.policy.judge_prompt import question
 from loopbreak.policy.notes import ADVICE
-from loopbreak.policy.situation import JUDGE
 from loopbreak_detectors import Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel, Level
 from loopbreak_detectors.history import doubt
@@ -27,17 +26,19 @@ _FIXED_LIMITS = "caps"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class JudgeQuestion:
+    """Holds one question to the judge, and what to do if the answer is `stuck`."""
+
     kind: str
-    """`turns` of the history, a `call` that would be stopped, or the channel that is being written."""
+    """It is about the history's `turns`, a `call` that would be stopped, or the channel being written."""
     prompt: str
     subject: str
-    """Equal for one request's questions that need only one answer."""
+    """This is equal for one request's questions that need only one answer."""
     detection: Detection
-    """What to act on, if the model is stuck."""
+    """We act on this if the model is stuck."""
     tools: Sequence[str] = ()
 
     def ruling(self, verdict: str = "", advice: str = "") -> Ruling:
-        """The answer, with what later turns must know of the question."""
+        """Returns the answer, with what later turns must know of the question."""
         span = self.detection.span
         return Ruling(verdict, advice, list(self.tools), span.end if span else 0)
 
@@ -58,14 +59,14 @@ def doubts_about(channel: Channel, earlier: Sequence[Ruling]) -> Circling:
     return Circling(reasoning=channel == "reasoning", cleared=earlier[-1].length if stands else 0)
 
 
-class _Heard(NamedTuple):
+class _Ruled(NamedTuple):
     at: int
     kind: str
     ruling: Ruling
 
 
 class JudgeHistory:
-    """A conversation's standing with the judge. A new instruction clears it."""
+    """Knows what the judge has said of a conversation since its latest instruction, and what to ask next."""
 
     def __init__(
         self,
@@ -76,54 +77,54 @@ class JudgeHistory:
     ) -> None:
         """A verdict stands for this many `turns`."""
         self._transcript, self._secrets = transcript, secrets
-        standing = (_Heard(*place, each) for place, each in rulings.items() if self._age(place[0]) < turns)
-        self._heard = sorted(
+        standing = (_Ruled(*place, each) for place, each in rulings.items() if self._age(place[0]) < turns)
+        self._rulings = sorted(
             (each for each in standing if each.at >= transcript.start and each.kind != "reasoning"),
             key=lambda each: (each.at, each.kind == "call"),
         )
         notes = [each.index for each in transcript.marks if (each.rule, each.action) == (JUDGE, "advise")]
-        cleared = max((each.at for each in self._heard if each.ruling.verdict == "progressing"), default=-1)
+        cleared = max((each.at for each in self._rulings if each.ruling.verdict == "progressing"), default=-1)
         self._noted = max((at for at in notes if at > cleared and self._age(at) < turns), default=-1)
 
     @property
-    def on_notice(self) -> bool:
+    def is_warned(self) -> bool:
         """The model was found stuck again after its note, so its next step is blocked if it still is."""
-        latest = next((each for each in reversed(self._heard) if each.ruling.verdict), None)
+        latest = next((each for each in reversed(self._rulings) if each.ruling.verdict), None)
         return bool(latest and latest.ruling.verdict == "stuck" and 0 <= self._noted <= latest.at)
 
-    def note(self) -> Verdict | None:
-        """For a verdict that has come in since an earlier request."""
-        if not self._heard or self._noted >= 0:
+    def note(self) -> Decision | None:
+        """Returns the note for a verdict that has come in since an earlier request."""
+        if not self._rulings or self._noted >= 0:
             return None
-        at, kind, ruling = self._heard[-1]
+        at, kind, ruling = self._rulings[-1]
         if (kind, ruling.verdict) != ("turns", "stuck") or not (age := self._age(at)):
             return None
         current = age <= _FRESH or doubt.has_little_new(self._transcript)
-        return Verdict(_advised(self._stuck("advise"), ruling), "advise") if current else None
+        return Decision(_advised(self._stuck("advise"), ruling), "advise") if current else None
 
     def of_turns(self) -> JudgeQuestion | None:
         if self._noted >= 0:
             due = self._age(self._noted) >= _AFTER_A_NOTE and all(
-                each.at < self._noted for each in self._heard
+                each.at < self._noted for each in self._rulings
             )
         else:  # Where the journal is never found again, this still halves the questions.
-            due = not self._heard and len(self._transcript.turns) % 2 == 0
+            due = not self._rulings and len(self._transcript.turns) % 2 == 0
         if not (due and doubt.has_little_new(self._transcript)):
             return None
         return JudgeQuestion("turns", self._question("turns", None), "", self._stuck("advise"))
 
-    def lifts(self, stop: Verdict, reply: Message) -> bool:
+    def lifts(self, stop: Decision, reply: Message) -> bool:
         earlier = self._about(self._tools(stop, reply))
         return bool(earlier and earlier.ruling.verdict == "progressing")
 
-    def of_call(self, stop: Verdict | None, reply: Message) -> JudgeQuestion | None:
-        """For a reply that a rule would `stop`, or that comes while the model is on notice."""
+    def of_call(self, stop: Decision | None, reply: Message) -> JudgeQuestion | None:
+        """Returns the question about a reply that a rule would `stop`, or that follows a warning."""
         calls = self._transcript.proposed(reply)
         if stop:
             tools, found = self._tools(stop, reply), stop.detection
             if not tools or ((earlier := self._about(tools)) and self._age(earlier.at)):
                 return None
-        elif calls and self.on_notice:
+        elif calls and self.is_warned:
             tools, found = [], self._stuck("block")
         else:
             return None
@@ -131,7 +132,7 @@ class JudgeHistory:
         return JudgeQuestion("call", self._question("call", reply), subject, found, tools)
 
     def of_text(self, reply: Message, channel: Channel, length: int) -> JudgeQuestion:
-        """For a text that is doubtful at this length."""
+        """Returns the question about a text that is doubtful at this length."""
         name, text = ("reasoning", reply.reasoning) if channel == "reasoning" else ("answer", reply.text)
         written = (
             Message("assistant", reasoning=text) if channel == "reasoning" else Message("assistant", text)
@@ -141,19 +142,19 @@ class JudgeHistory:
         found = Detection(JUDGE, "block", summary, "MSG_JUDGE", span=Span(channel, start, start, length))
         return JudgeQuestion(channel, self._question("text", written), digest(channel, text[:length]), found)
 
-    def _tools(self, stop: Verdict, reply: Message) -> list[str]:
-        """Those of a stopped reply that might be intended. Reading a file again cannot be."""
+    def _tools(self, stop: Decision, reply: Message) -> list[str]:
+        """Returns the tools of a stopped reply that might be intended. Reading a file again cannot be."""
         calls = self._transcript.proposed(reply)
         fixed = stop.action != "block" or stop.detection.rule == _FIXED_LIMITS
         return (
             [] if fixed or all(call.only_looks for call in calls) else sorted({c.name[:100] for c in calls})
         )
 
-    def _about(self, tools: Sequence[str]) -> _Heard | None:
-        return next((e for e in reversed(self._heard) if tools and set(tools) <= set(e.ruling.tools)), None)
+    def _about(self, tools: Sequence[str]) -> _Ruled | None:
+        return next((e for e in reversed(self._rulings) if tools and set(tools) <= set(e.ruling.tools)), None)
 
     def _age(self, index: int) -> int:
-        """Turns since the request that ended with this message."""
+        """Counts the turns since the request that ended with this message."""
         return len(self._transcript.indexes) - bisect_right(self._transcript.indexes, index)
 
     def _stuck(self, level: Level) -> Detection:

@@ -6,13 +6,14 @@ from collections.abc import Set
 
 from loopbreak.dialects.base import Changes, Json, Request
 from loopbreak.dialects.servers import ModelServer
+from loopbreak.policy.decision import UNFINISHED, Decision
 from loopbreak.policy.fit import Method
 from loopbreak.policy.rejections import PREFILL
-from loopbreak.policy.situation import JUDGE, UNFINISHED, Loop, ReplySoFar, Situation
+from loopbreak.policy.situation import ReplySoFar, Situation
 from loopbreak.settings.profile import Profile
 
 
-def methods(loop: Loop, reply: ReplySoFar, at: Situation, failed: Set[Method]) -> tuple[Method, Method]:
+def methods(loop: Decision, reply: ReplySoFar, at: Situation, failed: Set[Method]) -> tuple[Method, Method]:
     """The way to ask, and the plain way for an upstream that refuses that one's fields.
 
     `failed` has the ways that were tried for this request in vain.
@@ -20,11 +21,11 @@ def methods(loop: Loop, reply: ReplySoFar, at: Situation, failed: Set[Method]) -
     settings = at.profile.behaviour.retry
     if at.request.only_prefill:
         return "prefill", "prefill"
-    if not loop.cut or loop.detection.rule == UNFINISHED:
+    if not loop.in_stream or loop.ran_out:
         return "tell", "tell"
     has_text = reply.unfinished and bool(reply.text.strip())
     plain: Method = "afresh" if settings.note is False else "continue" if has_text else "tell"
-    if (loop.concludes and not has_text) or loop.detection.rule == JUDGE:
+    if (loop.concludes and not has_text) or loop.by_judge:
         return plain, plain
     if has_text and settings.prefill is True and prefill_fields(reply, at) is not None:
         return "prefill", plain
@@ -68,9 +69,9 @@ def sampling(profile: Profile, server: ModelServer, dialect: str, refused: Set[s
     return Changes(sampling=wanted, server_takes=server.sampling.get(dialect, ()))
 
 
-def changes_sampling(loop: Loop, at: Situation) -> bool:
+def changes_sampling(loop: Decision, at: Situation) -> bool:
     """Words alone rarely end a stream loop. A call gets one plain try, since penalties can bend its JSON."""
-    return not loop.concludes and (loop.cut or at.retries > 0)
+    return not loop.concludes and (loop.in_stream or at.retries > 0)
 
 
 def allowance(at: Situation) -> int:

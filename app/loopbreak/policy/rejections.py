@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from loopbreak.journal.history import History
 
 PREFILL, STREAM = "prefill", "stream"
-"""Two of our extras. The others are named by their request fields."""
+"""These name two options of a retry. The others are named by their request fields."""
 _BAD_SHAPE = (400, 422, 500)
 """llama.cpp answers 500 when its chat template refuses a history."""
 _PASSING = (401, 402, 408, 429)
@@ -21,31 +21,31 @@ _BASIC_SAMPLING = ("temperature", "seed")
 
 
 def blames_streaming(status: int, error: bytes, *, retry: bool) -> bool:
-    """Whether to send it again as the client did, with no stream. A retry has other changes to suspect."""
+    """Tells whether to send it again with no stream. A retry has other changes to suspect."""
     return (status in _BAD_SHAPE and b"stream" in error.lower()) or (status in (400, 422) and not retry)
 
 
-def blames_extras(status: int) -> bool:
-    """Whether to send it again without some of our sampling, prefill and other fields."""
+def blames_options(status: int) -> bool:
+    """Tells whether to send it again without some of our sampling, prefill and other fields."""
     return status in _BAD_SHAPE
 
 
-def named_extras(extras: Mapping[str, Sequence[str]], error: bytes) -> set[str]:
-    """Those that the error names, by one of their words or else by the end of one, as in "penalty"."""
+def named_options(options: Mapping[str, Sequence[str]], error: bytes) -> set[str]:
+    """Returns the options that an error names, by one of their words or by its end, as in "penalty"."""
     text = error.decode(errors="replace")
 
     def occurs(word: str) -> bool:
         pattern = "[_ ]?".join(map(re.escape, word.split("_")))
         return bool(re.search(rf"(?<![a-z]){pattern}(?![a-z])", text, re.IGNORECASE))
 
-    named = {name for name, words in extras.items() if any(map(occurs, words))}
-    if len(named) == len(extras) > 2:
+    named = {name for name, words in options.items() if any(map(occurs, words))}
+    if len(named) == len(options) > 2:
         return set()  # It quotes the request.
-    return named or {name for name in extras if name.endswith("_penalty") and occurs("penalty")}
+    return named or {name for name in options if name.endswith("_penalty") and occurs("penalty")}
 
 
 def guesses(asking: Collection[str], sampling: Collection[str]) -> list[set[str]]:
-    """What to leave out in turn, for an error that names nothing: each kind of extra alone, and then all."""
+    """Returns what to leave out in turn if an error names nothing: each kind of option, and then all."""
     kinds = [
         set(asking),
         set(sampling).difference(_BASIC_SAMPLING),
@@ -56,7 +56,7 @@ def guesses(asking: Collection[str], sampling: Collection[str]) -> list[set[str]
 
 
 def overflows(status: int, error: bytes) -> bool:
-    """Whether the request does not fit the model's context."""
+    """Tells whether the request does not fit the model's context."""
     return is_about_the_request(status) and bool(_OVERFLOW.search(error))
 
 

@@ -6,12 +6,13 @@ from typing import Literal
 
 from loopbreak.dialects.base import Request, StreamEvent
 from loopbreak.journal.history import History
+from loopbreak.policy.decision import Decision
 from loopbreak.settings.model import Behaviour
 
 Hold = Literal["nothing", "calls", "answer", "all"]
-"""What waits for the verdict on a reply, beside its ending. Reasoning waits only behind one of these."""
+"""This waits for the check of a reply, beside its ending. Reasoning waits only behind one of these."""
 RECENT = 600
-"""Seconds for which a loop changes how later requests are sent and held."""
+"""For this many seconds a loop changes how later requests are sent and held."""
 
 
 def hold(*, enforcing: bool, streamed: bool, answer: bool) -> Hold:
@@ -24,7 +25,7 @@ def holds_suspects(behaviour: Behaviour, request: Request) -> bool:
 
 
 def holds_answer(behaviour: Behaviour, history: History, now: float) -> bool:
-    """Whether a streamed answer waits whole. Text that has gone out can keep a reply from being mended."""
+    """Tells whether a streamed answer waits whole. Text that has gone out can be past mending."""
     if behaviour.hold != "auto" or behaviour.mode != "enforce":
         return behaviour.hold == "reply" and behaviour.mode == "enforce"
     last = history.thread_looped  # The client may have dropped that reply.
@@ -34,7 +35,7 @@ def holds_answer(behaviour: Behaviour, history: History, now: float) -> bool:
 
 
 def streams_upstream(behaviour: Behaviour, history: History, now: float, *, retry: bool) -> bool:
-    """Whether we stream on behalf of a client that did not ask for it, so that a loop can be cut early."""
+    """Tells whether we stream for a client that did not ask for it, so that a loop can be cut early."""
     setting, request = behaviour.stream_upstream, history.request
     if request.stream or setting == "never" or behaviour.mode != "enforce":
         return False
@@ -52,7 +53,7 @@ def streams_upstream(behaviour: Behaviour, history: History, now: float, *, retr
 
 
 def waits(event: StreamEvent, held: Hold, suspect: int | None, newest: StreamEvent) -> bool:
-    """For the event at the front of the queue. Order is kept, so one that waits holds all behind it.
+    """Tells whether the event at the front of the queue waits, and so holds up all behind it.
 
     `suspect` is where the answer text begins that may turn out to be a loop.
     """
@@ -67,8 +68,16 @@ def waits(event: StreamEvent, held: Hold, suspect: int | None, newest: StreamEve
 
 
 def passes_unread(limit: str, *, enforcing: bool, streamed: bool, spliced: bool) -> bool:
-    """Whether a reply over this limit goes on unread. Otherwise it ends with an error.
+    """Tells whether a reply over this limit goes on unread. Otherwise it ends with an error.
 
     A spliced response needs its writer, and an event that we cannot hold may be a looping call.
     """
     return not spliced and (limit in ("reply", "text") or not enforcing or not streamed)
+
+
+def would_have_sent(loop: Decision, sent: str, hold: str) -> str:
+    """In watch mode, returns the part of the client's answer text that enforce mode would not have held."""
+    span = loop.detection.span
+    if hold == "reply":
+        return ""
+    return sent[: span.keep] if hold == "auto" and span and span.channel == "content" else sent

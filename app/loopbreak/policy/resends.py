@@ -5,12 +5,12 @@ from __future__ import annotations
 from loopbreak.journal.halts import last_steps, words_of
 from loopbreak.journal.history import History
 from loopbreak.journal.records import Halt
-from loopbreak.policy.history import Verdict
+from loopbreak.policy.decision import Decision
 from loopbreak_detectors import Detection
 
 HALT_SECONDS = 60
 """For this long after an error ending, the same request is refused."""
-FRESH_START = Verdict(Detection("", "remember", "a person went on after a halt"), "reset")
+FRESH_START = Decision(Detection("", "remember", "a person went on after a halt"), "reset")
 """The person may have mended what the agent was stuck on, so the same call must be able to run again."""
 
 

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from loopbreak.journal.records import Ruling
-from loopbreak.policy.history import Verdict, holds_reply, on_reply, on_request
+from loopbreak.policy.decision import Decision
+from loopbreak.policy.history import holds_reply, on_reply, on_request
 from loopbreak.policy.judge import JudgeHistory, JudgeQuestion
 from loopbreak_detectors import Config, Mark, Message, Transcript
 
 
 @dataclass(frozen=True, slots=True)
 class InstantJudge:
-    """A judge that answers at once."""
+    """Stands for a judge that answers at once."""
 
     ask: Callable[[JudgeQuestion], Ruling]
     turns: int
@@ -21,8 +22,8 @@ class InstantJudge:
 
 def simulate(
     messages: Sequence[Message], config: Config, judge: InstantJudge | None = None
-) -> Iterator[tuple[int, Verdict]]:
-    """Each verdict with its message: the one that gets the note, or the reply that is judged."""
+) -> Iterator[tuple[int, Decision]]:
+    """Yields each decision with its message: the one that gets the note, or the reply that is judged."""
     marks: list[Mark] = []
     rulings: dict[tuple[int, str], Ruling] = {}
     for index, reply in enumerate(messages):
@@ -42,9 +43,9 @@ def simulate(
             elif question := judged.of_call(stop, reply):
                 ruling = rulings[index - 1, "call"] = judge.ask(question)
                 after = [each for each in after if each is not stop]
-                after += [Verdict(found, "block")] if (found := question.upheld(ruling)) else []
-        for at, verdicts in ((index - 1, before), (index, after)):
-            for verdict in verdicts:
-                found = verdict.detection
-                marks.append(Mark(at, found.rule, verdict.action, 0.0, found.incident, found.state))
-                yield at, verdict
+                after += [Decision(found, "block")] if (found := question.upheld(ruling)) else []
+        for at, decisions in ((index - 1, before), (index, after)):
+            for decision in decisions:
+                found = decision.detection
+                marks.append(Mark(at, found.rule, decision.action, 0.0, found.incident, found.state))
+                yield at, decision

@@ -25,7 +25,7 @@ log = logging.getLogger("loopbreak")
 
 
 class Downstream:
-    """Make it in the request's task, which it cancels if the caller leaves."""
+    """Is the exchange's `Client`. Make it in the request's task, which it cancels if the caller leaves."""
 
     def __init__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend, timeouts: Timeouts) -> None:
         self.method: str = scope["method"]
@@ -38,8 +38,10 @@ class Downstream:
         """The origin of the web page that sent the request, if it is an allowed one."""
         self.stalled_upload: ProxyError | None = None
         self._timeouts = timeouts
-        self._blocked: float | None = None
-        """Seconds for which a write has waited, while one does."""
+        self.unsent: list[bytes] = []
+        self._head: tuple[int, Headers] | None = None
+        self.blocked = False
+        self._blocked_for = 0.0
         self._named: dict[bytes, bytes] = dict(reversed(self.headers))
         self._receive, self._send = receive, send
         self._task = asyncio.current_task()
@@ -70,47 +72,60 @@ class Downstream:
             if message["body"]:
                 yield message["body"]
 
-    async def start(self, status: int, headers: Headers, *, own: bool = False) -> None:
+    def start(self, status: int, headers: Headers, *, own: bool = False) -> None:
         """A response that is our `own` has no upstream's headers to say which page may read it."""
         if self.only_blank:
             self.only_blank = False
             return
         if own and self.page:
             headers = [*headers, (b"access-control-allow-origin", self.page.encode("latin-1")), *_READABLE]
-        self.started = True
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        self._head = status, headers
 
-    async def heartbeat(self, headers: Headers, data: bytes) -> None:
-        if not self.started:
-            await self.start(200, headers)
+    def heartbeat(self, headers: Headers, data: bytes) -> None:
+        if not (self.started or self._head):
+            self.start(200, headers)
             self.only_blank = True
-        await self.write(data)
+        self.unsent.append(data)
 
-    async def write(self, data: bytes, more: bool = True) -> None:
+    async def flush(self, *, last: bool = False) -> None:
         """Waits while the caller is slow to read, which in turn slows the upstream."""
-        self._blocked = 0.0
+        unsent = self.unsent
+        if not (unsent or self._head or last):
+            return
+        data: bytes | memoryview = b"".join(unsent)
+        unsent.clear()
+        self.blocked, self._blocked_for = True, 0.0
         try:
-            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+            if head := self._head:
+                await self._send({"type": "http.response.start", "status": head[0], "headers": head[1]})
+                self._head, self.started = None, True
+            while len(data) > _PIECE:  # In pieces, so that the socket's buffer holds no second copy.
+                await self._send(
+                    {"type": "http.response.body", "body": bytes(data[:_PIECE]), "more_body": True}
+                )
+                data, self._blocked_for = memoryview(data)[_PIECE:], 0.0
+            if data or last:
+                await self._send({"type": "http.response.body", "body": bytes(data), "more_body": not last})
+        except asyncio.CancelledError:
+            unsent.insert(0, bytes(data))
+            raise
         finally:
-            self._blocked = None
+            self.blocked = False
+
+    async def finish(self) -> None:
+        await self.flush(last=True)
+        self.finished = True
 
     def passed(self, seconds: float) -> None:
         """One clock for all requests does the work of a timeout on each write, at a fraction of the cost."""
-        if self._blocked is None or self.left:
+        if not self.blocked or self.left:
             return
-        self._blocked += seconds
-        if self._blocked > self._timeouts.read:
+        self._blocked_for += seconds
+        if self._blocked_for > self._timeouts.read:
             log.warning(
                 "dropped a client that read nothing for %g seconds (timeouts.read)", self._timeouts.read
             )
             self._leave()
-
-    async def finish(self, data: bytes = b"") -> None:
-        last = (len(data) - 1) // _PIECE * _PIECE if data else 0
-        for start in range(0, last, _PIECE):  # In pieces, so that the socket's buffer holds no second copy.
-            await self.write(data[start : start + _PIECE])
-        await self.write(data[last:], more=False)
-        self.finished = True
 
     async def refuse(self, dialect: Dialect, failure: ProxyError) -> None:
         if self.page and self.method == "OPTIONS":
@@ -119,14 +134,13 @@ class Downstream:
                 (b"headers", self.header(b"access-control-request-headers")),
                 (b"methods", "GET, POST, DELETE"),
             )
-            await self.start(
-                204, [(b"access-control-allow-" + a, b.encode("latin-1")) for a, b in asked], own=True
-            )
+            self.start(204, [(b"access-control-allow-" + a, b.encode("latin-1")) for a, b in asked], own=True)
             return await self.finish()
         body = dialect.error(failure.status, failure.code, failure.message, failure.info)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await self.start(failure.status, headers + failure.headers, own=True)
-        return await self.finish(body)
+        self.start(failure.status, headers + failure.headers, own=True)
+        self.unsent[:] = [body]
+        return await self.finish()
 
     def close(self) -> None:
         self.finished = True

@@ -1,4 +1,4 @@
-"""One model request: read it, and hand it to the driver or, if we cannot read it, to the relay."""
+"""One model request: read it, and hand it to an exchange or, if we cannot read it, to the relay."""
 
 from __future__ import annotations
 
@@ -8,19 +8,14 @@ from loopbreak.dialects.base import Dialect, Unreadable
 from loopbreak.events.failures import report_failure
 from loopbreak.events.record import OpenReply
 from loopbreak.exchange.errors import ProxyError
-from loopbreak.exchange.machine import Exchange
+from loopbreak.exchange.request import Exchange
 from loopbreak.proxy import body as bodies
-from loopbreak.proxy.advisor import AdvisorClient
 from loopbreak.proxy.downstream import Downstream
-from loopbreak.proxy.driver import Driver
 from loopbreak.proxy.endpoints import Target
-from loopbreak.proxy.helper_models import HelperModels
-from loopbreak.proxy.judge import JudgeClient
 from loopbreak.proxy.memory import Reservation
 from loopbreak.proxy.prepare import prepare
 from loopbreak.proxy.relay import relay
 from loopbreak.proxy.scheduler import Workload
-from loopbreak.proxy.sender import Sender
 from loopbreak.proxy.services import Services
 
 log = logging.getLogger("loopbreak")
@@ -52,8 +47,8 @@ async def _handle(
     try:
         body = await bodies.unpack(received, client, services, reserved)
         work.size = len(body)
-        context, keeper = await prepare(
-            services, client, dialect, target, body, work, makes_reply=makes_reply
+        context = await prepare(
+            services, client, dialect, target, received, body, work, makes_reply=makes_reply
         )
     except ProxyError:
         raise
@@ -66,17 +61,10 @@ async def _handle(
         await relay(services, client, target, received)
         return
     exchange, info = Exchange(context), context.info
-    sender = Sender(services, info, dialect, target, received, stream=context.request.stream)
-    helpers = HelperModels(
-        services, info.tenant, info.conversation, dialect, sender.addressed, context.budgets
-    )
-    consultant = AdvisorClient(helpers, context.profile, info)
-    judge = JudgeClient(helpers, context.profile.behaviour.judge, context.history)
-    driver = Driver(helpers, info, exchange, client, sender, keeper, consultant, judge, work)
-    info.reply = OpenReply(exchange.length, exchange.written, driver.stop)
+    info.reply = OpenReply(exchange.length, exchange.written, exchange.stop)
     hub.opened(info) if makes_reply else hub.count("passed")
     try:
-        await driver.run()
+        await exchange.serve()
     finally:
         hub.closed(info, context.budgets)
         # It closes a circle of references, which would keep the body in memory until a collection.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from loopbreak.budget.accounts import Budgets
+from loopbreak.budget.calls import UpstreamCall, Use
 from loopbreak.dialects.base import Dialect, Unreadable, Usage
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
-from loopbreak.events.record import UpstreamCall, Use
 from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.meter import size_of, tokens_in, with_estimates
 from loopbreak.proxy import headers as header_rules
@@ -67,33 +67,28 @@ class HelperModels:
 
     async def ask(self, helper: Advisor, question: str) -> str:
         """Raises ProxyError or Unreadable."""
+        use: Use = "judge" if isinstance(helper, Judge) else "advisor"
+        upstream, guess = (
+            helper.upstream or self.addressed.endpoint.name,
+            Usage(tokens_in(len(question.encode(errors="replace")))),
+        )
         # The input is charged first, since the request may have ended by the time of the answer.
-        usage = guess = Usage(tokens_in(len(question.encode(errors="replace"))))
-        estimated = guess.input
-        self._charge(helper, guess, estimated, requests=1)
+        calls = guessed = [UpstreamCall(upstream, helper.model, use, guess, guess.input)]
+        if self.budgets:
+            self.budgets.charge({"requests": 1, **self.budgets.spend_of(guessed)})
         try:
             text, given, size = await ask(
                 self.services.upstreams, self.addressed, self.dialect, helper, question
             )
-            usage, estimated = with_estimates(given or Usage(), guess, size)
+            calls = [
+                UpstreamCall(upstream, helper.model, use, *with_estimates(given or Usage(), guess, size))
+            ]
             return text
         except ProxyError:
-            usage, estimated = Usage(), 0
+            calls = []
             raise
         finally:
-            self._charge(helper, guess, guess.input, sign=-1)
-            self._charge(helper, usage, estimated)
-            use: Use = "judge" if isinstance(helper, Judge) else "advisor"
-            call = UpstreamCall(self._upstream(helper), helper.model, use, usage, estimated)
-            self.services.hub.spent(self.tenant, self.conversation, [call] if usage != Usage() else [])
-
-    def _upstream(self, helper: Advisor) -> str:
-        return helper.upstream or self.addressed.endpoint.name
-
-    def _charge(
-        self, helper: Advisor, usage: Usage, estimated: int, *, sign: int = 1, requests: int = 0
-    ) -> None:
-        if budgets := self.budgets:
-            cost = budgets.price(self._upstream(helper), helper.model, usage)
-            spend = {"tokens": usage.all_input + usage.output, "estimated": estimated, "cost": cost}
-            budgets.charge({name: sign * amount for name, amount in spend.items()} | {"requests": requests})
+            if self.budgets:
+                charged, due = self.budgets.spend_of(guessed), self.budgets.spend_of(calls)
+                self.budgets.charge({name: due[name] - charged[name] for name in due})
+            self.services.hub.spent(self.tenant, self.conversation, calls)

@@ -11,15 +11,20 @@ from loopbreak.dialects.base import Dialect
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.errors import ProxyError
+from loopbreak.exchange.interfaces import Clock
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
 from loopbreak.journal.storage import Journal
 from loopbreak.proxy import auth
+from loopbreak.proxy.advisor import AdvisorClient
 from loopbreak.proxy.budgets import has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
+from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.proxy.journal_writer import JournalWriter, StoreGuard
+from loopbreak.proxy.judge import JudgeClient
 from loopbreak.proxy.scheduler import Workload
+from loopbreak.proxy.sender import Sender
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.unproven_edits import settle_unproven
 from loopbreak.settings.profile import Profile, without_rules
@@ -31,12 +36,16 @@ async def prepare(
     client: Downstream,
     dialect: Dialect,
     target: Target,
+    received: bytes,
     body: bytes,
     work: Workload,
     *,
     makes_reply: bool,
-) -> tuple[Context, JournalWriter]:
-    """Raises Unreadable, or ProxyError for a wrong override or a missing price."""
+) -> Context:
+    """`body` is what was `received`, decompressed.
+
+    Raises Unreadable, or ProxyError for a wrong override or a missing price.
+    """
     settings, guard = services.settings, StoreGuard(services.hub)
     request = await work.parse(lambda cache: dialect.request(body, cache, target.address))
     await guard.run(services.callers.share_secret)
@@ -72,21 +81,31 @@ async def prepare(
         messages=history.messages,
         secrets=secrets,
     )
-    context = Context(
-        history,
-        profile,
-        info,
-        settings.limits,
-        settings.timeouts.keepalive,
-        time.time,
-        guard.works,
-        makes_reply,
-        services.models,
+    behaviour = profile.behaviour
+    is_charged = makes_reply and has_budget(behaviour)
+    budgets = await open_budgets(services, behaviour, history, info) if is_charged else None
+    upstream = Sender(services, info, dialect, target, received, stream=request.stream)
+    helpers = HelperModels(services, tenant, conversation, dialect, upstream.addressed, budgets)
+    return Context(
+        history=history,
+        profile=profile,
+        info=info,
+        limits=settings.limits,
+        timeouts=settings.timeouts,
+        models=services.models,
+        budgets=budgets,
         allowances=services.controls.allowances(conversation, request.model),
+        can_edit=guard.works,
+        makes_reply=makes_reply,
+        client=client,
+        upstream=upstream,
+        store=JournalWriter(services, guard, journal, info, budgets, behaviour.learn),
+        advisor=AdvisorClient(helpers, profile, info),
+        judge=JudgeClient(helpers, judge, history),
+        hub=services.hub,
+        clock=Clock(),
+        work=work,
     )
-    if makes_reply and has_budget(profile.behaviour):
-        context.budgets = await open_budgets(services, profile.behaviour, history, info)
-    return context, JournalWriter(guard, journal, services.fixes if profile.behaviour.learn else None, info)
 
 
 def _profile(services: Services, client: Downstream, model: str, conversation: str, tenant: str) -> Profile:

@@ -16,9 +16,11 @@ async def relay(
     """If the upstream breaks off, so does our connection. Raises ProxyError before that."""
     response = await services.upstreams.open(client.method, target, body)
     try:
-        await client.start(response.status, response.headers)
+        client.start(response.status, response.headers)
+        await client.flush()
         while chunk := await response.read():
-            await client.write(chunk)
+            client.unsent.append(chunk)
+            await client.flush()
         await client.finish()
     except ProxyError as broken:
         services.hub.count("upstream_errors", broken.code)

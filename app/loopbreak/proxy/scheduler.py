@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import heapq
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -149,49 +150,60 @@ class Scheduler:
 
 
 class Workload:
-    """One request's work. Its later jobs keep the place of its first, so a burst is served in order."""
+    """Is the exchange's `Work`. Its later jobs keep the place of its first, so a burst is served in order."""
 
     def __init__(self, scheduler: Scheduler, size: int) -> None:
         self._scheduler, self.size = scheduler, size
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._arrived = time.monotonic()
         self.is_new = False
         """Much of its history has not been analysed before."""
-        self._latest: _Job | None = None
+        self.busy = False
 
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """For work on the whole request."""
+    async def run(self, job: Callable[[], T]) -> T:
+        """Runs a job on the whole request."""
         rank = self._arrived + self.size * _SECONDS_A_BYTE
         is_long = self.is_new or self.size > LARGE_BODY
-        return self._add(self._lane_for(self.size) if is_long else self._scheduler.slices, work, rank)
+        return await self._wait(self._lane_for(self.size) if is_long else self._scheduler.slices, job, rank)
 
-    def run_on_reply(self, work: Callable[[], T], size: int) -> asyncio.Future[T]:
-        """For work on a large event or reply. It goes before all requests that have yet to be sent."""
-        return self._add(self._lane_for(size), work, 0)
+    async def step(self, job: Callable[[], T], reply_size: int = 0) -> T:
+        """A job on a large reply goes before all requests that have yet to be sent."""
+        if reply_size > LARGE_REPLY:
+            return await self._wait(self._lane_for(reply_size), job, 0)
+        return await self.run(job) if self.size > LARGE_BODY else job()
 
-    async def parse(self, work: Callable[[MessageCache], T]) -> T:
-        """For work that reads messages, which shows whether they are new."""
+    async def parse(self, job: Callable[[MessageCache], T]) -> T:
+        """Runs a job that reads messages, which shows whether they are new."""
         cache = self._scheduler.cache
         if not (self.is_new or self.size > LARGE_BODY):
             try:
-                return await self.run(lambda: work(RationedCache(cache, _NEW_BYTES)))
+                return await self.run(lambda: job(RationedCache(cache, _NEW_BYTES)))
             except TooMuchIsNew:
                 self.is_new = True
-        return await self.run(lambda: work(cache))
+        return await self.run(lambda: job(cache))
 
-    def withdraw(self, result: asyncio.Future[Any]) -> None:
-        """Cancels a job that is still waiting. One that has started runs to its end."""
-        job = self._latest
-        if job and getattr(job, "result", None) is result and not job.started:
-            result.cancel()
+    def on_loop(self, call: Callable[[], object]) -> None:
+        if threading.get_ident() == self._thread:
+            call()
+        else:
+            self._loop.call_soon_threadsafe(call)
 
     def _lane_for(self, size: int) -> _Lane:
         return self._scheduler.huge_lane if size > _HUGE_BODY else self._scheduler.lane
 
-    def _add(self, queue: _Slices | _Lane, work: Callable[[], T], rank: float) -> asyncio.Future[T]:
-        job = self._latest = _Job(work, rank)
-        result = job.result
+    async def _wait(self, queue: _Slices | _Lane, work: Callable[[], T], rank: float) -> T:
+        job = _Job(work, rank)
+        result: asyncio.Future[T] = job.result
+        self.busy = True
         try:
             queue.add(job)
-            return result
+            return await asyncio.shield(result)
+        except asyncio.CancelledError:
+            if job.started:  # A thread cannot be cancelled, and nothing else may touch the request meanwhile.
+                await asyncio.wait([result])
+                result.exception()
+            result.cancel()
+            raise
         finally:
-            del result  # The job may have run just now, and its error would lead back here.
+            self.busy = False
+            del result  # The job's error would lead back here.

@@ -1,24 +1,25 @@
-"""Carries out an exchange's commands to the upstream."""
+"""An exchange's calls to the upstream."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from urllib.parse import quote
 
 from loopbreak.dialects.base import Dialect
-from loopbreak.dialects.servers import UNKNOWN, ModelServer
+from loopbreak.dialects.servers import ModelServer
 from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.commands import Send
 from loopbreak.exchange.errors import Headers, ProxyError
-from loopbreak.exchange.inputs import Failed, Opened
+from loopbreak.exchange.interfaces import Head, UpstreamRequest
 from loopbreak.patience import patience
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import UpstreamResponse
+from loopbreak.proxy.upstream_errors import BROKEN
 
 log = logging.getLogger("loopbreak")
 _ERROR_BYTES = 1 << 20
@@ -26,6 +27,8 @@ _ABOUT_THE_BODY = (b"content-encoding", b"content-md5", b"content-digest")
 
 
 class Sender:
+    """Is the exchange's `Upstream`, which has at most one response open."""
+
     def __init__(
         self,
         services: Services,
@@ -41,50 +44,58 @@ class Sender:
         self._services, self._info, self._dialect, self._received = services, info, dialect, received
         plain = [*header_rules.without(target.headers, b"accept-encoding"), (b"accept-encoding", b"identity")]
         self.addressed = self._target = replace(target, headers=plain)
-        self.response: UpstreamResponse | None = None
+        self._response: UpstreamResponse | None = None
         self._count = 0
         self._end_span: Callable[[str], None] | None = None
 
-    async def send(self, send: Send) -> Opened | Failed:
-        await self.hang_up("refused")
-        upstreams, route = self._services.upstreams, send.route
+    async def send(self, request: UpstreamRequest) -> Head:
+        await self.hang_up("abandoned")
+        upstreams, route = self._services.upstreams, request.route
         target = helper_target(
             self.addressed, upstreams.named.get(route.upstream) if route else None, self._dialect
         )
-        if route or send.streams:
+        if route or request.streams:
             model, like = route.model if route else "", self.addressed.address
-            target = target.at(self._dialect.address(target.address, model, like, streams=send.streams))
+            target = target.at(self._dialect.address(target.address, model, like, streams=request.streams))
         self._target = target
-        headers = header_rules.with_list_items(target.headers, send.list_headers)
-        if send.body is not None:  # A repeated idempotency key would get the same reply.
+        headers = header_rules.with_list_items(target.headers, request.list_headers)
+        if request.body is not None:  # A repeated idempotency key would get the same reply.
             headers = header_rules.without(
                 headers, *_ABOUT_THE_BODY, b"idempotency-key" if self._count else b""
             )
         self._count += 1
         target = replace(target, headers=self._traced(headers, route.model if route else self._info.model))
-        try:
-            # llama.cpp closes its connection just after a stream, which is just when a retry would take it.
-            body = self._received if send.body is None else send.body
-            response = self.response = await upstreams.open(
-                "POST", target, body, decode=True, fresh=send.is_retry
-            )
-            error = await response.read_up_to(_ERROR_BYTES) if response.status >= 400 else b""
-            opened = Opened(response.status, response.headers, error)
-            unexpected = b"application/json" if self._stream or send.streams else b"text/event-stream"
-            if opened.status == 200 and unexpected in opened.header(b"content-type"):
-                return Opened(200, opened.headers, true_type=_type_of(await response.peek()))
-        except ProxyError as failure:
-            return Failed(failure)
-        return opened
+        # llama.cpp closes its connection just after a stream, which is just when a retry would take it.
+        body = self._received if request.body is None else request.body
+        response = self._response = await upstreams.open(
+            "POST", target, body, decode=True, fresh=request.is_retry
+        )
+        error = await response.read_up_to(_ERROR_BYTES) if response.status >= 400 else b""
+        head = Head(response.status, response.headers, error)
+        unexpected = b"application/json" if self._stream or request.streams else b"text/event-stream"
+        if head.status == 200 and unexpected in head.header(b"content-type"):
+            return Head(200, head.headers, true_type=_type_of(await response.peek()))
+        return head
 
-    async def hang_up(self, how: str, server: ModelServer = UNKNOWN) -> None:
-        response, end_span = self.response, self._end_span
-        self.response = self._end_span = None
+    @contextlib.contextmanager
+    def body(self) -> Iterator[AsyncIterator[bytes]]:
+        if not (response := self._response):
+            raise ProxyError(
+                502, "internal_error", "loopbreak failed after it had closed the upstream's reply."
+            )
+        try:
+            yield response.body
+        except BROKEN as error:
+            raise response.explain(error) from None
+
+    async def hang_up(self, how: str, server: ModelServer | None = None) -> None:
+        response, end_span = self._response, self._end_span
+        self._response = self._end_span = None
         if end_span:
             end_span(how)
         if response:
             await response.close()
-            if job := dict(self._target.headers).get(server.job_header):
+            if server and (job := dict(self._target.headers).get(server.job_header)):
                 await self._stop_job(quote(job, safe=""), server)
 
     async def _stop_job(self, job: str, server: ModelServer) -> None:

@@ -11,7 +11,7 @@ from itertools import accumulate
 from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.journal.records import Ruling
 from loopbreak.policy.decide import allowed_action
-from loopbreak.policy.history import Verdict
+from loopbreak.policy.decision import Decision
 from loopbreak.policy.judge import JudgeHistory, doubts_about
 from loopbreak.policy.simulate import InstantJudge, simulate
 from loopbreak.store.redact import redact, redacted_unit
@@ -178,39 +178,39 @@ def _loop_end(text: str, span: Span) -> int:
 
 @dataclass(slots=True, eq=False)
 class _HistoryLoop:
-    """Verdicts that are about one loop, and the model turns that it took."""
+    """Decisions that are about one loop, and the model turns that it took."""
 
     observed: bool
     names: set[object]
     """Its incidents and wasted turns."""
     turns: set[int]
-    verdicts: list[tuple[int, Verdict]]
+    decisions: list[tuple[int, Decision]]
 
 
 def _stalls(
     conversation: SavedConversation, config: Config, judge: InstantJudge | None
 ) -> list[_HistoryLoop]:
-    """Verdicts belong together if they name one incident or share a wasted turn."""
+    """Decisions belong together if they name one incident or share a wasted turn."""
     messages = conversation.messages
     # A request that ends with a result is judged too, though its reply is not on record.
     pending = [] if messages[-1].role == "assistant" else [Message("assistant")]
     turn_of = list(accumulate((at * (each.role == "assistant") for at, each in enumerate(messages)), max))
     stalls: list[_HistoryLoop] = []
-    for index, verdict in simulate([*messages, *pending], config, judge):
-        detection = verdict.detection
-        if verdict.action == "remember" or not conversation.context <= index < len(messages):
+    for index, decision in simulate([*messages, *pending], config, judge):
+        detection = decision.detection
+        if decision.action == "remember" or not conversation.context <= index < len(messages):
             continue
         if detection.details.get("kind") == "cleared":  # A note that a loop is over.
             continue
         turns = sorted({turn_of[at] for at in (index, *detection.indexes) if at < len(messages)})
         names: set[object] = {detection.incident or detection.rule, *(turns[1:] or turns)}
-        stall = _HistoryLoop(verdict.action == "observe", names, set(turns), [(index, verdict)])
+        stall = _HistoryLoop(decision.action == "observe", names, set(turns), [(index, decision)])
         same = [each for each in stalls if each.observed == stall.observed and each.names & names]
         for each in reversed(same):
             stalls.remove(each)
             stall.names |= each.names
             stall.turns |= each.turns
-            stall.verdicts[:0] = each.verdicts
+            stall.decisions[:0] = each.decisions
         stalls.append(stall)
     return stalls
 
@@ -221,15 +221,15 @@ def _in_history(
     """One finding for each loop, however many turns and rules saw it."""
     messages = conversation.messages
     for stall in _stalls(conversation, config, judge) if len(messages) > 2 else ():
-        index, verdict = max(stall.verdicts, key=lambda each: (_STRENGTH.index(each[1].action), -each[0]))
+        index, decision = max(stall.decisions, key=lambda each: (_STRENGTH.index(each[1].action), -each[0]))
         wasted = [messages[at] for at in sorted(stall.turns)[1:]]
         yield FoundLoop(
             conversation.lines[index],
             conversation.id,
-            verdict.detection.rule,
-            verdict.action,
-            redact(verdict.detection.summary),
-            redacted_unit(verdict.detection),
+            decision.detection.rule,
+            decision.action,
+            redact(decision.detection.summary),
+            redacted_unit(decision.detection),
             _length(wasted),
             len(wasted),
             index,
