@@ -13,6 +13,7 @@ from loopbreak.cli import main
 from loopbreak.settings.load import load_settings
 from loopbreak.store.learned_fixes import Fixes
 from tests.admin.helpers import SLOW, api, ask, ask_meanwhile, client, stored_events
+from tests.events.helpers import Receiver
 from tests.store.helpers import opened
 from tests.support.proxy import ADMIN_TOKEN, Proxy, free_port
 from tests.support.upstream import LOOP, Say, eventually
@@ -109,9 +110,19 @@ def test_each_failure_names_its_cause(control):
     assert "no admin token" in control("status", admin_token=None, status=1)
     assert "refused the admin token" in control("status", admin_token="wrong ✓", status=1)
     assert "cannot reach" in control("status", url=f"http://127.0.0.1:{free_port()}", status=1)
-    assert "must be a URL" in control("status", url="ftp://127.0.0.1", status=1)
+    for url in ("ftp://127.0.0.1", "127.0.0.1:port", "127.0.0.1:-1"):
+        assert "must be a URL" in control("status", url=url, status=1)
     assert "did you mean 'mode'" in control("set", "mdoe=off", status=1)
     assert "must not be empty" in control("pause", "-c", "", status=2)
+
+
+def test_the_token_passes_no_proxy_and_follows_no_redirect(control, proxy, monkeypatch):
+    with Receiver(307) as other:
+        monkeypatch.setenv("http_proxy", other.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        assert "Paused" in control("pause", url=proxy.origin.replace("//", "//ann:word@")) and not other.asked
+        assert "answered 307" in control("pause", url=other.url, status=1)
+    assert [asked.path for asked in other.asked] == ["/loopbreak/api/pause"]
 
 
 def test_tls_with_a_private_ca_and_a_token_file(start, tmp_path):

@@ -49,7 +49,7 @@ def summary(text):
 def test_both_loops_run_to_their_limit_alone_and_end_with_the_proxy(shown):
     stream_alone, stream, tools_alone, tools = summary(shown.text)
     assert stream_alone == ("off", "out of tokens", 1500, 1, 0)
-    assert (stream[1], stream[3]) == ("done", 2)
+    assert (stream[1], stream[3]) == ("done", 2) and stream[2] < 1000
     assert tools_alone == ("off", "out of turns", 25, 25, 25)
     assert tools[1] == "done"
     assert tools[4] < 10

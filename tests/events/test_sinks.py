@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import hmac
 import json
+import logging
 import os
 import shlex
 import sys
@@ -115,11 +116,23 @@ async def test_the_reference_library_accepts_the_signature(tmp_path, receiver, c
 async def test_a_failing_webhook_is_tried_once_and_its_url_not_logged(
     tmp_path, receiver, caplog, status, cause
 ):
+    caplog.set_level(logging.DEBUG)
     receiver.status = status
     async with running(tmp_path, webhook_url=receiver.url + "/T0KEN", hook_timeout_ms=1000) as running_hub:
         running_hub.resolved(incident())
     assert [asked.path for asked in receiver.asked] == ["/v1/T0KEN"]
     assert cause in caplog.text and "T0KEN" not in caplog.text
+
+
+@pytest.mark.parametrize("exempt", ["", "127.0.0.1"])
+async def test_the_webhook_obeys_the_proxy_variables(tmp_path, receiver, monkeypatch, exempt):
+    with Receiver() as gateway:
+        monkeypatch.setenv("http_proxy", gateway.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", exempt)
+        async with running(tmp_path, webhook_url=receiver.url) as running_hub:
+            running_hub.resolved(incident())
+    paths = [[asked.path for asked in server.asked] for server in (gateway, receiver)]
+    assert paths == ([[], ["/v1"]] if exempt else [[receiver.url], []])
 
 
 async def test_a_stuck_sink_holds_up_neither_the_others_nor_shutdown(tmp_path, receiver, monkeypatch, caplog):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import http.client
+import contextlib
 import json
 import os
 import re
@@ -11,12 +11,16 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import click
+import httpx
+
+from loopbreak.outbound import host_and_port
 
 F = TypeVar("F", bound=Callable[..., Any])
 DEFAULT_URL = "http://127.0.0.1:8787"
+_TIMEOUT_SECONDS = 30
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -68,47 +72,48 @@ def _token() -> str:
     return token.strip()
 
 
-def _connect() -> tuple[http.client.HTTPConnection, str]:
-    """A direct connection: the token passes no HTTP proxy and follows no redirect."""
-    url = (_option("url") or os.environ.get("LOOPBREAK_URL") or DEFAULT_URL).strip()
+def _api_url() -> httpx.URL:
+    """Returns the root of the admin API. A user name in the address would displace the token, so it goes."""
+    address = (_option("url") or os.environ.get("LOOPBREAK_URL") or DEFAULT_URL).strip()
+    with contextlib.suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(address if "://" in address else f"http://{address}")
+        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 1 << 16:
+            path = re.sub(r"/(v1|loopbreak)$", "", url.path.rstrip("/")) + "/loopbreak/api"
+            return httpx.URL(scheme=url.scheme, host=url.host, port=url.port, path=path)
+    raise click.ClickException(f"the proxy's address must be a URL such as {DEFAULT_URL}")
+
+
+def _client() -> httpx.Client:
+    """Returns a client that connects directly: the token passes no HTTP proxy and follows no redirect."""
+    url = _api_url()
     try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError
-        prefix = re.sub(r"/(v1|loopbreak)$", "", parts.path.rstrip("/")) + "/loopbreak/api"
-        if parts.scheme == "http":
-            return http.client.HTTPConnection(parts.hostname, parts.port or 80, timeout=30), prefix
         tls = ssl.create_default_context(cafile=_option("ca_file"))
-        return http.client.HTTPSConnection(parts.hostname, parts.port or 443, timeout=30, context=tls), prefix
     except ssl.SSLError:
         raise click.ClickException(f"{_option('ca_file')} holds no PEM certificate") from None
-    except (ValueError, http.client.InvalidURL):
-        raise click.ClickException(f"the proxy's address must be a URL such as {DEFAULT_URL}") from None
+    headers = {b"authorization": f"Bearer {_token()}".encode(), b"content-type": b"application/json"}
+    return httpx.Client(base_url=url, headers=headers, verify=tls, timeout=_TIMEOUT_SECONDS, trust_env=False)
 
 
 def fetch(method: str, path: str, **values: object) -> str:
-    connection, prefix = _connect()
-    where = f"{connection.host}:{connection.port}"
+    """Returns the text of the API's answer, or raises ClickException with the cause."""
     given = {name: value for name, value in values.items() if value not in ("", None)}
+    # httpx's own encoders raise on an argument that is not valid Unicode.
     body = json.dumps(given) if method == "POST" else None
     query = "" if body or not given else "?" + urlencode(given, errors="replace")
-    headers = {"authorization": f"Bearer {_token()}".encode(), "content-type": b"application/json"}
-    try:
-        connection.request(method, prefix + path + query, body, headers)
-        response = connection.getresponse()
-        text = response.read().decode(errors="replace")
-    except (OSError, UnicodeError, http.client.HTTPException) as error:
-        raise click.ClickException(plain(f"cannot reach loopbreak at {where}: {error}")) from None
-    finally:
-        connection.close()
-    if response.status == 200:
-        return text
-    if response.status == 401:
+    with _client() as client:
+        where = host_and_port(client.base_url)
+        try:
+            response = client.request(method, path + query, content=body)
+        except (httpx.RequestError, httpx.InvalidURL, UnicodeError) as error:
+            raise click.ClickException(plain(f"cannot reach loopbreak at {where}: {error}")) from None
+    if response.status_code == 200:
+        return response.text
+    if response.status_code == 401:
         raise click.ClickException(f"{where} refused the admin token")
     try:
-        raise click.ClickException(plain(json.loads(text)["error"]["message"]))
+        raise click.ClickException(plain(response.json()["error"]["message"]))
     except (ValueError, LookupError, TypeError):
-        raise click.ClickException(f"{where} answered {response.status}; is loopbreak there?") from None
+        raise click.ClickException(f"{where} answered {response.status_code}; is loopbreak there?") from None
 
 
 def ask(method: str, path: str, /, **values: object) -> Any:

@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import aiohttp
 import click
+import httpx
 from rich import box
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -177,7 +177,7 @@ def command() -> None:
     logger.setLevel(logging.ERROR)  # Detections are shown in their place in the transcript.
     try:
         runs = asyncio.run(_demo(console))
-    except (OSError, aiohttp.ClientError) as error:
+    except (OSError, httpx.HTTPError) as error:
         raise click.ClickException(f"the demo could not run: {error}") from None
     finally:
         logger.setLevel(level)

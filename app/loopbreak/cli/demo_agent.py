@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import aiohttp
+import httpx
 
 from loopbreak.cli.demo_model import RESULTS
 
 MAX_TOKENS = 1500
 MAX_TURNS = 25
+_TIMEOUT_SECONDS = 300
 _PARAMETERS = {"type": "object", "properties": {"command": {"type": "string"}}}
 _BASH = {"type": "function", "function": {"name": "bash", "parameters": _PARAMETERS}}
 
@@ -48,9 +49,9 @@ class DemoAgent:
         request = {"model": "scripted", "messages": messages, "stream": True, "max_tokens": MAX_TOKENS}
         if self.uses_tools:
             request["tools"] = [_BASH]
-        async with aiohttp.ClientSession(raise_for_status=True) as session:
+        async with httpx.AsyncClient(base_url=self.url, timeout=_TIMEOUT_SECONDS, trust_env=False) as client:
             while len(self.turns) < MAX_TURNS:
-                turn = await self._ask(session, request)
+                turn = await self._ask(client, request)
                 yield turn
                 if turn.call is None:
                     return
@@ -58,13 +59,13 @@ class DemoAgent:
                 result = RESULTS[turn.command]
                 messages.append({"role": "tool", "tool_call_id": turn.call["id"], "content": result})
 
-    async def _ask(self, session: aiohttp.ClientSession, request: dict[str, Any]) -> DemoTurn:
+    async def _ask(self, client: httpx.AsyncClient, request: dict[str, Any]) -> DemoTurn:
         self.turns.append(turn := DemoTurn())
-        async with session.post(self.url + "/chat/completions", json=request) as response:
-            async for line in response.content:
-                if not line.startswith(b"data: {"):
+        async with client.stream("POST", "/chat/completions", json=request) as response:
+            async for line in response.raise_for_status().aiter_lines():
+                if not line.startswith("data: {"):
                     continue
-                chunk = json.loads(line.removeprefix(b"data: "))
+                chunk = json.loads(line.removeprefix("data: "))
                 turn.intervention = chunk.get("loopbreak", turn.intervention)
                 for choice in chunk["choices"]:
                     turn.text += choice["delta"].get("content") or ""

@@ -7,11 +7,14 @@ import contextlib
 import itertools
 import json
 import re
+import socket
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from aiohttp import web
+import uvicorn
+from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
 
 OPENING = "```python\ndef load(path):\n    with open(path) as file:\n"
 STUCK = "        # Read the whole file, and then parse it.\n"
@@ -61,36 +64,40 @@ class ScriptedModel:
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        runner = web.ServerRunner(web.Server(self._answer, handler_cancellation=True, access_log=None))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-            yield
-        finally:
-            await runner.cleanup()
+        app = FastAPI(openapi_url=None)
+        app.post("/v1/chat/completions")(self._answer)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            # In its own thread the server leaves Ctrl-C to us.
+            serving = asyncio.create_task(asyncio.to_thread(asyncio.run, server.serve([listener])))
+            try:
+                yield
+            finally:
+                server.should_exit = True
+                await asyncio.wait([serving])
 
-    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        body = await request.json()
+    async def _answer(self, body: dict[str, Any]) -> StreamingResponse:
         self.calls += 1
         self.last_message = body["messages"][-1]["content"]
+        return StreamingResponse(self._events(body), media_type="text/event-stream")
+
+    async def _events(self, body: dict[str, Any]) -> AsyncIterator[str]:
+        """Yields the reply's events. It is cancelled when the proxy hangs up on a loop."""
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": "chat.completion.chunk", "model": "scripted"}
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
 
-        async def send(delta: dict[str, Any], finish: str | None = None) -> None:
+        def event(delta: dict[str, Any], finish: str | None = None) -> str:
             chunk = head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-            await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            return f"data: {json.dumps(chunk)}\n\n"
 
-        with contextlib.suppress(ConnectionError):  # The proxy hangs up on a loop.
-            await response.prepare(request)
-            await asyncio.sleep(TURN_SECONDS)
-            await send({"role": "assistant"})
-            deltas, finish = _reply(body), "stop"
-            for delta in itertools.islice(deltas, body["max_tokens"]):
-                await send(delta)
-                self.tokens += 1
-                finish = "tool_calls" if "tool_calls" in delta else "stop"
-                await asyncio.sleep(TOKEN_SECONDS)
-            await send({}, "length" if next(deltas, None) else finish)
-            await response.write(b"data: [DONE]\n\n")
-        return response
+        await asyncio.sleep(TURN_SECONDS)
+        yield event({"role": "assistant"})
+        deltas, finish = _reply(body), "stop"
+        for delta in itertools.islice(deltas, body["max_tokens"]):
+            yield event(delta)
+            self.tokens += 1
+            finish = "tool_calls" if "tool_calls" in delta else "stop"
+            await asyncio.sleep(TOKEN_SECONDS)
+        yield event({}, "length" if next(deltas, None) else finish)
+        yield "data: [DONE]\n\n"

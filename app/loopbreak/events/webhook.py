@@ -2,74 +2,78 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
+import contextlib
 import hmac
-import ssl
 import time
-from urllib.parse import urlsplit
 
-import aiohttp
+import httpx
 
+from loopbreak import __version__
 from loopbreak.events.outbox import Delivery, SinkError
+from loopbreak.outbound import proxy_for, tls_context
 from loopbreak.settings.model import Settings
 from loopbreak_detectors import ConfigError
 
 
-def _key(secret: str) -> bytes:
-    try:
+def _signing_key(secret: str) -> bytes:
+    with contextlib.suppress(ValueError):
         encoded = secret.removeprefix("whsec_").rstrip("=")
         if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
             return key
-    except ValueError:
-        pass
     raise ConfigError("webhook_secret: expected base64, with or without whsec_ before it")
 
 
+def _receiver_url(text: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 1 << 16):
+            return url
+    raise ConfigError("webhook_url: expected a URL that starts with http:// or https://")
+
+
 class WebhookSink:
+    """This sink posts each event once. No message of its quotes the URL, which is often a secret itself."""
+
     name = "webhook"
     workers = 4
 
     def __init__(self, settings: Settings) -> None:
-        self._url = settings.webhook_url
-        try:
-            parts = urlsplit(self._url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
-            raise ConfigError("webhook_url: expected a URL that starts with http:// or https://")
-        self._key = _key(settings.webhook_secret.get_secret_value()) if settings.webhook_secret else b""
+        self._url = _receiver_url(settings.webhook_url)
+        secret = settings.webhook_secret
+        self._key = _signing_key(secret.get_secret_value()) if secret else b""
         self._timeout = settings.hook_timeout_ms / 1000
-        self._tls: ssl.SSLContext | bool = True
-        if settings.ca_file and parts.scheme == "https":
-            self._tls = ssl.create_default_context()
-            try:
-                self._tls.load_verify_locations(settings.ca_file)
-            except OSError as error:
-                raise ConfigError(f"ca_file: cannot read {settings.ca_file}: {error.strerror}") from None
-        self._session: aiohttp.ClientSession | None = None
+        self._tls = tls_context(settings.ca_file)
 
     async def send(self, item: Delivery) -> None:
-        self._session = self._session or aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(self._timeout), cookie_jar=aiohttp.DummyCookieJar(), trust_env=True
-        )
+        # httpx's client class would log the URL. The answer's body is never read, so it may have any size.
+        try:
+            async with (
+                httpx.AsyncHTTPTransport(self._tls, proxy=proxy_for(self._url)) as transport,
+                asyncio.timeout(self._timeout),
+            ):
+                response = await transport.handle_async_request(self._request(item))
+                await response.aclose()
+        except TimeoutError:
+            raise SinkError(f"no answer in {self._timeout:g} s") from None
+        except (httpx.TransportError, OSError) as error:
+            raise SinkError(f"cannot reach the receiver ({type(error).__name__})") from None
+        if response.status_code >= 300:
+            raise SinkError(f"the receiver answered {response.status_code}")
+
+    async def close(self) -> None:
+        """Nothing stays open between two calls."""
+
+    def _request(self, item: Delivery) -> httpx.Request:
         now = str(int(time.time()))
-        headers = {"content-type": "application/json", "webhook-id": item.id, "webhook-timestamp": now}
+        headers = {
+            "content-type": "application/json",
+            "user-agent": f"loopbreak/{__version__}",
+            "webhook-id": item.id,
+            "webhook-timestamp": now,
+        }
         if self._key:
             digest = hmac.digest(self._key, f"{item.id}.{now}.".encode() + item.body, "sha256")
             headers["webhook-signature"] = "v1," + base64.b64encode(digest).decode()
-        # No message quotes the URL, which is often a secret itself.
-        try:
-            async with self._session.post(
-                self._url, data=item.body, headers=headers, allow_redirects=False, ssl=self._tls
-            ) as response:
-                if response.status >= 300:
-                    raise SinkError(f"the receiver answered {response.status}")
-        except TimeoutError:
-            raise SinkError(f"no answer in {self._timeout:g} s") from None
-        except aiohttp.ClientError as error:
-            raise SinkError(f"cannot reach the receiver ({type(error).__name__})") from None
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        return httpx.Request("POST", self._url, headers=headers, content=item.body)
