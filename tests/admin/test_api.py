@@ -67,6 +67,10 @@ def test_open_routes_hold_counts_and_no_text(proxy, upstream):
         ("set", b"[" * 100_000, 400, "not valid JSON"),
         ("set", b'{"settings": {"fallback": {"model": "\\ud800"}}}', 400, "not valid JSON"),
         ("set", b" " * 300_000, 413, "bytes"),
+        ("set", b'{"settings": {"sensitivity": NaN}}', 400, "not valid JSON"),
+        ("pause", b"[]", 400, "a JSON object"),
+        ("pause", b"null", 400, "a JSON object"),
+        ("unset", b'{"keys": [1]}', 400, "keys: "),
         ("set", b"{}", 400, "settings"),
         ("set", b'{"assignments": ["hook_cmd=true"]}', 400, "only at start-up"),
         ("pause", b'{"conversaton": "a"}', 400, "conversaton"),
@@ -86,6 +90,29 @@ def test_a_wrong_request_is_named_and_changes_nothing(proxy, path, body, status,
     assert response.status_code == status
     assert cause in response.json()["error"]["message"]
     assert api(proxy, "/changes") == {"changes": []}
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "name"),
+    [
+        ("DELETE", "fixes?tenent=ci", "tenent"),
+        ("GET", "conversations?state=asleep", "state"),
+        ("GET", "conversations?offset=-1", "offset"),
+        ("GET", "conversations/x?limit=0", "limit"),
+    ],
+)
+def test_a_wrong_query_is_named(proxy, method, path, name):
+    with client(proxy) as operator:
+        response = operator.request(method, path)
+    assert response.status_code == 400 and response.json()["error"]["message"].startswith(f"{name}: ")
+
+
+def test_a_body_is_json_whatever_its_type_and_is_read_only_with_the_token(proxy):
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    with client(proxy) as operator, client(proxy, None) as agent:
+        assert operator.post("pause", content=b'{"conversation": "a"}', headers=form).status_code == 200
+        assert agent.post("pause", content=b"{").status_code == 401
+    assert api(proxy, "/status")["paused"] == ["a"]
 
 
 def test_watch_mode_records_one_event_and_can_be_switched_on(start, upstream):

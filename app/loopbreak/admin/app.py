@@ -6,18 +6,19 @@ import contextlib
 from collections.abc import Callable
 from importlib import resources
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from loopbreak import __version__
+from loopbreak.admin.api_route import ApiRoute
 from loopbreak.admin.changes import ChangeLog
 from loopbreak.admin.control import ControlRoutes
-from loopbreak.admin.conversations import conversation_routes
-from loopbreak.admin.false_alarms import false_alarm_routes
-from loopbreak.admin.observe import event_routes
+from loopbreak.admin.conversations import ConversationRoutes
+from loopbreak.admin.events import add_event_routes
+from loopbreak.admin.false_alarms import add_false_alarm_routes
 from loopbreak.admin.replies import HEADERS, problem, reply
-from loopbreak.admin.spend import spend_routes
+from loopbreak.admin.spend import add_spend_routes
 from loopbreak.admin.token import AdminToken
 from loopbreak.events.hub import Hub
 from loopbreak.proxy.services import Services
@@ -29,36 +30,29 @@ _READ = ("GET", "HEAD")
 
 
 async def create_admin(services: Services, ready: Callable[[], bool]) -> FastAPI:
-    settings, store, hub = services.settings, services.store, services.hub
-    token = AdminToken(settings, store)
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.token = token = AdminToken(services.settings, services.store)
     with contextlib.suppress(StoreError):  # The first admin request tries again.
         await token.refresh()
-
-    async def operator(request: Request) -> None:
-        try:
-            admitted = await token.admits(request.headers.get("authorization", ""))
-        except StoreError:
-            raise HTTPException(503, "the admin token is in the store, which is down") from None
-        if not admitted:
-            message = "this needs the admin token, as `Authorization: Bearer TOKEN`"
-            raise HTTPException(401, message, {"www-authenticate": "Bearer"})
-
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
     for kind in (HTTPException, RequestValidationError, ConfigError, StoreError):
         app.add_exception_handler(kind, _explain)
-    changes = ChangeLog(store, hub, services.controls.reach_workers)
-    for router in (
-        event_routes(hub, ready),
-        conversation_routes(services, changes),
-        spend_routes(services),
-        false_alarm_routes(services, changes),
-        ControlRoutes(services, changes).router(),
-        changes.router(),
-    ):
-        app.include_router(router, prefix="/loopbreak/api", dependencies=[Depends(operator)])
-    app.include_router(_open_routes(hub, ready, settings.workers))
+    app.include_router(_api(services, ready))
+    app.include_router(_open_routes(services.hub, ready, services.settings.workers))
     app.include_router(_dashboard())
     return app
+
+
+def _api(services: Services, ready: Callable[[], bool]) -> APIRouter:
+    """Returns the routes that need the admin token."""
+    router = APIRouter(prefix="/loopbreak/api", route_class=ApiRoute)
+    changes = ChangeLog(services.store, services.hub, services.controls.reach_workers)
+    changes.add_routes(router)
+    add_event_routes(router, services.hub, ready)
+    ConversationRoutes(services, changes).add_routes(router)
+    add_spend_routes(router, services)
+    add_false_alarm_routes(router, services, changes)
+    ControlRoutes(services, changes).add_routes(router)
+    return router
 
 
 async def _explain(request: Request, error: Exception) -> Response:
@@ -66,14 +60,16 @@ async def _explain(request: Request, error: Exception) -> Response:
         return problem(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        return problem(400, f"{first['loc'][-1]}: {first['msg']}")
+        if first["loc"] == ("body",):
+            return problem(400, "the body must be a JSON object")
+        return problem(400, f"{first['loc'][1]}: {first['msg']}")
     if isinstance(error, StoreError):
         return problem(503, f"the store is unavailable: {error}")
     return problem(400, str(error))
 
 
 def _open_routes(hub: Hub, ready: Callable[[], bool], workers: int) -> APIRouter:
-    """These hold no conversation text and need no token."""
+    """Returns the routes that hold no conversation text and need no token."""
     router = APIRouter()
 
     @router.api_route("/health", methods=list(_READ))

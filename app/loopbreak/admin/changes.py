@@ -27,16 +27,12 @@ class ChangeLog:
     def __init__(self, store: Store, hub: Hub, in_force: Callable[[], Awaitable[None]]) -> None:
         self._store, self._hub, self._in_force = store, hub, in_force
 
-    def router(self) -> APIRouter:
-        router = APIRouter()
-
+    def add_routes(self, router: APIRouter) -> None:
         @router.get("/changes")
         async def changes(
             limit: Annotated[int, Query(ge=1, le=CHANGES)] = 100, before: Position = None
         ) -> Response:
             return reply({"changes": await self.latest(limit, before)})
-
-        return router
 
     async def latest(
         self, limit: int = CHANGES, before: int | None = None, wanted: Callable[[Json], bool] = bool

@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Field
 
 from loopbreak import __version__
-from loopbreak.admin.bodies import Body, body_of
+from loopbreak.admin.api_route import Fields
 from loopbreak.admin.changes import ChangeLog
 from loopbreak.admin.replies import HEADERS, reply
 from loopbreak.control.allowances import model_scope
@@ -27,7 +27,7 @@ from loopbreak_detectors import ConfigError
 from loopbreak_detectors.config import all_rules
 
 
-class ControlBody(Body):
+class ControlBody(Fields):
     conversation: str = Field(default="", max_length=200, pattern=r"^[!-~]*$")
 
 
@@ -43,6 +43,11 @@ class KeysBody(ControlBody):
 
 class RuleBody(ControlBody):
     rule: str
+
+
+class FixesQuery(Fields):
+    tenant: str = ""
+    id: str = ""
 
 
 def _shown(control: Control) -> dict[str, Any]:
@@ -70,8 +75,7 @@ class ControlRoutes:
         self._controls, self._profiles, self._fixes = services.controls, services.profiles, services.fixes
         self._changes = changes
 
-    def router(self) -> APIRouter:
-        router = APIRouter()
+    def add_routes(self, router: APIRouter) -> None:
         for get in (self.status, self.streams, self.fixes):
             router.get(f"/{get.__name__}")(get)
         posts = (
@@ -89,7 +93,6 @@ class ControlRoutes:
         router.get("/settings.toml")(self.toml)
         router.post("/streams/{id}/stop")(self.stop)
         router.delete("/fixes")(self.clear)
-        return router
 
     async def status(self, conversation: str = "") -> Response:
         current = await self._controls.current()
@@ -129,48 +132,40 @@ class ControlRoutes:
         except TypeError:
             raise ConfigError("a changed setting holds null, which TOML cannot express") from None
 
-    async def set(self, request: Request) -> Response:
-        body = await body_of(request, SettingsBody)
+    async def set(self, request: Request, body: SettingsBody) -> Response:
         table = merge(Settings, body.settings, parse_assignments(body.assignments))
         if not table:
             raise ConfigError("give `settings` or `assignments`")
         await self._controls.set(table, body.conversation)
         return await self._changes.record(request, "set", body.conversation, settings=table)
 
-    async def unset(self, request: Request) -> Response:
-        body = await body_of(request, KeysBody)
+    async def unset(self, request: Request, body: KeysBody) -> Response:
         await self._controls.unset(body.keys, body.conversation, saved=body.saved)
         return await self._changes.record(request, "unset", body.conversation, keys=body.keys)
 
-    async def save(self, request: Request) -> Response:
-        body = await body_of(request, ControlBody)
+    async def save(self, request: Request, body: ControlBody) -> Response:
         keys = await self._controls.save(body.conversation)
         return await self._changes.record(request, "save", body.conversation, keys=keys)
 
-    async def disable(self, request: Request) -> Response:
-        body = await body_of(request, RuleBody)
+    async def disable(self, request: Request, body: RuleBody) -> Response:
         await self._controls.disable(body.rule, body.conversation)
         return await self._changes.record(request, "disable", body.conversation, rule=body.rule)
 
-    async def enable(self, request: Request) -> Response:
-        body = await body_of(request, RuleBody)
+    async def enable(self, request: Request, body: RuleBody) -> Response:
         await self._controls.enable(body.rule, body.conversation)
         return await self._changes.record(request, "enable", body.conversation, rule=body.rule)
 
-    async def pause(self, request: Request) -> Response:
-        body = await body_of(request, ControlBody)
+    async def pause(self, request: Request, body: ControlBody) -> Response:
         await self._controls.pause(body.conversation)
         return await self._changes.record(request, "pause", body.conversation)
 
-    async def resume(self, request: Request) -> Response:
-        body = await body_of(request, ControlBody)
+    async def resume(self, request: Request, body: ControlBody) -> Response:
         _, tenant = await self._model_and_tenant(body.conversation)
         was_paused = await self._controls.resume(body.conversation, tenant)
         details = {} if was_paused else {"changed": False}
         return await self._changes.record(request, "resume", body.conversation, **details)
 
-    async def reset(self, request: Request) -> Response:
-        body = await body_of(request, ControlBody)
+    async def reset(self, request: Request, body: ControlBody) -> Response:
         if body.conversation and not await self._has_seen(body.conversation):
             await asyncio.sleep(SYNC_SECONDS * 1.5)  # It may have only just begun, at another replica.
             if not await self._has_seen(body.conversation):
@@ -194,11 +189,9 @@ class ControlRoutes:
             {"fixes": [fix | {"time": timestamp(fix["time"])} for fix in await self._fixes.list(tenant)]}
         )
 
-    async def clear(self, request: Request, tenant: str = "", id: str = "") -> Response:
-        if unknown := request.query_params.keys() - {"tenant", "id"}:
-            raise ConfigError(f"unknown parameter '{min(unknown)}'; choose from tenant, id")
-        count = await self._fixes.clear(tenant, id)
-        return await self._changes.record(request, "clear-fixes", "", tenant=tenant, id=id, count=count)
+    async def clear(self, request: Request, query: Annotated[FixesQuery, Query()]) -> Response:
+        count = await self._fixes.clear(query.tenant, query.id)
+        return await self._changes.record(request, "clear-fixes", "", **query.model_dump(), count=count)
 
     async def _model_and_tenant(self, scope: str) -> tuple[str, str]:
         """Those of a conversation, as far as they are known."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field
 
 from loopbreak.admin.changes import ChangeLog
 from loopbreak.admin.replies import Position, reply
@@ -19,64 +20,61 @@ from loopbreak.events.tally import Appraiser
 from loopbreak.proxy.services import Services
 
 ConversationState = Literal["", "running", "paused", "halted", "budget_spent", "stopped", "looping", "ok"]
-Limit = Annotated[int, Query(ge=1, le=10_000)]
+Limit = Annotated[int, Field(ge=1, le=10_000)]
+_SHOWN_AS_STORED = ("id", "title", "session", "tenant", "model", "turns", "requests")
 
 
-def conversation_routes(services: Services, changes: ChangeLog) -> APIRouter:
-    router, hub, controls = APIRouter(), services.hub, services.controls
+class ConversationsQuery(BaseModel):
+    """This says which conversations to list, and in what order."""
 
-    def states(each: ConversationSummary, running: Collection[str]) -> list[str]:
-        """All that hold, the one to show first."""
-        now = ["running"] * (each.id in running) + ["paused"] * bool(controls.pauses(each.id, each.tenant))
-        return [*now, each.state or "ok"] if each.id not in running or each.state not in ("", "ok") else now
+    search: str = ""
+    state: ConversationState = ""
+    tenant: str = ""
+    model: str = ""
+    loops: bool = False
+    order: Literal["last", "started", "tokens"] = "last"
+    offset: int = Field(default=0, ge=0)
+    limit: Limit = 50
 
-    def shown(each: ConversationSummary, running: Collection[str], appraiser: Appraiser) -> Json:
-        own = {name: getattr(each, name) for name in ("id", "title", "session", "tenant", "model", "turns")}
-        return own | {
-            "requests": each.requests,
-            "loops": max(0, each.loops),
-            "states": states(each, running),
-            "started": timestamp(each.started),
-            "last": timestamp(each.last),
-            **appraiser.total(each.spend),
-        }
+    def matches(self, summary: ConversationSummary, states: Collection[str]) -> bool:
+        text = f"{summary.title} {summary.session} {summary.id} {summary.tenant} {summary.model}".casefold()
+        return (
+            all(word in text for word in self.search.casefold().split())
+            and self.tenant in ("", summary.tenant)
+            and self.model in ("", summary.model)
+            and (summary.loops > 0 or not self.loops)
+            and self.state in ("", *states)
+        )
 
-    @router.get("/conversations")
-    async def conversations(
-        search: str = "",
-        state: ConversationState = "",
-        tenant: str = "",
-        model: str = "",
-        loops: bool = False,
-        order: Literal["last", "started", "tokens"] = "last",
-        offset: Annotated[int, Query(ge=0)] = 0,
-        limit: Limit = 50,
-    ) -> Response:
-        known, running = (await hub.conversations.find()).values(), await hub.live.conversations()
-        words, appraiser = search.casefold().split(), Appraiser(services.prices)
 
-        def matches(each: ConversationSummary) -> bool:
-            text = f"{each.title} {each.session} {each.id} {each.tenant} {each.model}".casefold()
-            return (
-                all(word in text for word in words)
-                and (tenant in ("", each.tenant) and model in ("", each.model))
-                and (each.loops > 0 or not loops)
-                and (not state or state in states(each, running))
-            )
+class ConversationRoutes:
+    """These routes list conversations, and give the timeline of one."""
+
+    def __init__(self, services: Services, changes: ChangeLog) -> None:
+        self._hub, self._controls, self._changes = services.hub, services.controls, changes
+        self._prices, self._profiles = services.prices, services.profiles
+
+    def add_routes(self, router: APIRouter) -> None:
+        router.get("/conversations")(self.search)
+        router.get("/conversations/{id}")(self.timeline)
+
+    async def search(self, query: Annotated[ConversationsQuery, Query()]) -> Response:
+        known, running = (await self._hub.conversations.find()).values(), await self._hub.live.conversations()
 
         def page() -> Json:
-            found = sorted(filter(matches, known), key=lambda each: (-getattr(each, order), each.id))
+            found = [each for each in known if query.matches(each, self._states(each, running))]
+            found.sort(key=lambda each: (-getattr(each, query.order), each.id))
             return {
                 "total": len(found),
-                "conversations": [shown(each, running, appraiser) for each in found[offset : offset + limit]],
+                "conversations": self._shown(found[query.offset : query.offset + query.limit], running),
                 "tenants": sorted({each.tenant for each in known}),
                 "models": sorted({each.model for each in known}),
             }
 
         return reply(await asyncio.to_thread(page))
 
-    @router.get("/conversations/{id}")
-    async def conversation(id: str, limit: Limit = 30, before: Position = None) -> Response:
+    async def timeline(self, id: str, limit: Limit = 30, before: Position = None) -> Response:
+        hub = self._hub
         found = await hub.archive.events(limit=limit + 1, before=before, conversation=id)
         events, summary = found[-limit:], (await hub.conversations.find([id])).get(id)
         contexts = await hub.archive.contexts(events)
@@ -84,28 +82,51 @@ def conversation_routes(services: Services, changes: ChangeLog) -> APIRouter:
             "events": [each | {"context": kept} for each, kept in zip(events, contexts, strict=True)],
             "more": len(found) > limit,
             "task": (summary and summary.title) or next(filter(None, map(task_in, contexts)), ""),
-            "changes": await changes.latest(wanted=lambda change: _concerns(change, id, summary)),
+            "changes": await self._changes.latest(wanted=lambda change: _concerns(change, id, summary)),
             "conversation": None,
             "budget": None,
         }
         if summary:
-            running, appraiser = await hub.live.conversations(), Appraiser(services.prices)
-            answer["conversation"] = await asyncio.to_thread(shown, summary, running, appraiser)
-            answer["budget"] = budget_of(summary)
+            running = await hub.live.conversations()
+            [answer["conversation"]] = await asyncio.to_thread(self._shown, [summary], running)
+            answer["budget"] = self._budget(summary)
         return reply(answer)
 
-    def budget_of(each: ConversationSummary) -> Json | None:
-        """As it stood at the end of the last request."""
-        layers = controls.overrides(each.id, each.tenant)
-        limits = services.profiles.get(each.model, layers, each.tenant).behaviour.budget
-        used = each.budget_used if each.budget_reset == controls.reset_id(each.id) else {}
-        return {"limits": limits.model_dump(), "used": used} if limits.is_set else None
+    def _states(self, summary: ConversationSummary, running: Collection[str]) -> list[str]:
+        """Returns all states that hold, with the one to show first."""
+        is_running, last = summary.id in running, summary.state or "ok"
+        holds = {
+            "running": is_running,
+            "paused": bool(self._controls.pauses(summary.id, summary.tenant)),
+            last: not (is_running and last == "ok"),
+        }
+        return [state for state in holds if holds[state]]
 
-    return router
+    def _shown(self, summaries: Iterable[ConversationSummary], running: Collection[str]) -> list[Json]:
+        """Returns conversations as the API shows them. Call it in a thread, since it looks up prices."""
+        appraiser = Appraiser(self._prices)
+        return [
+            {
+                **{name: getattr(each, name) for name in _SHOWN_AS_STORED},
+                "loops": max(0, each.loops),
+                "states": self._states(each, running),
+                "started": timestamp(each.started),
+                "last": timestamp(each.last),
+                **appraiser.total(each.spend),
+            }
+            for each in summaries
+        ]
+
+    def _budget(self, summary: ConversationSummary) -> Json | None:
+        """Returns a conversation's budget as it stood at the end of its last request."""
+        layers = self._controls.overrides(summary.id, summary.tenant)
+        limits = self._profiles.get(summary.model, layers, summary.tenant).behaviour.budget
+        used = summary.budget_used if summary.budget_reset == self._controls.reset_id(summary.id) else {}
+        return {"limits": limits.model_dump(), "used": used} if limits.is_set else None
 
 
 def _concerns(change: Json, id: str, summary: ConversationSummary | None) -> bool:
-    """Its own changes, and since it began, the wider pauses and resets."""
+    """Tells whether a change is a conversation's own, or a wider pause or reset since it began."""
     if change["conversation"] == id or summary is None:
         return bool(change["conversation"] == id)
     return (

@@ -7,9 +7,9 @@ from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from loopbreak.admin.bodies import Body, body_of
+from loopbreak.admin.api_route import Fields
 from loopbreak.admin.changes import ChangeLog
-from loopbreak.admin.observe import with_context
+from loopbreak.admin.events import with_context
 from loopbreak.control.allowances import model_scope
 from loopbreak.dialects.base import Json
 from loopbreak.events.excerpt import is_covered, repetition_in
@@ -21,12 +21,12 @@ _RELATED = 200
 """The latest events of the conversation that are looked through for the same repetition."""
 
 
-class AllowBody(Body):
+class AllowBody(Fields):
     scope: Literal["conversation", "model"] = "conversation"
 
 
-def false_alarm_routes(services: Services, changes: ChangeLog) -> APIRouter:
-    router, hub, controls = APIRouter(), services.hub, services.controls
+def add_false_alarm_routes(router: APIRouter, services: Services, changes: ChangeLog) -> None:
+    hub, controls = services.hub, services.controls
 
     async def same_as(event: Json, repetition: Repetition) -> list[Json]:
         """One false alarm makes an event for each retry, and more when the client sends its request again."""
@@ -41,8 +41,8 @@ def false_alarm_routes(services: Services, changes: ChangeLog) -> APIRouter:
         return await asyncio.to_thread(lambda: [each for each, context in kept if is_same(each, context)])
 
     @router.post("/events/{id}/allow")
-    async def allow(request: Request, id: str) -> Response:
-        body, event = await body_of(request, AllowBody), await with_context(hub.archive, id)
+    async def allow(request: Request, id: str, body: AllowBody) -> Response:
+        event = await with_context(hub.archive, id)
         if event["kind"] != "loop":
             raise ConfigError("that event is not about a loop")
         if event["context"] is None:
@@ -60,5 +60,3 @@ def false_alarm_routes(services: Services, changes: ChangeLog) -> APIRouter:
             raise HTTPException(404, "nothing is let through for an event with that id")
         event = await hub.archive.find(id)
         return await changes.record(request, "disallow", event["conversation"] if event else "", event=id)
-
-    return router

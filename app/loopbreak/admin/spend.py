@@ -37,8 +37,8 @@ def _start_of(since: str) -> float:
     return max(0, start)
 
 
-def spend_routes(services: Services) -> APIRouter:
-    router, controls, ledger = APIRouter(), services.controls, services.ledger
+def add_spend_routes(router: APIRouter, services: Services) -> None:
+    controls, ledger = services.controls, services.ledger
 
     async def standing(key: str, limits: Budget) -> dict[str, Any]:
         await ledger.sync([account := ledger.account(key)])
@@ -63,5 +63,3 @@ def spend_routes(services: Services) -> APIRouter:
             key = session_key(conversation[:200], controls.reset_id(conversation))
             answer["conversation"] = await standing(key, limits)
         return reply(answer)
-
-    return router

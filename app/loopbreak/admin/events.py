@@ -44,8 +44,8 @@ async def with_context(archive: Archive, id: str) -> dict[str, Any]:
     return event | {"context": (await archive.contexts([event]))[0]}
 
 
-def event_routes(hub: Hub, ready: Callable[[], bool]) -> APIRouter:
-    router, archive = APIRouter(), hub.archive
+def add_event_routes(router: APIRouter, hub: Hub, ready: Callable[[], bool]) -> None:
+    archive = hub.archive
 
     @router.get("/events")
     async def events(
@@ -79,5 +79,3 @@ def event_routes(hub: Hub, ready: Callable[[], bool]) -> APIRouter:
         start = after if last_event_id is None else last_event_id
         source = _follow(archive, await archive.head() if start is None else start, ready)
         return EventSourceResponse(source, headers=dict(HEADERS), send_timeout=30)
-
-    return router
