@@ -10,7 +10,7 @@ from tests.admin.browser import browser_page
 from tests.admin.helpers import SLOW, STUCK, api, ask, ask_meanwhile, conversations, stored_events, task, work
 from tests.support.proxy import ADMIN_TOKEN
 from tests.support.require import require
-from tests.support.upstream import Say, eventually
+from tests.support.upstream import LOOP, Say, eventually
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>"
@@ -195,6 +195,33 @@ def test_a_second_click_does_not_hit_the_next_row(page, proxy, upstream, count):
     unsets.first.hover()
     click_twice(page, unsets.first, lambda: unsets.count() == 1, count)
     assert settings(proxy) == [("learn", False, False)]
+
+
+def test_events_are_fetched_only_when_the_feed_has_a_new_one(page, proxy, upstream):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    with page.expect_response("**/api/feed?after=0"):
+        sign_in(page)
+    asked.clear()
+    for _ in range(2):
+        page.wait_for_event("request", lambda request: "/api/streams" in request.url)
+    assert not any("/api/events" in url for url in asked)
+    for rows in (1, 2):
+        upstream.play(Say(LOOP), Say("Done."))
+        ask(proxy, f"Task {rows}.")
+        page.locator("#events").get_by_text(f"Task {rows}.").wait_for(timeout=10_000)
+    assert not any("/api/feed" in url for url in asked)
+    with page.expect_event("requestfailed", lambda request: "/api/feed" in request.url):
+        press(page, "link", "Control")
+
+
+def test_events_still_come_when_the_feed_does_not_get_through(page, proxy, upstream):
+    page.route("**/api/feed*", lambda route: route.fulfill(status=404))
+    with page.expect_response("**/api/feed*"):
+        sign_in(page)
+    upstream.play(Say(LOOP), Say("Done."))
+    ask(proxy, "A later task.")
+    page.locator("#events").get_by_text("A later task.").wait_for(timeout=10_000)
 
 
 def test_unset_drops_only_its_own_row(open_page, start):

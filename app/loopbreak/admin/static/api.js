@@ -13,9 +13,9 @@ export const signOut = () => sessionStorage.removeItem(KEY);
 export const signIn = (token) =>
   sessionStorage.setItem(KEY, String.fromCharCode(...new TextEncoder().encode(token.trim())));
 
-async function request(path, method = "GET", body = undefined) {
+export async function request(path, options = {}) {
   const headers = { authorization: `Bearer ${sessionStorage.getItem(KEY)}` };
-  const response = await fetch(`api/${path}`, { method, headers, body: body && JSON.stringify(body) }).catch(() => {
+  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
     throw new Error("Cannot reach loopbreak.");
   });
   if (response.status === 401) throw new SignedOut("That is not the admin token.");
@@ -51,7 +51,7 @@ export function toast(text, failed = false) {
 // Resolves to whether it worked.
 export async function act(path, body, done, method = "POST") {
   try {
-    const answer = await (await request(path, method, body)).json();
+    const answer = await (await request(path, { method, body: body && JSON.stringify(body) })).json();
     toast(typeof done === "function" ? done(answer) : done);
     return true;
   } catch (error) {

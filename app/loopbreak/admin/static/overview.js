@@ -3,6 +3,7 @@
 import { act, cached, get } from "./api.js";
 import { chart } from "./chart.js";
 import { $, button, changed, h, more, show, table } from "./dom.js";
+import { mayHaveEventsAfter } from "./feed.js";
 import { actionBadge, dollars, number, outcomeBadge, tenantName, titled, tokens, when } from "./words.js";
 
 const BATCH = 1000;
@@ -19,9 +20,12 @@ const showMore = (list) => more("Show more", () => ((shown[list] += STEPS[list])
 
 async function loadEvents() {
   // Stored events can be amended or dropped, so all are read again now and then.
-  const all = Date.now() - loaded > RELOAD_MS || !events.length;
+  const stale = Date.now() - loaded > RELOAD_MS;
+  const last = events.at(-1)?.position ?? 0;
+  if (!stale && !mayHaveEventsAfter(last)) return;
+  const all = stale || !last;
   if (all) loaded = Date.now();
-  const fresh = (await get("events", { limit: BATCH, ...(all ? {} : { after: events.at(-1).position }) })).events;
+  const fresh = (await get("events", { limit: BATCH, ...(all ? {} : { after: last }) })).events;
   events = all ? fresh : [...events, ...fresh];
   for (let page = fresh; all && page.length === BATCH && events.length <= shown.events; ) {
     page = (await get("events", { limit: BATCH, before: events[0].position })).events;
@@ -73,7 +77,7 @@ function showStreams({ open, streams }) {
   const rows = streams.map((stream) => [
     stream.id,
     titled(stream.conversation, stream.title, stream.model, stream.mode !== "enforce" && `mode ${stream.mode}`),
-    h("div", { class: "latest" }, h("span", {}, stream.latest ?? "")),
+    h("div", { class: "latest" }, h("span", {}, stream.latest)),
     `${Math.max(0, Math.round((Date.now() - Date.parse(stream.started)) / 1000))} s`,
     number(stream.length),
     button("stop", "Stop", () => stop(stream.id), { "aria-label": `Stop stream ${stream.id}` }),
