@@ -210,6 +210,22 @@ async def test_a_fault_in_reporting_is_counted_not_raised(tmp_path):
         assert (await running_hub.stats.report())["internal_errors"] == {"events": 1}
 
 
+async def test_only_a_request_that_began_after_a_halt_goes_on_from_it(tmp_path):
+    halted, earlier, later = call(state="halted"), call(state="ok", started=2e9), call(state="ok")
+    async with running(tmp_path) as running_hub:
+        for step, request in (
+            ("opened", halted),
+            ("opened", earlier),
+            ("closed", halted),
+            ("closed", earlier),
+        ):
+            getattr(running_hub, step)(request)
+        assert running_hub.last_halt.state == "halted"
+        running_hub.opened(later)
+        running_hub.closed(later)
+        assert running_hub.last_halt is None
+
+
 def test_a_streams_excerpt_marks_the_loop_however_long_the_text():
     stream = excerpt_of(stream_incident(lead="word😀 " * 500_000, unit="once more, "))["stream"]
     text = stream["text"]

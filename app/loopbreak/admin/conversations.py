@@ -16,7 +16,7 @@ from loopbreak.dialects.base import Json
 from loopbreak.events.conversations import ConversationSummary
 from loopbreak.events.excerpt import task_in
 from loopbreak.events.payload import timestamp
-from loopbreak.events.tally import Appraiser
+from loopbreak.events.tally import Pricer
 from loopbreak.proxy.services import Services
 
 ConversationState = Literal["", "running", "paused", "halted", "budget_spent", "stopped", "looping", "ok"]
@@ -104,7 +104,7 @@ class ConversationRoutes:
 
     def _shown(self, summaries: Iterable[ConversationSummary], running: Collection[str]) -> list[Json]:
         """Returns conversations as the API shows them. Call it in a thread, since it looks up prices."""
-        appraiser = Appraiser(self._prices)
+        pricer = Pricer(self._prices)
         return [
             {
                 **{name: getattr(each, name) for name in _SHOWN_AS_STORED},
@@ -112,7 +112,7 @@ class ConversationRoutes:
                 "states": self._states(each, running),
                 "started": timestamp(each.started),
                 "last": timestamp(each.last),
-                **appraiser.total(each.spend),
+                **pricer.figures(each.spend),
             }
             for each in summaries
         ]

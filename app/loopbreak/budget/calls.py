@@ -28,7 +28,7 @@ class UpstreamCall:
     """This many of its output tokens went on a loop, although `use` names something else."""
 
 
-class CallTotals(msgspec.Struct, array_like=True, gc=False):
+class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """This is the sum of some calls' usage. It is stored by position, so the fields keep their order."""
 
     calls: int = 0
@@ -48,6 +48,13 @@ class CallTotals(msgspec.Struct, array_like=True, gc=False):
     @property
     def tokens(self) -> int:
         return self.input + self.output
+
+    def by_use(self, use: Use) -> list[tuple[Use, CallTotals]]:
+        """Splits the totals of calls that have this use into what went on that and what went on loops."""
+        if not self.looped:
+            return [(use, self)]
+        rest = msgspec.structs.replace(self, output=self.output - self.looped, looped=0)
+        return [(use, rest), ("loops", CallTotals(output=self.looped))]
 
     def __add__(self, other: CallTotals) -> CallTotals:
         return CallTotals(

@@ -10,15 +10,15 @@ import asyncio
 import contextlib
 import copy
 import os
+import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
 from loopbreak.budget.accounts import MEASURES, Budgets
-from loopbreak.events import tally as tallies
 from loopbreak.events.record import RequestInfo
-from loopbreak.events.tally import Amounts, Tally
+from loopbreak.events.tally import Tally, add_tally
 from loopbreak.events.titles import TITLE_LENGTH, title_of
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
@@ -53,7 +53,7 @@ class ConversationSummary(msgspec.Struct, omit_defaults=True):
 
     @property
     def tokens(self) -> int:
-        return sum((each := Amounts(*numbers)).input + each.output for numbers in self.spend.values())
+        return sum(totals.tokens for totals in self.spend.values())
 
 
 _Page = dict[str, ConversationSummary]
@@ -84,8 +84,8 @@ class Conversations:
             own.model = model
         own.has_tools, own.last, own.requests = has_tools, request.started, own.requests + 1
 
-    def closed(self, request: RequestInfo, now: float, budgets: Budgets | None) -> None:
-        own = self.own(request.conversation, request.tenant)
+    def closed(self, request: RequestInfo, budgets: Budgets | None) -> None:
+        own, now = self.own(request.conversation, request.tenant), time.time()
         own.last, own.turns = now, max(own.turns, request.turn + bool(request.state))
         if request.state:
             own.state, own.state_time = request.state, now
@@ -163,6 +163,6 @@ def _joined(parts: Sequence[ConversationSummary]) -> ConversationSummary:
     whole.turns = max(part.turns for part in parts)
     whole.requests, whole.loops = sum(p.requests for p in parts), sum(p.loops for p in parts)
     whole.spend = {}
-    for key, amounts in (entry for part in parts for entry in part.spend.items()):
-        tallies.add(whole.spend, key, amounts)
+    for part in parts:
+        add_tally(whole.spend, part.spend)
     return whole

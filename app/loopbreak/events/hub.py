@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import json
 import logging
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopbreak.budget.accounts import Budgets
+from loopbreak.budget.calls import UpstreamCall
 from loopbreak.dialects.base import Json
-from loopbreak.events import tally
 from loopbreak.events.archive import Archive
 from loopbreak.events.conversations import Conversations
 from loopbreak.events.excerpt import excerpt_of, weight
@@ -21,8 +19,9 @@ from loopbreak.events.live import Live
 from loopbreak.events.outbox import Delivery, Outbox, Sink
 from loopbreak.events.payload import event_of, printable
 from loopbreak.events.periods import Periods
-from loopbreak.events.record import Incident, RequestInfo, UpstreamCall
-from loopbreak.events.stats import COUNTERS, OF_TENANT, Stats
+from loopbreak.events.record import Incident, RequestInfo
+from loopbreak.events.spend import SpendRecorder
+from loopbreak.events.stats import COUNTERS, Stats
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.breaker import Outage
@@ -79,10 +78,26 @@ def _nothing(ending: str) -> None:
     """Ends an attempt that has no span."""
 
 
+class _Guard(NamedTuple):
+    """This context reports an exception and swallows it. A generator would cost each request more."""
+
+    place: str
+    report: Callable[[str, Exception], None]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self.report(self.place, error)
+        return isinstance(error, Exception)
+
+
 class _LastHalt(NamedTuple):
     state: str
-    time: float
     tools: bool
+    open_then: frozenset[str]
+    """These requests were open at the halt, so their success does not show that the agent went on."""
 
 
 class Hub:
@@ -93,12 +108,14 @@ class Hub:
         self._store = store
         self.store_up = True
         """What the last sync found."""
-        self._excerpts, self._tenants = settings.excerpts, settings.tenants
+        self._excerpts = settings.excerpts
         self._secrets = _secrets(settings)
-        self.stats = Stats(store, group)
+        self._guard = functools.cache(lambda place: _Guard(place, self._report_fault))
+        self.stats = Stats(store, settings.tenants, group)
         self.live = Live(store, self._secrets, group, shares_text=settings.titles)
         self.periods = Periods(store, settings.event_days * 86_400)
         self.conversations = Conversations(settings, store, self._secrets)
+        self._spend = SpendRecorder(self.stats, self.periods, self.conversations, settings.tenants)
         self._model_name = functools.lru_cache(256)(lambda name: brief(name, 200, self._secrets) or "unknown")
         self._webhook_actions = settings.webhook_actions
         self.archive = Archive(settings, store, self.stats, self._secrets)
@@ -138,7 +155,7 @@ class Hub:
             self.stats.add("uninspected", "off")
         else:
             self.stats.add("requests")
-        self._count_for(request.tenant, "requests")
+        self.stats.add_for_tenant(request.tenant, "requests")
         self.live.requests[request.id] = request
         with self._guard("totals"):
             self.conversations.opened(request, self._model_name(request.model[:1000]))
@@ -153,12 +170,7 @@ class Hub:
     def spent(self, tenant: str, conversation: str, calls: Sequence[UpstreamCall]) -> None:
         with self._guard("totals"):
             for call in calls:
-                self._count_tokens(tenant, call)
-                model = self.periods.bounded("model", self._model_name(call.model[:1000]))
-                owner = tenant if tenant in self._tenants else self.periods.bounded("tenant", tenant)
-                entry = tally.entry_of(call, owner, model)
-                self.periods.add(*entry)
-                tally.add(self.conversations.own(conversation, tenant).spend, *entry)
+                self._spend.add(call, self._model_name(call.model[:1000]), tenant, conversation)
 
     def overran(self, event_id: str, input: int, output: int) -> None:
         self.stats.add("tokens_after_cut", "input", amount=input)
@@ -168,7 +180,7 @@ class Hub:
     def closed(self, request: RequestInfo, budgets: Budgets | None = None) -> None:
         if self.live.requests.pop(request.id, None):
             with self._guard("totals"):
-                self.conversations.closed(request, time.time(), budgets)
+                self.conversations.closed(request, budgets)
                 self._follow_halts(request)
         if self._tracing:
             self._tracing.forget(request)
@@ -220,16 +232,6 @@ class Hub:
                 return self._tracing.attempt(request, number, printable(model, 200, self._secrets), headers)
         return _nothing
 
-    def _count_tokens(self, tenant: str, call: UpstreamCall) -> None:
-        usage, add = call.usage, self.stats.add
-        for kind, amount in (("input", usage.all_input), ("output", usage.output)):
-            add("tokens_spent", kind, amount=amount)
-            self._count_for(tenant, f"{kind}_tokens", amount)
-        add("tokens_estimated", amount=call.estimated)
-        add("tokens_by_use", call.use, amount=usage.all_input + usage.output - call.looped)
-        if call.looped:
-            add("tokens_by_use", "loops", amount=call.looped)
-
     def _count_event(self, incident: Incident, kind: str) -> None:
         request, add = incident.request, self.stats.add
         if incident.outcome == "halted":
@@ -240,7 +242,7 @@ class Hub:
         model = printable(request.model, 100, self._secrets) or "unknown"
         add("detections", incident.detection.rule, model, incident.action)
         add("tokens_saved", amount=incident.saved)
-        self._count_for(request.tenant, "detections")
+        self.stats.add_for_tenant(request.tenant, "detections")
         self.conversations.own(request.conversation, request.tenant).loops += 1
         if incident.action != "observe":
             add("outcomes", incident.outcome)
@@ -251,25 +253,22 @@ class Hub:
         """A request on the side, such as for a title, offers no tools and does not carry the task on."""
         halt = self.last_halt
         if request.state in _HALTED_BY.values():
-            self.last_halt = _LastHalt(request.state, time.time(), request.offers_tools())
-        elif halt and request.state and request.started > halt.time and request.offers_tools() >= halt.tools:
+            self.last_halt = _LastHalt(request.state, request.offers_tools(), frozenset(self.live.requests))
+        elif (
+            halt
+            and request.state
+            and request.id not in halt.open_then
+            and request.offers_tools() >= halt.tools
+        ):
             self.last_halt = None
 
     def _is_for_webhook(self, event: Json) -> bool:
         names = (event["action"], "budget" if event["kind"] == "budget_spent" else "")
         return not self._webhook_actions or any(name in self._webhook_actions for name in names)
 
-    def _count_for(self, tenant: str, name: str, amount: int = 1) -> None:
-        if tenant in self._tenants:
-            self.stats.add(OF_TENANT, tenant, name, amount=amount)
-
-    @contextlib.contextmanager
-    def _guard(self, place: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Traffic flows whatever goes wrong in reporting it.
-            self.stats.add("internal_errors", place)
-            logger.error("internal error in %s: %s", place, printable(repr(error), 200, self._secrets))
+    def _report_fault(self, place: str, error: Exception) -> None:
+        self.stats.add("internal_errors", place)
+        logger.error("internal error in %s: %s", place, printable(repr(error), 200, self._secrets))
 
     async def _sync(self) -> None:
         with self._guard("events"):

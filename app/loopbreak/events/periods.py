@@ -5,55 +5,53 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
-from loopbreak.events import tally as tallies
-from loopbreak.events.labels import bounded_label
-from loopbreak.events.tally import Amounts, Tally
+from msgspec.structs import astuple
+
+from loopbreak.budget.calls import CallTotals
+from loopbreak.events.tally import Tally, add_row, add_tally
 from loopbreak.store.base import Store
 
 HOUR = 3600
 _SPACE = "periods"
-_MOST_NAMES = {"tenant": 200, "model": 100}
-"""That one process tells apart in one hour. Callers choose both, and later ones are counted as `other`."""
 
 
 class Periods:
-    """`flush` and `since` raise StoreError."""
+    """This keeps a tally for each period in the store. `flush` and `since` raise StoreError."""
 
     def __init__(self, store: Store, lifetime: float) -> None:
         self._store = store
         self._kept = {1: min(lifetime, 900), 60: min(lifetime, 48 * HOUR), HOUR: lifetime}
-        """For how long the periods of each length are kept, all in seconds."""
-        self._recent: dict[int, Tally] = {}
-        self._unsent: dict[tuple[int, int], Counter[str]] = {}
-        self._names: dict[str, set[str]] = {}
-        self._hour = 0
+        """The periods of each length are kept for this long, all in seconds."""
+        self._second = 0
+        self._of_second: Tally = {}
+        """A call is added only here, and reaches its three periods with the rest of its second."""
+        self._unsent: dict[tuple[int, int], Tally] = {}
+        """This is by each period's length and start."""
         self._lock = asyncio.Lock()
 
-    def bounded(self, kind: str, name: str) -> str:
-        if (hour := int(time.time() // HOUR)) != self._hour:
-            self._hour, self._names = hour, {}
-        return bounded_label(name, self._names.setdefault(kind, set()), _MOST_NAMES[kind])
-
-    def add(self, key: str, amounts: Amounts) -> None:
-        if (second := int(time.time())) not in self._recent:
+    def add(self, second: int, key: str, totals: CallTotals) -> None:
+        if second != self._second:
             self._spread()
-        tallies.add(self._recent.setdefault(second, {}), key, amounts)
+            self._second = second
+        add_row(self._of_second, key, totals)
 
     async def flush(self) -> None:
         async with self._lock:
             self._spread()
             for length, start in list(self._unsent):
-                if amounts := Counter(self._unsent.get((length, start))):
+                if tally := self._unsent.pop((length, start), None):
                     ttl = max(1, start + length + self._kept[length] - time.time())
-                    await self._store.accumulate(_SPACE, f"{length}:{start}", amounts, ttl=ttl)
-                    if left := self._unsent.pop((length, start), amounts) - amounts:
-                        self._unsent[length, start] = left
+                    try:
+                        await self._store.accumulate(_SPACE, f"{length}:{start}", _flat(tally), ttl=ttl)
+                    except BaseException:
+                        add_tally(self._unsent.setdefault((length, start), {}), tally)
+                        raise
 
     async def since(self, start: float) -> tuple[float, Tally]:
-        """All replicas' spend, from the beginning of the shortest period that has `start`, and that time."""
+        """Returns when the shortest period that has `start` began, and all replicas' spend from then on."""
         await self.flush()
         now = time.time()
         start = max(start, now - self._kept[HOUR])
@@ -68,20 +66,22 @@ class Periods:
         return first, await asyncio.to_thread(_sum, found.values())
 
     def _spread(self) -> None:
-        """While the store is down, the short periods are dropped as they would be there."""
-        now, recent, self._recent = time.time(), self._recent, {}
-        for second, tally in recent.items():
-            flat = {f"{at}{key}": n for key, numbers in tally.items() for at, n in enumerate(numbers) if n}
-            for length in self._kept:
-                self._unsent.setdefault((length, second - second % length), Counter()).update(flat)
+        """Adds the latest second to its periods, and drops those that the store would have let expire."""
+        now, second, tally, self._of_second = time.time(), self._second, self._of_second, {}
+        for length in self._kept:
+            add_tally(self._unsent.setdefault((length, second - second % length), {}), tally)
         for length, start in [key for key in self._unsent if sum(key) + self._kept[key[0]] < now]:
             del self._unsent[length, start]
 
 
+def _flat(tally: Tally) -> dict[str, int]:
+    """The store adds up plain numbers, so each is named by its place in the totals and then by its row."""
+    return {f"{at}{key}": n for key, totals in tally.items() for at, n in enumerate(astuple(totals)) if n}
+
+
 def _sum(periods: Iterable[bytes]) -> Tally:
-    """A stored name is the place of an amount, as one digit, and then the row."""
-    tally: Tally = {}
+    rows: defaultdict[str, list[int]] = defaultdict(lambda: list(astuple(CallTotals())))
     for period in periods:
         for name, amount in json.loads(period).items():
-            tally.setdefault(name[1:], list(Amounts()))[int(name[0])] += int(amount)
-    return tally
+            rows[name[1:]][int(name[0])] += int(amount)
+    return {key: CallTotals(*numbers) for key, numbers in rows.items()}

@@ -14,7 +14,7 @@ from loopbreak.events.excerpt import task_in
 from loopbreak.events.hub import Hub
 from loopbreak.events.payload import timestamp
 from loopbreak.events.record import Outcome
-from loopbreak.events.tally import Appraiser, Tally
+from loopbreak.events.tally import Pricer, Tally
 
 _CONTEXTS_AT_ONCE = 50
 
@@ -23,22 +23,22 @@ async def report(hub: Hub, prices: Prices, since: float, *, halted: bool = True)
     """Raises StoreError."""
     counted_from, tally = await hub.periods.since(since)
     events, complete = await hub.archive.since(since)
-    figures = await asyncio.to_thread(_figures, Appraiser(prices), tally, events)
+    figures = await asyncio.to_thread(_figures, Pricer(prices), tally, events)
     period = {"since": timestamp(since), "until": timestamp(time.time())}
     found = period | {"spend_since": timestamp(counted_from), "events_complete": complete} | figures
     return found | {"halted": await _halted(hub, events)} if halted else found
 
 
-def _figures(appraiser: Appraiser, tally: Tally, events: Sequence[Json]) -> Json:
+def _figures(pricer: Pricer, tally: Tally, events: Sequence[Json]) -> Json:
     loops = [event for event in events if event["kind"] == "loop" and not event["falseAlarm"]]
 
     def by(name: Callable[[Json], Any], among: Sequence[Json] = loops) -> dict[str, int]:
         return dict(Counter(filter(None, map(name, among))).most_common())
 
     acted = [event for event in loops if event["action"] != "observe"]
-    return appraiser.total(tally) | {
-        "by_model": appraiser.by("model", tally),
-        "by_tenant": appraiser.by("tenant", tally),
+    return pricer.figures(tally) | {
+        "by_model": pricer.figures_by("model", tally),
+        "by_tenant": pricer.figures_by("tenant", tally),
         "tokens_saved": sum(event["tokensSaved"] for event in loops),
         "tokens_after_cut": {
             kind: sum(event["tokensAfterCut"][kind] for event in loops) for kind in ("input", "output")

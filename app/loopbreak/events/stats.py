@@ -7,11 +7,12 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, get_args
 
+from loopbreak.budget.calls import CallTotals, Use
 from loopbreak.events.labels import bounded_label
-from loopbreak.events.record import Outcome, Use
+from loopbreak.events.record import Outcome
 from loopbreak.store.base import Store, StoreError
 
 Key = tuple[str, ...]
@@ -44,83 +45,119 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
 """Each counter's labels and meaning."""
 LABEL_VALUES = 100
 """Distinct values of one label. Later ones are counted as `other`."""
-OF_TENANT = "tenant"
+_OF_TENANT = "tenant"
 _SPACE, _GROUPS = "stats", "worker-stats"
 _GROUP_SECONDS = 7 * 86_400
 
 
-class Stats:
-    def __init__(self, store: Store, group: str = "") -> None:
-        """`group` names the workers whose counts are one scrape's."""
-        self._store, self._group = store, group
-        self._sent_to_group: Counter[Key] = Counter()
-        self._of_group: Counter[Key] = Counter()
-        self._group_renewed = 0.0
-        self.own: Counter[Key] = Counter()
-        """Since this process started."""
+class _SharedCounts:
+    """This is a sum in the store that several processes add their own counts to."""
+
+    def __init__(self, own: Counter[Key]) -> None:
+        self._own = own
         self._sent: Counter[Key] = Counter()
-        self._shared: Counter[Key] = Counter()
+        self._stored: Counter[Key] = Counter()
+
+    def unsent(self) -> Counter[Key]:
+        return self._own - self._sent
+
+    def totals(self) -> Counter[Key]:
+        """Returns what the store last had, and what this process has counted since."""
+        return self._stored + self.unsent()
+
+    def read(self, stored: Mapping[str, float]) -> None:
+        self._stored = Counter({tuple(json.loads(key)): int(amount) for key, amount in stored.items()})
+
+    async def send(self, write: Callable[[dict[str, int]], Awaitable[Mapping[str, float] | None]]) -> None:
+        """Gives the unsent counts to `write`, which may answer with the new sum."""
+        unsent = self.unsent()
+        stored = await write({json.dumps(key): amount for key, amount in unsent.items()})
+        self._sent += unsent
+        self._stored += unsent
+        if stored is not None:
+            self.read(stored)
+
+
+class Stats:
+    """This holds the counters, and adds them to those of all replicas and of the workers on one port."""
+
+    def __init__(self, store: Store, named_tenants: Collection[str], group: str = "") -> None:
+        """`group` names the workers whose counts are one scrape's."""
+        self._store, self._named_tenants, self._group = store, named_tenants, group
+        self.own: Counter[Key] = Counter()
+        """These are this process's counts since it started."""
+        self._of_replicas, self._of_group = _SharedCounts(self.own), _SharedCounts(self.own)
+        self._renew_group_at = 0.0
         self._seen: dict[tuple[str, int], set[str]] = {}
         self._lock = asyncio.Lock()
 
     def add(self, name: str, *labels: str, amount: int = 1) -> None:
         self.own[self._bounded((name, *labels)) if labels else (name,)] += amount
 
+    def add_for_tenant(self, tenant: str, name: str, amount: int = 1) -> None:
+        """Counts only for a tenant that the operator has named, so these labels need no bound."""
+        if tenant in self._named_tenants:
+            self.own[_OF_TENANT, tenant, name] += amount
+
+    def add_tokens(self, tenant: str, use: Use, totals: CallTotals) -> None:
+        own = self.own
+        own["tokens_spent", "input"] += totals.input
+        own["tokens_spent", "output"] += totals.output
+        own["tokens_estimated",] += totals.estimated
+        for part_use, part in totals.by_use(use):
+            own["tokens_by_use", part_use] += part.tokens
+        self.add_for_tenant(tenant, "input_tokens", totals.input)
+        self.add_for_tenant(tenant, "output_tokens", totals.output)
+
     async def flush(self) -> None:
-        """Raises StoreError, and keeps the counts for the next time."""
+        """Writes the new counts to the store. Raises StoreError, and keeps them for the next time."""
         async with self._lock:
-            if unsent := self.own - self._sent:
-                await self._store.add(_SPACE, {json.dumps(key): amount for key, amount in unsent.items()})
-                self._sent += unsent
-                self._shared += unsent
+            await self._of_replicas.send(lambda counts: self._store.add(_SPACE, counts))
             # An idle group's counts must not expire, which would look like a restart.
-            if self._group and (self.own - self._sent_to_group or time.time() - self._group_renewed > 3600):
+            if self._group and (self._of_group.unsent() or time.monotonic() >= self._renew_group_at):
                 await self._sync_group()
 
     async def scraped(self) -> Counter[Key]:
-        """This process's counts since its start or, with workers, those of all since the supervisor's."""
+        """Returns this process's counts since its start or, with workers, all of theirs."""
         if not self._group:
             return self.own
         async with self._lock:
             with contextlib.suppress(StoreError):
                 await self._sync_group()
-            return self._of_group + (self.own - self._sent_to_group)
-
-    async def _sync_group(self) -> None:
-        unsent = self.own - self._sent_to_group
-        amounts = {json.dumps(key): amount for key, amount in unsent.items()}
-        totals = await self._store.accumulate(_GROUPS, self._group, amounts, ttl=_GROUP_SECONDS)
-        self._sent_to_group, self._group_renewed = self._sent_to_group + unsent, time.time()
-        self._of_group = Counter({tuple(json.loads(key)): int(n) for key, n in totals.items()})
+            return self._of_group.totals()
 
     async def report(self) -> dict[str, Any]:
         totals, state = await self._totals()
-        return _shaped(totals) | {"store": state}
+        return shaped(totals) | {"store": state}
 
     async def of_tenants(self) -> dict[str, dict[str, int]]:
-        """Each named tenant's counts. They are not in `COUNTERS`, which anyone may read."""
+        """Returns each named tenant's counts. They are not in `COUNTERS`, which anyone may read."""
         found: dict[str, dict[str, int]] = {}
         for key, amount in (await self._totals())[0].items():
-            if key[0] == OF_TENANT:
+            if key[0] == _OF_TENANT:
                 found.setdefault(key[1], {})[key[2]] = amount
         return found
 
+    async def _sync_group(self) -> None:
+        await self._of_group.send(
+            lambda counts: self._store.accumulate(_GROUPS, self._group, counts, ttl=_GROUP_SECONDS)
+        )
+        self._renew_group_at = time.monotonic() + 3600
+
     async def _totals(self) -> tuple[Counter[Key], str]:
-        """All replicas'. With the store down, those last seen and this process's since."""
+        """Returns all replicas' counts as far as they are known, and the state of the store."""
         async with self._lock:
             try:
-                stored = await self._store.counts(_SPACE)
-                self._shared = Counter({tuple(json.loads(key)): int(n) for key, n in stored.items()})
+                self._of_replicas.read(await self._store.counts(_SPACE))
                 state = "ok"
             except StoreError:
                 state = "down"
-            for key in self._shared:
-                self._bounded(key)  # Labels from before a restart count towards the bound.
-            return self._shared + (self.own - self._sent), state
+            totals = self._of_replicas.totals()
+        for key in totals:
+            self._bounded(key)  # Labels from before a restart count towards the bound.
+        return totals, state
 
     def _bounded(self, key: Key) -> Key:
-        if key[0] == OF_TENANT:
-            return key  # Only the operator can name one.
         labels = []
         for place, label in enumerate(key[1:]):
             seen = self._seen.setdefault((key[0], place), set())
@@ -128,7 +165,9 @@ class Stats:
         return (key[0], *labels)
 
 
-def _shaped(totals: Counter[Key]) -> dict[str, Any]:
+def shaped(totals: Mapping[Key, int]) -> dict[str, Any]:
+    """Returns counts in the form that `/stats` has."""
+
     def by(name: str, place: int) -> dict[str, int]:
         sums: Counter[str] = Counter()
         for key, amount in totals.items():
@@ -137,7 +176,7 @@ def _shaped(totals: Counter[Key]) -> dict[str, Any]:
         return dict(sums.most_common())
 
     report: dict[str, Any] = {
-        name: by(name, 1) if labels else totals[name,] for name, (labels, _) in COUNTERS.items()
+        name: by(name, 1) if labels else totals.get((name,), 0) for name, (labels, _) in COUNTERS.items()
     }
     views = {f"by_{label}": by("detections", i) for i, label in enumerate(COUNTERS["detections"][0], 1)}
     outcomes = dict.fromkeys(get_args(Outcome), 0) | report["outcomes"]

@@ -27,10 +27,9 @@ def _signing_key(secret: str) -> bytes:
 
 def _receiver_url(text: str) -> httpx.URL:
     with contextlib.suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(text)
-        if url.scheme in ("http", "https") and url.host and (url.port is None or 0 < url.port < 1 << 16):
+        if (url := httpx.URL(text)).host and url.port != 0:
             return url
-    raise ConfigError("webhook_url: expected a URL that starts with http:// or https://")
+    raise ConfigError("webhook_url: the URL's host or port is not valid")
 
 
 class WebhookSink:

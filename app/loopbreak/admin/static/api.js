@@ -32,9 +32,9 @@ export function cached(milliseconds) {
   addEventListener("changed", () => (last = {}));
   return async (path, query) => {
     const key = JSON.stringify([path, query]);
-    if (last.key === key && Date.now() - last.time < milliseconds) return last.answer;
-    const own = (last = { key, time: 0 });
-    return Object.assign(own, { answer: await get(path, query), time: Date.now() }).answer;
+    if (last.key === key && performance.now() - last.time < milliseconds) return last.answer;
+    const own = (last = { key, time: -Infinity });
+    return Object.assign(own, { answer: await get(path, query), time: performance.now() }).answer;
   };
 }
 

@@ -12,19 +12,19 @@ const STEPS = { events: 50, streams: 100 };
 const shown = { ...STEPS };
 const loadReport = cached(3000);
 let events = [];
-let loaded = 0;
+let loaded = -Infinity;
 
-addEventListener("changed", () => (loaded = 0));
+addEventListener("changed", () => (loaded = -Infinity));
 
 const showMore = (list) => more("Show more", () => ((shown[list] += STEPS[list]), changed()));
 
 async function loadEvents() {
   // Stored events can be amended or dropped, so all are read again now and then.
-  const stale = Date.now() - loaded > RELOAD_MS;
+  const stale = performance.now() - loaded > RELOAD_MS;
   const last = events.at(-1)?.position ?? 0;
   if (!stale && !mayHaveEventsAfter(last)) return;
   const all = stale || !last;
-  if (all) loaded = Date.now();
+  if (all) loaded = performance.now();
   const fresh = (await get("events", { limit: BATCH, ...(all ? {} : { after: last }) })).events;
   events = all ? fresh : [...events, ...fresh];
   for (let page = fresh; all && page.length === BATCH && events.length <= shown.events; ) {

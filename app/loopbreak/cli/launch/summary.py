@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from loopbreak.events.stats import Key
+from loopbreak.events.stats import Key, shaped
 
 NOTHING_INSPECTED = 121
 HALTED = 122
@@ -61,37 +60,27 @@ def summarise(counts: Mapping[Key, int], returncode: int, ended: str) -> Summary
 
     `ended` is the state of the last halted conversation, unless the agent went on from there.
     """
-
-    def total(name: str) -> int:
-        return sum(count for key, count in counts.items() if key[0] == name)
-
-    def detections_by(place: int) -> dict[str, int]:
-        found: Counter[str] = Counter()
-        for key, count in counts.items():
-            if key[0] == "detections":
-                found[key[place]] += count
-        return dict(found.most_common())
-
+    stats = shaped(counts)
     status = own = returncode if returncode >= 0 else 128 - returncode
     spent, halted = ended == "budget_spent", ended in ("halted", "stopped")
     if (spent or halted) and returncode >= 0:
         status = BUDGET_SPENT if spent else HALTED
-    elif not (own or total("requests") or counts.get(("uninspected", "off"))):
+    elif not (own or stats["requests"] or stats["uninspected"].get("off")):
         status = NOTHING_INSPECTED
     return Summary(
         status=status,
         agent_status=own,
         halted=halted,
-        requests=total("requests"),
-        uninspected=total("uninspected"),
-        detections=sum(detections_by(1).values()),
-        by_rule=detections_by(1),
-        by_action=detections_by(3),
-        recoveries=counts.get(("outcomes", "recovered"), 0),
-        retries=total("retries"),
-        tokens_saved=max(0, total("tokens_saved") - total("tokens_saved_withdrawn")),
-        tokens_spent={kind: counts.get(("tokens_spent", kind), 0) for kind in ("input", "output")},
-        tokens_estimated=total("tokens_estimated"),
+        requests=stats["requests"],
+        uninspected=sum(stats["uninspected"].values()),
+        detections=stats["detections"]["total"],
+        by_rule=stats["detections"]["by_rule"],
+        by_action=stats["detections"]["by_action"],
+        recoveries=stats["recoveries"],
+        retries=stats["retries"],
+        tokens_saved=stats["tokens_saved"],
+        tokens_spent=stats["tokens_spent"],
+        tokens_estimated=stats["tokens_estimated"],
         budget_spent=spent,
     )
 
