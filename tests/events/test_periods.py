@@ -72,7 +72,7 @@ async def test_counters_reports_conversations_and_budgets_agree(tmp_path):
     async with running(tmp_path) as hub:
         hub.spent("t", "c", calls)
         stats, (_, of_period) = await hub.stats.report(), await hub.periods.since(0)
-        assert hub.conversations.own("c", "t").spend == of_period
+        assert hub.conversations.local_summary("c", "t").spend == of_period
     report = tally.Pricer(prices).figures(of_period)
     assert all(stats[name] == report[name] for name in ("tokens_spent", "tokens_by_use", "tokens_estimated"))
     assert report["tokens_by_use"] == {"loops": 400, "retries": 1250, "judge": 0, "advisor": 0, "other": 1100}

@@ -24,6 +24,8 @@ logger = logging.getLogger("loopbreak")
 
 
 class ChangeLog:
+    """The change log records what operators changed, and gives the answer to each change."""
+
     def __init__(self, store: Store, hub: Hub, in_force: Callable[[], Awaitable[None]]) -> None:
         self._store, self._hub, self._in_force = store, hub, in_force
 
@@ -37,7 +39,7 @@ class ChangeLog:
     async def latest(
         self, limit: int = CHANGES, before: int | None = None, wanted: Callable[[Json], bool] = bool
     ) -> list[Json]:
-        """Oldest first. Raises StoreError."""
+        """Returns the latest changes that are wanted, oldest first. Raises StoreError."""
         found: list[Json] = []
         async for position, line in newest_first(self._store, _LOG, before):
             if wanted(change := json.loads(line)):
@@ -47,7 +49,7 @@ class ChangeLog:
         return found[::-1]
 
     async def record(self, request: Request, action: str, conversation: str, **details: Any) -> Response:
-        """The answer to the request that made the change."""
+        """Records a change, and returns the answer to the request that made it."""
         change = {
             "timestamp": timestamp(time.time()),
             "action": action,

@@ -28,6 +28,8 @@ from loopbreak_detectors.config import all_rules
 
 
 class ControlBody(Fields):
+    """A change holds for one conversation, for `tenant:NAME` or, with neither, for all."""
+
     conversation: str = Field(default="", max_length=200, pattern=r"^[!-~]*$")
 
 
@@ -70,6 +72,8 @@ def _allowance(control: Control) -> dict[str, Any]:
 
 
 class ControlRoutes:
+    """These routes show and change settings, rules, pauses, open streams and learned fixes."""
+
     def __init__(self, services: Services, changes: ChangeLog) -> None:
         self._settings, self._store, self._hub = services.settings, services.store, services.hub
         self._controls, self._profiles, self._fixes = services.controls, services.profiles, services.fixes
@@ -194,7 +198,7 @@ class ControlRoutes:
         return await self._changes.record(request, "clear-fixes", "", **query.model_dump(), count=count)
 
     async def _model_and_tenant(self, scope: str) -> tuple[str, str]:
-        """Those of a conversation, as far as they are known."""
+        """Returns the model and the tenant of a conversation, as far as they are known."""
         if (tenant := tenant_in(scope)) is not None or not scope:
             return "", tenant or ""
         summary = (await self._hub.conversations.find([scope])).get(scope) or ConversationSummary(scope, "")
@@ -211,7 +215,7 @@ class ControlRoutes:
         return any(each.tenant == tenant for each in (await hub.conversations.find()).values())
 
     def _other_modes(self, current: list[Control]) -> list[dict[str, str]]:
-        """Where the mode in force is not that of all conversations. A pause is listed apart."""
+        """Returns the scopes whose mode is not that of all conversations. A pause is listed apart."""
         settings, overrides = self._settings, self._controls.overrides
         places = {model_scope(model): (model, "", "") for model in settings.models}
         places |= {tenant_scope(name): ("", "", name) for name in settings.tenants}

@@ -25,7 +25,7 @@ _SHOWN_AS_STORED = ("id", "title", "session", "tenant", "model", "turns", "reque
 
 
 class ConversationsQuery(BaseModel):
-    """This says which conversations to list, and in what order."""
+    """The query says which conversations to list, and in what order."""
 
     search: str = ""
     state: ConversationState = ""

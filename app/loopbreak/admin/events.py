@@ -21,7 +21,7 @@ _BATCH = 100
 
 
 async def _follow(archive: Archive, after: int, ready: Callable[[], bool]) -> AsyncIterator[dict[str, str]]:
-    """Reads the store, so it has every replica's events, and a slow reader costs no memory."""
+    """Yields events from the store, so it has every replica's, and a slow reader costs no memory."""
     while ready():
         events = []
         with contextlib.suppress(StoreError):

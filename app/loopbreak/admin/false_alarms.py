@@ -18,7 +18,7 @@ from loopbreak_detectors import ConfigError
 from loopbreak_detectors.repetition import Repetition
 
 _RELATED = 200
-"""The latest events of the conversation that are looked through for the same repetition."""
+"""This many of a conversation's latest events are looked through for the same repetition."""
 
 
 class AllowBody(Fields):
@@ -29,7 +29,7 @@ def add_false_alarm_routes(router: APIRouter, services: Services, changes: Chang
     hub, controls = services.hub, services.controls
 
     async def same_as(event: Json, repetition: Repetition) -> list[Json]:
-        """One false alarm makes an event for each retry, and more when the client sends its request again."""
+        """Returns the other events about a repetition. Each retry makes one, and so does each resend."""
         events = await hub.archive.events(limit=_RELATED, conversation=event["conversation"])
         loops = [each for each in events if each["kind"] == "loop" and each["id"] != event["id"]]
         kept = zip(loops, await hub.archive.contexts(loops), strict=True)

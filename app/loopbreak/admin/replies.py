@@ -10,7 +10,7 @@ from fastapi import Query
 from starlette.responses import Response
 
 Position = Annotated[int | None, Query(ge=0, lt=1 << 53)]
-"""In a log, to page from."""
+"""A position is the place in a log from which a page begins."""
 HEADERS: Mapping[str, str] = {
     "cache-control": "no-store",
     "x-content-type-options": "nosniff",
@@ -23,7 +23,7 @@ HEADERS: Mapping[str, str] = {
 
 
 def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """ASCII JSON, which can hold any text."""
+    """Returns a response in ASCII JSON, which can hold any text."""
     return Response(json.dumps(value) + "\n", status, {**HEADERS, **(headers or {})}, "application/json")
 
 

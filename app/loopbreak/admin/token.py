@@ -25,7 +25,7 @@ async def _stored(store: Store) -> bytes:
 
 
 async def find_token(settings: Settings) -> str:
-    """The token of a proxy with these settings. Makes neither a store nor a token. Raises StoreError."""
+    """Returns the token of a proxy with these settings, and makes no store or token. Raises StoreError."""
     token, path = _given(settings), sqlite_path(settings)
     if not token and (path is None or os.path.exists(path)):
         store = await open_store(settings)
@@ -42,6 +42,8 @@ async def find_token(settings: Settings) -> str:
 
 
 class AdminToken:
+    """The admin token is the one in the settings, or else one that all replicas share through the store."""
+
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._token = _given(settings)
@@ -68,7 +70,7 @@ class AdminToken:
         self._fresh_until = time.monotonic() + 1
 
     async def admits(self, authorization: str) -> bool:
-        """Whether this Authorization header holds the token. Raises StoreError."""
+        """Tells whether this Authorization header holds the token. Raises StoreError."""
         await self.refresh()
         scheme, _, given = authorization.partition(" ")
         # Digests have one length, so the time taken tells nothing of the token's.

@@ -12,14 +12,14 @@ from loopbreak.dialects.base import Usage
 from loopbreak.settings.model import Budget
 
 Spend = Mapping[str, float]
-"""By the measures of a budget. `estimated` is a part of `tokens`, and any other name is a flag."""
+"""Spend has an amount for each measure. `estimated` is a part of `tokens`, and any other name is a flag."""
 BUDGET = "budget"
-"""Stands for the rule in a budget's note or halt, which is no loop."""
+"""This name stands for the rule in a budget's note or halt, which is no loop."""
 MEASURES = tuple(Budget.model_fields)
 
 
 class Account:
-    """What the store last had, and what this process has added since. The store's format is a `Spend`."""
+    """An account is a running total: what the store last had, and what this process has added since."""
 
     def __init__(self, key: str, changed: Callable[[Account], None] = lambda account: None) -> None:
         self.key, self._changed = key, changed
@@ -41,7 +41,7 @@ class Account:
         return {name: self.total(name) for name in {*self._stored, *self.unsent()}}
 
     def raise_flag(self, name: str) -> bool:
-        """False if it was raised already."""
+        """Marks something as done for this account, and returns False if it was marked already."""
         if self.total(name):
             return False
         self.add({name: 1})
@@ -60,10 +60,10 @@ class Account:
 
 @dataclass(frozen=True, slots=True)
 class Share:
-    """How much of one limit is used."""
+    """A share says how much of one limit is used."""
 
     section: str
-    """The table of settings that has the limit."""
+    """This table of the settings has the limit."""
     measure: str
     used: float
     limit: float
@@ -76,22 +76,25 @@ class Share:
 
 @dataclass(slots=True)
 class Budgets:
-    """Those of one request. `conversation` is charged even if only a wider budget is set."""
+    """These are the limits that hold for one request, and the accounts that it is charged to.
+
+    `conversation` is charged even if only a wider budget is set.
+    """
 
     conversation: Account
     limited: Sequence[tuple[str, Budget, Account]]
     price: Callable[[str, str, Usage], float]
-    """By upstream and model. Always 0 unless a cost budget is set."""
+    """This prices usage by upstream and model. It gives 0 unless a cost budget is set."""
     follows_history: bool = False
     """With no session, the conversation's total is handed on from each reply to the next request."""
     anchors: Sequence[str] = field(default_factory=list)
-    """Where it is handed on, once that is known."""
+    """The conversation's total is handed on at these anchors, once they are known."""
     source: str = ""
-    """The anchor at which it was found."""
+    """The conversation's total was found at this anchor."""
     space: str = ""
-    """Comes before each anchor, to keep tenants and resets apart."""
+    """This prefix of each anchor keeps tenants and resets apart."""
     reset: str = ""
-    """The id of the conversation's last reset."""
+    """This is the id of the conversation's last reset."""
 
     @property
     def accounts(self) -> list[Account]:
@@ -114,7 +117,7 @@ class Budgets:
                     yield Share(section, measure, account.total(measure), limit, account)
 
     def spent(self, less: Spend | None = None) -> Share | None:
-        """A limit that is reached, even without `less`."""
+        """Returns a limit that is reached, even when `less` is taken off what was used."""
         for share in self.shares():
             reduced = replace(share, used=share.used - less.get(share.measure, 0)) if less else share
             if reduced.part >= 1:

@@ -11,12 +11,12 @@ from loopbreak.budget.prices import cached_tokens
 from loopbreak.dialects.base import Usage
 
 Use = Literal["loops", "retries", "judge", "advisor", "other"]
-"""This names what a call's tokens went on."""
+"""A use names what a call's tokens went on."""
 
 
 @dataclass(slots=True)
 class UpstreamCall:
-    """This records what one call used, once the upstream has taken it."""
+    """An upstream call is recorded with what it used, once the upstream has taken it."""
 
     upstream: str
     model: str
@@ -29,7 +29,7 @@ class UpstreamCall:
 
 
 class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """This is the sum of some calls' usage. It is stored by position, so the fields keep their order."""
+    """These totals add up the usage of calls. They are stored by position, so the fields keep their order."""
 
     calls: int = 0
     input: int = 0

@@ -33,14 +33,14 @@ class _Sync:
 
 
 class Ledger:
-    """No method raises StoreError."""
+    """The ledger holds this process's accounts, and syncs them with the store. It never raises StoreError."""
 
     def __init__(self, store: Store, lifetime: float, group: str = "") -> None:
         """`group` names the workers that share one run."""
         self._store, self._lifetime = store, max(lifetime, 2 * 86_400)
         self._changed: set[Account] = set()
         self.run = Account(f"run:{group}", self._changed.add) if group else Account("")
-        """It is stored only for other workers."""
+        """The account of the whole run is stored only when other workers share it."""
         self._accounts: dict[str, Account] = {}
         self._handed_on: dict[str, Spend] = {}
         self._syncs: dict[Account, _Sync] = {}
@@ -50,7 +50,7 @@ class Ledger:
         return _remember(self._accounts, key, self._accounts.get(key) or Account(key, self._changed.add))
 
     async def inherited(self, space: str, anchors: Sequence[str]) -> tuple[Account, str]:
-        """A new account that starts with the total at the last anchor that has one, and that anchor."""
+        """Returns a new account with the total at the last anchor that has one, and that anchor."""
         keys = [space + anchor for anchor in anchors]
         found = {key: self._handed_on[key] for key in keys if key in self._handed_on}
         with contextlib.suppress(StoreError, ValueError):

@@ -11,15 +11,17 @@ from loopbreak.dialects.base import Usage
 from loopbreak.settings.model import Price, Settings
 
 Pricing = Callable[[Usage], float]
-"""In US dollars."""
+"""A pricing gives the cost of some usage in US dollars."""
 
 
 class Prices:
+    """Prices are found by upstream and model, in the user's table first and then in genai-prices."""
+
     def __init__(self, settings: Settings) -> None:
         self._own = settings.prices
         self._urls = {name: each.url for name, each in settings.all_upstreams.items()}
         self.find = functools.lru_cache(maxsize=1024)(self._find)
-        """None for a model with no price. The first use of the library's data takes half a second."""
+        """This gives None for a model with no price. The library's first use takes half a second."""
 
     def _find(self, upstream: str, model: str) -> Pricing | None:
         for pattern, price in reversed(self._own.items()):
@@ -43,7 +45,7 @@ class Prices:
 
 
 def cached_tokens(usage: Usage) -> tuple[int, int]:
-    """Those read and those written, together no more than the input."""
+    """Returns the cached tokens that were read and written, which together are no more than the input."""
     read = min(usage.cache_read, usage.all_input)
     return read, min(usage.cache_write, usage.all_input - read)
 

@@ -38,7 +38,7 @@ def wants_json() -> bool:
 
 
 def connection_options(function: F) -> F:
-    """These work both before and after the subcommand."""
+    """Adds the options that say how to reach the proxy. They work before and after the subcommand."""
     options: tuple[tuple[str, dict[str, Any]], ...] = (
         ("--json", {"is_flag": True, "help": "Print the answer as JSON."}),
         ("--ca-file", {"type": FILE, "help": "PEM file of the CA that signed the proxy's certificate."}),
@@ -117,7 +117,7 @@ def fetch(method: str, path: str, **values: object) -> str:
 
 
 def ask(method: str, path: str, /, **values: object) -> Any:
-    """The API's answer. With --json, it is printed and the command ends."""
+    """Returns the API's answer. With --json, it is printed and the command ends."""
     try:
         answer = json.loads(fetch(method, path, **values))
     except ValueError:
@@ -129,7 +129,7 @@ def ask(method: str, path: str, /, **values: object) -> Any:
 
 
 def plain(value: object) -> str:
-    """Text from models and clients must not steer the terminal."""
+    """Escapes control characters, since text from models and clients must not steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 

@@ -44,13 +44,13 @@ SCENES = (
 
 @dataclass(slots=True)
 class DemoRun:
-    """One scene played one way. The model's side is counted at the model."""
+    """A run is one scene, played with or without the proxy. Calls and tokens are counted at the model."""
 
     scene: Scene
     proxied: bool
     agent: DemoAgent
     notes: dict[int, str] = field(default_factory=dict)
-    """By turn: what the model was last given, less what the agent sent."""
+    """Each turn's note is what the model was last given, less what the agent sent."""
     calls: int = 0
     tokens: int = 0
     seconds: float = 0
@@ -65,7 +65,7 @@ class DemoRun:
 
 @contextlib.asynccontextmanager
 async def _proxy(upstream: str) -> AsyncIterator[str]:
-    """The real server with default settings, whatever the user's are, and a store that is thrown away."""
+    """Runs the real server with default settings, whatever the user's are, and a temporary store."""
     with tempfile.TemporaryDirectory(prefix="loopbreak-demo-") as folder:
         flags = {"upstream": upstream, "port": 0, "store": Path(folder, "store.db")}
         server = Server(load_settings(flags, environ={}))
@@ -103,7 +103,7 @@ def _times(count: int) -> tuple[str, str]:
 
 
 def _rows(turn: DemoTurn, note: str, count: int) -> list[tuple[str, Text]]:
-    """A turn that came `count` times in a row, as the agent got it, after the proxy's part in it."""
+    """Returns the rows of a turn that came `count` times in a row, with the proxy's part first."""
     rows = []
     opening, stuck, _ = turn.text.partition(STUCK)
     rest = turn.text.rpartition(STUCK)[2] if turn.finish != "length" else ""

@@ -24,7 +24,7 @@ class DemoTurn:
     call: dict[str, Any] | None = None
     finish: str = ""
     intervention: dict[str, Any] | None = None
-    """The `loopbreak` object of the reply's last event."""
+    """This is the `loopbreak` object of the reply's last event."""
 
     @property
     def command(self) -> str:
@@ -33,6 +33,8 @@ class DemoTurn:
 
 @dataclass(slots=True)
 class DemoAgent:
+    """The agent works on one task until the model stops calling tools, or its turns run out."""
+
     url: str
     task: str
     uses_tools: bool

@@ -17,10 +17,10 @@ _MARKUP = re.compile(r"([\\`*\[\]<>|&~@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=w
 class _Chapter(NamedTuple):
     title: str
     lines: Sequence[str] = ()
-    """Our own words."""
+    """The lines hold only our own words."""
     headings: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = ()
-    """May hold text from callers and models."""
+    """The rows may hold text from callers and models."""
 
 
 @click.command("report")

@@ -86,7 +86,7 @@ def command(
 
 
 def _private(settings: Settings) -> Settings:
-    """Plain HTTP on loopback, whatever a shared settings file says."""
+    """Returns settings for plain HTTP on loopback, whatever a shared settings file says."""
     # A token that the proxy made would be in the store, where the agent could ask for it.
     token = settings.admin_token or SecretStr(secrets.token_urlsafe(32))
     values = {"host": HOST, "tls_cert": None, "tls_key": None, "admin_token": token, "workers": 1}

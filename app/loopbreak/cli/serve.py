@@ -69,7 +69,7 @@ def command(config: Path | None, assignments: Sequence[str], **flags: str | None
 
 
 def prepare_process(settings: Settings) -> None:
-    """Logging, room for many sockets, and short turns for threads."""
+    """Sets up logging, room for many sockets, and short turns for threads."""
     # While a thread reads a large request, the event loop waits this long after each system call.
     sys.setswitchinterval(0.0005)
     handler = logging.StreamHandler()

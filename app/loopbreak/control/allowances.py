@@ -11,11 +11,11 @@ from loopbreak_detectors.repetition import Repetition
 
 @dataclass(frozen=True, slots=True)
 class Allowances:
-    """Those that hold for one request."""
+    """Allowances are the repetitions that the operator lets through for one request."""
 
     repetitions: Sequence[Repetition]
     latest: float
-    """When the newest was made."""
+    """The newest allowance was made at this time."""
 
     def cover_passage(self, found: Detection, passage: str) -> bool:
         return any(each.covers_passage(found, passage) for each in self.repetitions)
@@ -25,5 +25,5 @@ class Allowances:
 
 
 def model_scope(model: str) -> str:
-    """Stands for a conversation's id, in an allowance for all conversations with that model."""
+    """Returns what stands for a conversation's id in an allowance for all conversations with a model."""
     return f"model:{model}"

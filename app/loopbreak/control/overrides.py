@@ -27,7 +27,7 @@ from loopbreak_detectors.spelling import spelled
 POLL_SECONDS = 1.0
 _WORKER_POLL_SECONDS = 0.25
 UNSAVED_SECONDS = 24 * 3600.0
-"""How long a setting lasts unless it is saved."""
+"""A changed setting lasts this long unless it is saved."""
 _RELOAD_SECONDS = 30
 _SPACE = "controls"
 PAUSED: Mapping[str, Any] = {"mode": "off"}
@@ -36,11 +36,11 @@ logger = logging.getLogger("loopbreak")
 
 @dataclass(frozen=True, slots=True)
 class Control:
-    """One change. Each has a key of its own in the store, so changes at different replicas do not collide."""
+    """A control is one change. Each has its own key in the store, so those of two replicas never collide."""
 
     kind: Literal["saved", "set", "pause", "reset", "allow"]
     conversation: str
-    """Empty for all conversations."""
+    """The conversation is empty in a change to all of them."""
     path: Sequence[str] = ()
     value: Any = None
     expires: float | None = None
@@ -55,18 +55,18 @@ class Control:
 
 
 def tenant_scope(tenant: str) -> str:
-    """Stands for a conversation's id, in a change to all of a tenant's."""
+    """Returns what stands for a conversation's id in a change to all of a tenant's conversations."""
     return f"tenant:{tenant}"
 
 
 def tenant_in(scope: str) -> str | None:
-    """The name in a `tenant_scope`. None for any other scope."""
+    """Returns the name in a `tenant_scope`, or None for any other scope."""
     name = scope.removeprefix(tenant_scope(""))
     return None if name == scope else name
 
 
 def nested(controls: Iterable[Control]) -> dict[str, Any]:
-    """These controls' settings as one table. An unsaved value hides a saved one."""
+    """Returns these controls' settings as one table. An unsaved value hides a saved one."""
     settings = sorted((each for each in controls if each.is_setting), key=lambda each: each.key)
     return merge(Behaviour, *(nest({tuple(each.path): each.value}) for each in settings))
 
@@ -80,7 +80,7 @@ def _groups(controls: Iterable[Control]) -> dict[str, list[Control]]:
 
 
 class Controls:
-    """Reads come from memory. Changes raise ConfigError or StoreError."""
+    """This holds the operator's changes. Reads come from memory; writes raise ConfigError or StoreError."""
 
     def __init__(self, store: Store, profiles: Profiles, settings: Settings) -> None:
         self._store = store
@@ -96,7 +96,7 @@ class Controls:
         self._lock = asyncio.Lock()
         self._poller: asyncio.Task[None] | None = None
         self.ignored: dict[str, str] = {}
-        """Why stored settings do not fit this replica's, by conversation."""
+        """This says, for each conversation, why its stored settings do not fit this replica's."""
 
     async def start(self) -> None:
         await self._poll()
@@ -109,22 +109,22 @@ class Controls:
             await asyncio.wait([poller])
 
     async def reach_workers(self) -> None:
-        """Waits until a change has, since the caller's next request may go to any of them."""
+        """Waits until a change has reached all workers, since the caller's next request may go to any."""
         if self._settings.workers > 1:
             await asyncio.sleep(2 * _WORKER_POLL_SECONDS)
 
     def overrides(self, conversation: str, tenant: str = "") -> Sequence[Mapping[str, Any]]:
-        """Layers for `Profiles.get`: all conversations', the tenant's, this one's, and last any pause."""
+        """Returns layers for `Profiles.get`: all conversations', the tenant's, this one's, then any pause."""
         scopes = dict.fromkeys(("", tenant_scope(tenant), conversation))
         layers = tuple(self._layers[scope] for scope in scopes if scope in self._layers)
         return layers if self._paused.isdisjoint(scopes) else (*layers, PAUSED)
 
     def reset_id(self, conversation: str) -> str:
-        """A fresh id for each reset of that conversation, or an empty string."""
+        """Returns the id of a conversation's last reset, or an empty string."""
         return self._resets.get(conversation, "")
 
     def pauses(self, conversation: str, tenant: str) -> list[str]:
-        """The scopes of the pauses that hold for a conversation, widest first."""
+        """Returns the scopes of the pauses that hold for a conversation, widest first."""
         return [scope for scope in ("", tenant_scope(tenant), conversation) if scope in self._paused]
 
     def allowances(self, conversation: str, model: str) -> Allowances | None:
@@ -134,7 +134,7 @@ class Controls:
         return Allowances([each for each, _ in found], max(made for _, made in found)) if found else None
 
     async def current(self) -> list[Control]:
-        """Every control in force: from the store, or as last seen if it is down."""
+        """Returns every control in force, from the store or, if that is down, as last seen."""
         await self._poll()
         return sorted(self._controls.values(), key=lambda control: control.key)
 
@@ -198,7 +198,7 @@ class Controls:
         await self._mark(Control("pause", conversation, expires=self._forgotten() if conversation else None))
 
     async def resume(self, conversation: str = "", tenant: str = "") -> bool:
-        """`tenant` is the conversation's. False if it was not paused."""
+        """Ends a pause, and returns False if there was none. `tenant` is the conversation's."""
         async with self._lock:
             await self._load()
             if conversation and "" in self._paused:
@@ -216,7 +216,7 @@ class Controls:
         await self._mark(Control("allow", scope, (event,), value, expires))
 
     async def disallow(self, event: str) -> bool:
-        """False if that event has no allowance."""
+        """Takes an event's allowance back, and returns False if it had none."""
         async with self._lock:
             await self._load()
             made = [c for c in self._controls.values() if c.kind == "allow" and c.path == (event,)]
@@ -281,7 +281,7 @@ class Controls:
         self._adopt(after)
 
     def _fit(self, controls: Iterable[Control]) -> tuple[dict[str, Mapping[str, Any]], dict[str, str]]:
-        """Each conversation's layer where it is valid for every model, and the problem where not."""
+        """Returns each conversation's layer where it is valid for every model, and the problem where not."""
         layers: dict[str, Mapping[str, Any]] = {}
         problems = {}
         for conversation, group in sorted(_groups(controls).items()):

@@ -30,7 +30,7 @@ _ESCALATIONS, _NOTES, _AMENDMENTS = "escalations", "escalation-notes", "amendmen
 
 
 class Archive:
-    """A sink that waits for a store that is down. Reads raise StoreError."""
+    """The archive stores and reads events. Writes wait out an outage, and reads raise StoreError."""
 
     name = "store"
     workers = 1
@@ -50,14 +50,16 @@ class Archive:
     async def send(self, item: Delivery) -> None:
         store, ttl = self._store, self._ttl
         packed = await asyncio.to_thread(self._pack, item) if item.excerpt else b""
-        position = await self._insist(lambda: store.append(_LOG, item.body, limit=self._limit, ttl=ttl))
+        position = await self._until_written(
+            lambda: store.append(_LOG, item.body, limit=self._limit, ttl=ttl)
+        )
         if packed:
-            await self._insist(lambda: store.put(EXCERPTS, str(position), packed, ttl=ttl))
+            await self._until_written(lambda: store.put(EXCERPTS, str(position), packed, ttl=ttl))
         if position > self._limit:
-            await self._insist(lambda: store.delete(EXCERPTS, [str(position - self._limit)]))
+            await self._until_written(lambda: store.delete(EXCERPTS, [str(position - self._limit)]))
 
     async def close(self) -> None:
-        """The store belongs to the server."""
+        """Leaves the store open, since it belongs to the server."""
 
     def escalate(self, id: str, would: str, note: str) -> None:
         if len(self._escalations) < _MOST_UNSENT and self._escalations.get(id, ("",))[0] != "halt":
@@ -68,7 +70,7 @@ class Archive:
             self._overruns.setdefault(id, Counter()).update(input=input, output=output)
 
     async def mark_false_alarm(self, id: str) -> bool:
-        """False if it was marked already."""
+        """Marks an event as no loop, and returns False if it was marked already."""
         return (await self._store.accumulate(_AMENDMENTS, id, {"false": 1}, ttl=self._ttl))["false"] == 1
 
     async def flush(self) -> None:
@@ -85,7 +87,7 @@ class Archive:
                     self._overruns[id] = left
 
     async def head(self) -> int:
-        """The newest event's position, or 0."""
+        """Returns the newest event's position, or 0."""
         return max(
             (position for position, _ in await self._store.read(_LOG, limit=1, newest=True)), default=0
         )
@@ -93,7 +95,7 @@ class Archive:
     async def events(
         self, *, limit: int, after: int | None = None, before: int | None = None, conversation: str = ""
     ) -> list[Json]:
-        """The first events after a position, or else the newest before one or of all. Oldest first."""
+        """Returns the first events after a position, or the newest before one or of all, oldest first."""
         if not conversation and before is None:
             rows = await self._store.read(_LOG, after=after or 0, limit=limit, newest=after is None)
             return await self._amended([_event(*row) for row in rows])
@@ -102,11 +104,11 @@ class Archive:
         return await self._amended(found[:limit])
 
     async def find(self, id: str, field: str = "id") -> Json | None:
-        """The newest event with this id, or with it in another field."""
+        """Returns the newest event with this id, or with it in another field."""
         return next(iter(await self._amended(await self._matching(field, id, 1))), None) if id else None
 
     async def since(self, start: float) -> tuple[list[Json], bool]:
-        """The events from this time on, oldest first, and whether none of them has been dropped."""
+        """Returns the events from this time on, oldest first, and whether all of them are still stored."""
         found, older, first, count = [], 0, timestamp(start), 0
         async for row in newest_first(self._store, _LOG):
             count += 1
@@ -118,7 +120,7 @@ class Archive:
         return await self._amended(found[::-1]), complete
 
     async def contexts(self, events: Sequence[Json]) -> list[Json | None]:
-        """The conversation text that was kept with each of these events."""
+        """Returns the conversation text that was kept with each of these events."""
         found = await self._store.get(EXCERPTS, [str(event["position"]) for event in events])
         kept = await asyncio.to_thread(lambda: dict(json.loads(zlib.decompress(p)) for p in found.values()))
         watched = [event["id"] for event in events if event["would"] and event["id"] in kept]
@@ -132,7 +134,7 @@ class Archive:
         excerpt = redacted(item.excerpt, (*self._secrets, *item.secrets))
         return zlib.compress(json.dumps([item.id, excerpt]).encode())
 
-    async def _insist(self, write: Callable[[], Awaitable[T]]) -> T:
+    async def _until_written(self, write: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
                 return await write()
@@ -145,7 +147,7 @@ class Archive:
     async def _matching(
         self, field: str, value: str, most: int, after: int = 0, before: int | None = None
     ) -> list[Json]:
-        """The newest that have this value, or any if it is empty. Oldest first."""
+        """Returns the newest events whose field has this value, or any if it is empty, oldest first."""
         needle = json.dumps(value).encode() if value else b""
         found: list[Json] = []
         async for position, body in newest_first(self._store, _LOG, before):

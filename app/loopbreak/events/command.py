@@ -21,7 +21,7 @@ def is_batch_file(program: str) -> bool:
 
 
 def split_command(command: str) -> list[str]:
-    """Quotes group words. On Windows a backslash is part of a path. Raises ConfigError."""
+    """Splits a command into words, which quotes group. Windows keeps backslashes. Raises ConfigError."""
     lexer = shlex.shlex(command, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     if sys.platform == "win32":
@@ -36,6 +36,8 @@ def split_command(command: str) -> list[str]:
 
 
 class CommandSink:
+    """This sink runs the operator's command for each event, with the event as its last argument."""
+
     name = "command"
     workers = 4
 
@@ -82,7 +84,7 @@ class CommandSink:
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """The process and whatever it started."""
+    """Kills the process and whatever it started."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             process.kill()

@@ -30,7 +30,7 @@ _SPACE = "conversations"
 
 
 class ConversationSummary(msgspec.Struct, omit_defaults=True):
-    """Stored as JSON, so a field may be added but never changed."""
+    """A summary of one conversation is stored as JSON, so a field may be added but not changed."""
 
     id: str
     tenant: str
@@ -49,7 +49,7 @@ class ConversationSummary(msgspec.Struct, omit_defaults=True):
     spend: Tally = {}
     budget_used: dict[str, float] = {}
     budget_reset: str = ""
-    """The reset that `budget_used` counts from."""
+    """`budget_used` counts from the reset with this id."""
 
     @property
     def tokens(self) -> int:
@@ -61,18 +61,20 @@ _DECODER = msgspec.json.Decoder(_Page)
 
 
 class Conversations:
+    """This keeps the summaries that one process has seen, and finds those of all processes."""
+
     def __init__(self, settings: Settings, store: Store, secrets: Sequence[str]) -> None:
         self._store, self._secrets = store, secrets
         self._titles, self._ttl = settings.titles, settings.event_days * 86_400
         self._open: dict[str, _Page] = {}
-        """By key, the one that was used last at the end."""
+        """The open pages are by key, with the one that was used last at the end."""
         self._filling = ""
         self._page_of: dict[str, str] = {}
         self._closed: deque[str] = deque()
         self._unsent: dict[str, _Page] = {}
 
     def opened(self, request: RequestInfo, model: str) -> None:
-        own = self.own(request.conversation, request.tenant)
+        own = self.local_summary(request.conversation, request.tenant)
         has_tools = own.has_tools or request.offers_tools()
         if not own.requests or has_tools != own.has_tools:
             own.started = own.started or request.started
@@ -85,7 +87,7 @@ class Conversations:
         own.has_tools, own.last, own.requests = has_tools, request.started, own.requests + 1
 
     def closed(self, request: RequestInfo, budgets: Budgets | None) -> None:
-        own, now = self.own(request.conversation, request.tenant), time.time()
+        own, now = self.local_summary(request.conversation, request.tenant), time.time()
         own.last, own.turns = now, max(own.turns, request.turn + bool(request.state))
         if request.state:
             own.state, own.state_time = request.state, now
@@ -93,8 +95,8 @@ class Conversations:
             own.budget_used = {name: round(budgets.conversation.total(name), 6) for name in MEASURES}
             own.budget_reset = budgets.reset
 
-    def own(self, conversation: str, tenant: str) -> ConversationSummary:
-        """This process's part of a summary, for the caller to change."""
+    def local_summary(self, conversation: str, tenant: str) -> ConversationSummary:
+        """Returns this process's part of a summary, for the caller to change."""
         key = self._page_of.get(conversation) or self._page_with_room()
         self._unsent[key] = self._open[key] = page = self._open.pop(key)
         if conversation not in page:
@@ -102,7 +104,7 @@ class Conversations:
         return page[conversation]
 
     async def flush(self) -> None:
-        """Raises StoreError."""
+        """Writes the pages that have changed, and deletes the oldest. Raises StoreError."""
         for key in list(self._unsent):
             if page := self._unsent.pop(key, None):
                 try:
@@ -115,7 +117,7 @@ class Conversations:
             self._closed.popleft()
 
     async def find(self, ids: Collection[str] | None = None) -> dict[str, ConversationSummary]:
-        """These conversations, or all. With the store down, only what this process remembers of them."""
+        """Returns these conversations, or all. With the store down, it has only what this process holds."""
         stored: dict[str, bytes] = {}
         with contextlib.suppress(StoreError):
             stored = await self._store.scan(_SPACE)

@@ -16,14 +16,14 @@ from loopbreak_detectors.repetition import Repetition, looped_text
 
 MESSAGES = 80
 CALLS = 16
-"""Most calls that are kept of one message."""
+"""At most this many calls of one message are kept."""
 HISTORY_CHARACTERS = 64_000
 STREAM_CHARACTERS = 64_000
 _GAP = re.compile(r" \[… \d+ characters in all, \w{8} …\] ")
 
 
 def excerpt_of(incident: Incident) -> Json:
-    """Runs on the request path, so the masking is left to `redacted`, which must follow before storing."""
+    """Returns the text to keep with an event. It runs on the request path, so `redacted` masks it later."""
     detection = incident.detection
     history = list(incident.request.messages)
     repeated = set(detection.indexes)
@@ -49,7 +49,7 @@ def excerpt_of(incident: Incident) -> Json:
 
 
 def task_in(excerpt: Json | None) -> str:
-    """A stored excerpt may have none, and only the latest prompt."""
+    """Returns an excerpt's task. A stored excerpt may have none, and then its latest prompt stands in."""
     return str(excerpt.get("task") or title_of(_messages_in(excerpt), ())) if excerpt else ""
 
 
@@ -80,7 +80,7 @@ def repetition_in(event: Json, excerpt: Json) -> Repetition:
 
 
 def is_covered(event: Json, excerpt: Json, repetition: Repetition) -> bool:
-    """Whether this event would not have been, had that repetition been let through."""
+    """Tells whether letting that repetition through would have prevented this event."""
     found, stream = _detection_in(event, excerpt), excerpt["stream"]
     if stream:
         return repetition.covers_passage(found, stream["text"][stream["start"] : stream["end"]])
@@ -106,7 +106,7 @@ def _messages_in(excerpt: Json) -> list[Message]:
 
 
 def weight(value: Any) -> int:
-    """Roughly the memory that an excerpt takes."""
+    """Returns roughly the memory that an excerpt takes."""
     if isinstance(value, dict):
         return 200 + sum(map(weight, value.values()))
     if isinstance(value, list):
@@ -123,7 +123,7 @@ def redacted(value: Any, secrets: Sequence[str]) -> Any:
 
 
 def _chosen(history: Sequence[Message], repeated: set[int], most: int) -> list[int]:
-    """The latest messages, from a little before the repeating began, and the prompt that they follow."""
+    """Chooses the latest messages, from a little before the repeating began, and the prompt before them."""
     start = max(0, len(history) - most, min(repeated, default=0) - 12)
     while start < len(history) - 1 and history[start].role == "tool":
         start += 1
@@ -174,7 +174,7 @@ def _stream(incident: Incident) -> Json | None:
 
 
 def case_of(event: Mapping[str, Any], excerpt: Mapping[str, Any]) -> Json:
-    """The excerpt as a healthy case, one line of a corpus file."""
+    """Returns the excerpt as a healthy case, which is one line of a corpus file."""
     case = {
         "id": f"false-alarm-{event['id']}",
         "label": "healthy",

@@ -15,7 +15,7 @@ from loopbreak.dialects.base import Json
 from loopbreak.events.archive import Archive
 from loopbreak.events.conversations import Conversations
 from loopbreak.events.excerpt import excerpt_of, weight
-from loopbreak.events.live import Live
+from loopbreak.events.live import LiveRequests
 from loopbreak.events.outbox import Delivery, Outbox, Sink
 from loopbreak.events.payload import event_of, printable
 from loopbreak.events.periods import Periods
@@ -34,12 +34,12 @@ if TYPE_CHECKING:
 SYNC_SECONDS = 1.0
 CLOSE_SECONDS = 5.0
 _HALTED_BY = {"loop": "halted", "operator_stop": "stopped", "budget_spent": "budget_spent"}
-"""The state that a halt of each kind leaves its conversation in."""
+"""A halt of each kind leaves its conversation in this state."""
 logger = logging.getLogger("loopbreak")
 
 
 def _secrets(settings: Settings) -> tuple[str, ...]:
-    """The operator's own secrets, which are masked whatever they look like."""
+    """Returns the operator's own secrets, which are masked whatever they look like."""
     given = [
         settings.upstream_api_key,
         settings.admin_token,
@@ -101,18 +101,21 @@ class _LastHalt(NamedTuple):
 
 
 class Hub:
-    """Raises ConfigError when made, if a sink's settings are wrong."""
+    """The hub turns what the request path reports into counters, summaries and events for the sinks.
+
+    Making it raises ConfigError if a sink's settings are wrong.
+    """
 
     def __init__(self, settings: Settings, store: Store, group: str = "") -> None:
         """`group` names the workers that share a port."""
         self._store = store
         self.store_up = True
-        """What the last sync found."""
+        """This says whether the store worked at the last sync."""
         self._excerpts = settings.excerpts
         self._secrets = _secrets(settings)
         self._guard = functools.cache(lambda place: _Guard(place, self._report_fault))
         self.stats = Stats(store, settings.tenants, group)
-        self.live = Live(store, self._secrets, group, shares_text=settings.titles)
+        self.live = LiveRequests(store, self._secrets, group, shares_text=settings.titles)
         self.periods = Periods(store, settings.event_days * 86_400)
         self.conversations = Conversations(settings, store, self._secrets)
         self._spend = SpendRecorder(self.stats, self.periods, self.conversations, settings.tenants)
@@ -123,7 +126,7 @@ class Hub:
         self._outboxes = [Outbox(sink, self.stats) for sink in _sinks(settings)]
         self._tracing = _tracing() if settings.otel else None
         self.last_halt: _LastHalt | None = None
-        """None once an agent has gone on from it."""
+        """The last halt is forgotten once an agent has gone on from it."""
         self._closing = asyncio.Event()
         self._syncer: asyncio.Task[None] | None = None
 
@@ -161,7 +164,7 @@ class Hub:
             self.conversations.opened(request, self._model_name(request.model[:1000]))
 
     def answered(self, request: RequestInfo, calls: Sequence[UpstreamCall]) -> None:
-        """What all of a request's attempts took."""
+        """Records the upstream calls of all of a request's attempts."""
         self.spent(request.tenant, request.conversation, calls)
         if calls and not request.state:
             looping = request.mode == "watch" and any(call.looped or call.use == "loops" for call in calls)
@@ -222,7 +225,7 @@ class Hub:
         if await self.archive.mark_false_alarm(event["id"]):
             self.stats.add("false_alarms")
             self.stats.add("tokens_saved_withdrawn", amount=event["tokensSaved"])
-            self.conversations.own(event["conversation"], event["tenant"]).loops -= 1
+            self.conversations.local_summary(event["conversation"], event["tenant"]).loops -= 1
 
     def attempt(
         self, request: RequestInfo, number: int, model: str, headers: list[tuple[str, str]]
@@ -243,7 +246,7 @@ class Hub:
         add("detections", incident.detection.rule, model, incident.action)
         add("tokens_saved", amount=incident.saved)
         self.stats.add_for_tenant(request.tenant, "detections")
-        self.conversations.own(request.conversation, request.tenant).loops += 1
+        self.conversations.local_summary(request.conversation, request.tenant).loops += 1
         if incident.action != "observe":
             add("outcomes", incident.outcome)
         elif incident.would:

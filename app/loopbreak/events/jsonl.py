@@ -14,6 +14,8 @@ _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NONBLOCK", 0)
 
 
 class JsonlSink:
+    """This sink appends each event to a file, as one line of JSON."""
+
     name = "log"
     workers = 1
 
@@ -32,7 +34,7 @@ class JsonlSink:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _append(self, body: bytes) -> None:
-        """One open and one write for each line, so the file can be rotated and replicas can share it."""
+        """Opens the file for this one write, so that it can be rotated and replicas can share it."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         line = b"\n" * self._torn + body + b"\n"
         file = os.open(self._path, _FLAGS, 0o600)

@@ -16,14 +16,17 @@ from loopbreak.store.base import Store, StoreError
 from loopbreak.store.redact import brief
 
 SHOWN = 100
-"""Requests that a replica lists unless it is asked for more: those open longest."""
+"""A replica lists this many requests, those open longest, unless it is asked for more."""
 _LIVE, _STOPS, _VIEWS = "live", "stops", "views"
 _SECONDS = 5
-"""How long a list lasts, so that a replica that died leaves none, and how long a look at them does."""
+"""A replica's list expires after this long, in case it has died, and so does an operator's look at them."""
 
 
-class Live:
-    """Text goes through the store only while an operator is looking, and never if `shares_text` is off."""
+class LiveRequests:
+    """This lists and stops the open requests of all replicas.
+
+    Text goes through the store only while an operator is looking, and never if `shares_text` is off.
+    """
 
     def __init__(self, store: Store, hidden: Sequence[str], group: str = "", *, shares_text: bool) -> None:
         self._store, self._hidden, self._shares_text = store, hidden, shares_text
@@ -48,7 +51,7 @@ class Live:
             self._published = False
 
     async def view(self, limit: int = SHOWN) -> dict[str, Any]:
-        """How many are open, and those open longest at each replica. With the store down, only this one's."""
+        """Returns how many requests are open, and the oldest at each replica that the store knows of."""
         others: list[dict[str, Any]] = []
         with contextlib.suppress(StoreError):
             others = await self._others()
@@ -59,21 +62,21 @@ class Live:
         return {"open": sum(view["open"] for view in views), "streams": streams}
 
     async def open_in_group(self) -> int:
-        """Requests at this process and at the other workers on its port."""
+        """Counts the open requests at this process and at the other workers on its port."""
         others: list[dict[str, Any]] = []
         with contextlib.suppress(StoreError):
             others = await self._others() if self._group else []
         return len(self.requests) + sum(view["open"] for view in others if view["group"] == self._group)
 
     async def conversations(self) -> set[str]:
-        """Those that have a request open."""
+        """Returns the ids of the conversations that have a request open."""
         found = {request.conversation for request in self.requests.values()}
         with contextlib.suppress(StoreError):
             found.update(id for view in await self._others() for id in view["conversations"])
         return found
 
     async def stop(self, id: str) -> str | None:
-        """The request's conversation, if it is open. Another replica stops it at its next sync."""
+        """Stops an open request and returns its conversation. Another replica stops it at its next sync."""
         if request := self.requests.get(id):
             request.reply.stop()
             return request.conversation

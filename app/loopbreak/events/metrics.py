@@ -27,7 +27,7 @@ class _Snapshot(Collector):
 
 
 def exposition(counts: Mapping[Key, int], streams: int, store_up: bool, *, of_process: bool) -> bytes:
-    """Any worker may answer a scrape, so with several, one process's figures would jump."""
+    """Returns a scrape's body. Any worker may answer, so with several, a process's figures would jump."""
     registry = CollectorRegistry()
     registry.register(_Snapshot(counts, streams, store_up))
     if of_process:

@@ -12,20 +12,22 @@ from loopbreak.events.payload import printable
 from loopbreak.events.stats import Stats
 
 CAPACITY = 8 << 20
-"""Bytes of events that may wait for one sink."""
+"""This many bytes of events may wait for one sink."""
 WARN_SECONDS = 60
 logger = logging.getLogger("loopbreak")
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """A delivery is one event on its way to one sink."""
+
     id: str
     body: bytes
-    """The event, as one line of ASCII JSON."""
+    """The body is the event, as one line of ASCII JSON."""
     size: int
     excerpt: dict[str, Any] | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    """The caller's keys, which are still to be masked in the excerpt."""
+    """These keys of the caller are still to be masked in the excerpt."""
 
 
 class SinkError(Exception):
@@ -33,9 +35,11 @@ class SinkError(Exception):
 
 
 class Sink(Protocol):
+    """A sink is a place where events go, such as a file, a command, a webhook or the store."""
+
     name: str
     workers: int
-    """Deliveries at once. With one, events keep their order."""
+    """This many deliveries run at once. With one, events keep their order."""
 
     async def send(self, item: Delivery) -> None: ...
 
@@ -43,6 +47,8 @@ class Sink(Protocol):
 
 
 class Outbox:
+    """An outbox queues the events for one sink, and counts those that it drops or fails to deliver."""
+
     def __init__(self, sink: Sink, stats: Stats) -> None:
         self._sink, self.name = sink, sink.name
         self._stats = stats
@@ -65,9 +71,9 @@ class Outbox:
             self._size += item.size
             self._queue.put_nowait(item)
 
-    async def close(self, patience: float) -> None:
+    async def close(self, seconds: float) -> None:
         try:
-            await asyncio.wait_for(self._queue.join(), patience)
+            await asyncio.wait_for(self._queue.join(), seconds)
         except TimeoutError:
             logger.warning("the %s sink still had events to deliver at shutdown", self._sink.name)
         workers, self._workers = self._workers, []

@@ -23,12 +23,12 @@ def timestamp(seconds: float) -> str:
 
 
 def printable(text: str, size: int, secrets: Sequence[str] = ()) -> str:
-    """Short text for one line of a log or a label: redacted, with every control character escaped."""
+    """Returns short text for one line of a log or a label, redacted and with control characters escaped."""
     return escape_controls(brief(text, size, secrets))
 
 
 def clean(value: Any, secrets: Sequence[str] = (), depth: int = 3) -> Any:
-    """A small, valid JSON value with no credential in it."""
+    """Returns a small, valid JSON value with no credential in it."""
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):

@@ -29,7 +29,7 @@ class Periods:
         self._of_second: Tally = {}
         """A call is added only here, and reaches its three periods with the rest of its second."""
         self._unsent: dict[tuple[int, int], Tally] = {}
-        """This is by each period's length and start."""
+        """What the store still lacks is kept by each period's length and start."""
         self._lock = asyncio.Lock()
 
     def add(self, second: int, key: str, totals: CallTotals) -> None:

@@ -20,7 +20,7 @@ _CONTEXTS_AT_ONCE = 50
 
 
 async def report(hub: Hub, prices: Prices, since: float, *, halted: bool = True) -> Json:
-    """Raises StoreError."""
+    """Returns the report on the period from `since` until the present. Raises StoreError."""
     counted_from, tally = await hub.periods.since(since)
     events, complete = await hub.archive.since(since)
     figures = await asyncio.to_thread(_figures, Pricer(prices), tally, events)
@@ -57,7 +57,7 @@ def _figures(pricer: Pricer, tally: Tally, events: Sequence[Json]) -> Json:
 
 
 async def _halted(hub: Hub, events: Sequence[Json]) -> list[Json]:
-    """Each conversation once, with its last halt, the latest first."""
+    """Lists each halted conversation once, with its last halt, the latest first."""
     halts = [event for event in events if event["outcome"] == "halted" or event["would"] == "halt"]
     latest = {event["conversation"]: event for event in halts}
     counts = Counter(event["conversation"] for event in halts)

@@ -41,4 +41,4 @@ class SpendRecorder:
         key = row_key(owner, call.upstream, model, call.use, size_class(totals.input))
         self._stats.add_tokens(tenant, call.use, totals)
         self._periods.add(second, key, totals)
-        add_row(self._conversations.own(conversation, tenant).spend, key, totals)
+        add_row(self._conversations.local_summary(conversation, tenant).spend, key, totals)

@@ -16,7 +16,7 @@ from loopbreak.events.record import Outcome
 from loopbreak.store.base import Store, StoreError
 
 Key = tuple[str, ...]
-"""A counter's name, then its labels."""
+"""A key is a counter's name, followed by its labels."""
 COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "requests": ((), "Model requests that were inspected."),
     "detections": (("rule", "model", "action"), "Loops that were detected."),
@@ -42,9 +42,9 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "sink_errors": (("sink",), "Events that a sink failed to deliver."),
     "sink_drops": (("sink",), "Events that were dropped because a sink's queue was full."),
 }
-"""Each counter's labels and meaning."""
+"""Each counter has its labels and its meaning here."""
 LABEL_VALUES = 100
-"""Distinct values of one label. Later ones are counted as `other`."""
+"""One label has at most this many values. Later ones are counted as `other`."""
 _OF_TENANT = "tenant"
 _SPACE, _GROUPS = "stats", "worker-stats"
 _GROUP_SECONDS = 7 * 86_400
@@ -128,7 +128,7 @@ class Stats:
 
     async def report(self) -> dict[str, Any]:
         totals, state = await self._totals()
-        return shaped(totals) | {"store": state}
+        return stats_of(totals) | {"store": state}
 
     async def of_tenants(self) -> dict[str, dict[str, int]]:
         """Returns each named tenant's counts. They are not in `COUNTERS`, which anyone may read."""
@@ -165,7 +165,7 @@ class Stats:
         return (key[0], *labels)
 
 
-def shaped(totals: Mapping[Key, int]) -> dict[str, Any]:
+def stats_of(totals: Mapping[Key, int]) -> dict[str, Any]:
     """Returns counts in the form that `/stats` has."""
 
     def by(name: str, place: int) -> dict[str, int]:

@@ -10,7 +10,7 @@ from loopbreak_detectors import Message
 
 TITLE_LENGTH, _LATEST_LENGTH = 120, 300
 _MESSAGES, _CHARACTERS = 12, 200_000
-"""How far the task is looked for."""
+"""The task is looked for only this far into a conversation."""
 _FROM_THE_HARNESS = re.compile(
     r"<(system-reminder|environment\w{0,8}|user_instructions|INSTRUCTIONS|session_context|ide_\w{1,20}"
     r"|local-command-\w{1,20})>.*?(?:</\1>|\Z)|\A# AGENTS\.md instructions[^\n]*|</?(?:task|user_\w{1,8})>",
@@ -19,7 +19,7 @@ _FROM_THE_HARNESS = re.compile(
 
 
 def title_of(messages: Sequence[Message], secrets: Sequence[str]) -> str:
-    """The first line that the user wrote. Agents put a description of their surroundings before it."""
+    """Returns the first line that the user wrote. Agents describe their surroundings before it."""
     for message in messages[:_MESSAGES]:
         if message.role == "user" and (own := _FROM_THE_HARNESS.sub("", message.text[:_CHARACTERS]).strip()):
             return brief(own.partition("\n")[0].strip(), TITLE_LENGTH, secrets)
@@ -27,7 +27,7 @@ def title_of(messages: Sequence[Message], secrets: Sequence[str]) -> str:
 
 
 def latest_of(reply: Message, secrets: Sequence[str]) -> str:
-    """The end of a reply, without a last word that may be half of a key."""
+    """Returns the end of a reply, without a last word that may be half of a key."""
     calls = [f"{call.name}({call.arguments[-REACH:]}" for call in reply.calls[-1:]]
     parts = [reply.reasoning[-REACH:], reply.text[-REACH:], *calls]
     text = redact("\n".join(filter(None, parts))[-REACH:], secrets)

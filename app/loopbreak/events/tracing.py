@@ -21,6 +21,8 @@ from loopbreak.events.record import RequestInfo
 
 
 class Tracing:
+    """Tracing makes an OpenTelemetry span for each upstream attempt."""
+
     def __init__(self) -> None:
         named = "service.name" in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "") or os.getenv(
             "OTEL_SERVICE_NAME"
@@ -71,8 +73,8 @@ class Tracing:
     def forget(self, request: RequestInfo) -> None:
         self._parents.pop(request.id, None)
 
-    async def close(self, patience: float) -> None:
+    async def close(self, seconds: float) -> None:
         """Send what is left. A daemon thread does it, so a collector that hangs cannot hold the exit."""
         thread = threading.Thread(target=self._provider.shutdown, daemon=True)
         thread.start()
-        await asyncio.to_thread(thread.join, patience)
+        await asyncio.to_thread(thread.join, seconds)

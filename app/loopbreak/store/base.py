@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 FORMAT = 1
-"""The version of the stored data."""
+"""This release writes data in this format, and reads none that is newer."""
 TEXT_SPACES = JOURNAL, EXCERPTS = "journal/", "excerpts"
-"""The starts of the names of the spaces with conversation text. Past a store's bound, their oldest goes."""
+"""Spaces whose names start so hold conversation text. Past a store's bound, their oldest entries go."""
 STALE = 0.95
 """A touch rewrites an expiry only when less than this share of the lifetime is left."""
 
@@ -30,20 +30,20 @@ def check_format(found: int, where: str) -> None:
 
 
 class Store(Protocol):
-    """Values by space and key, counters, and ordered logs.
+    """A store holds values by space and key, counters, and ordered logs.
 
     No call blocks the event loop, and each fails only with StoreError. The timeout runs from a call's turn.
     A write is durable when it returns. `ttl` is in seconds, and None means for ever.
     """
 
     async def get(self, space: str, keys: Sequence[str], *, touch: float | None = None) -> dict[str, bytes]:
-        """The values that exist. With `touch`, each lives about that much longer."""
+        """Return the values that exist. With `touch`, each lives about that much longer."""
 
     async def put(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> None:
         """Write a value, replacing any other."""
 
     async def put_all(self, space: str, values: Mapping[str, bytes], *, ttl: float | None = None) -> None:
-        """The same for several, in one call."""
+        """Write several values in one call, replacing any others."""
 
     async def claim(self, space: str, key: str, value: bytes, *, ttl: float | None = None) -> bytes:
         """Write a value if the key has none, and return the value that it now has."""
@@ -52,7 +52,7 @@ class Store(Protocol):
         """Remove these keys."""
 
     async def scan(self, space: str) -> dict[str, bytes]:
-        """Everything in a space. Not for the request path."""
+        """Return everything in a space. This is too slow for the request path."""
 
     async def add(self, space: str, counts: Mapping[str, float]) -> None:
         """Add to counters, atomically."""
@@ -63,7 +63,7 @@ class Store(Protocol):
         """Add to the numbers of a value that is a JSON object, atomically, and return them all."""
 
     async def counts(self, space: str) -> dict[str, float]:
-        """Every counter in a space."""
+        """Return every counter in a space."""
 
     async def append(self, log: str, value: bytes, *, limit: int, ttl: float) -> int:
         """Add a record, drop those past the limit or the age, and return its rising position."""
@@ -71,7 +71,7 @@ class Store(Protocol):
     async def read(
         self, log: str, *, after: int = 0, limit: int, newest: bool = False
     ) -> list[tuple[int, bytes]]:
-        """Records after a position, oldest first. With `newest`, the last `limit` of them."""
+        """Return records after a position, oldest first. With `newest`, they are the last `limit`."""
 
     async def ping(self) -> None:
         """Raise StoreError unless the store works."""

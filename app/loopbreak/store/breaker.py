@@ -16,7 +16,7 @@ logger = logging.getLogger("loopbreak")
 
 
 class Outage(StoreError):
-    """A failure that the next call would meet too. The breaker logs it."""
+    """An outage is a failure that the next call would meet too. The breaker logs it."""
 
 
 class Breaker:

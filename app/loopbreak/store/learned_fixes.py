@@ -12,9 +12,9 @@ from loopbreak.store.base import Store
 from loopbreak.store.redact import brief
 
 LIMIT = 200
-"""Fixes for one tenant. The oldest make way."""
+"""One tenant has at most this many fixes. The oldest make way."""
 LIFETIME = 30 * 86_400
-"""Seconds for which a fix is kept after its last use."""
+"""A fix is kept for this many seconds after its last use."""
 _TENANTS = "fix-tenants"
 
 
@@ -27,7 +27,7 @@ def _space(tenant: str) -> str:
 
 
 class Fixes:
-    """Every method raises StoreError if the store does."""
+    """This keeps the edits that cleared errors, by tenant. Its methods raise StoreError."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -43,7 +43,7 @@ class Fixes:
             await self._store.delete(space, oldest[:-LIMIT])
 
     async def recall(self, tenant: str, fingerprint: str) -> str:
-        """The fix, or an empty string."""
+        """Returns the fix for an error, or an empty string."""
         found = await self._store.get(_space(tenant), [_digest(fingerprint)], touch=LIFETIME)
         for record in found.values():
             await self._store.get(_TENANTS, [_digest(tenant)], touch=LIFETIME * 2)
@@ -51,7 +51,7 @@ class Fixes:
         return ""
 
     async def list(self, tenant: str = "") -> builtins.list[dict[str, Any]]:
-        """One tenant's fixes, or everyone's, oldest first."""
+        """Returns one tenant's fixes, or everyone's, oldest first."""
         fixes = [
             {"id": key, "tenant": each} | json.loads(record)
             for each in await self._tenants(tenant)

@@ -10,7 +10,7 @@ _PAGE = 250
 
 
 async def newest_first(store: Store, log: str, before: int | None = None) -> AsyncIterator[tuple[int, bytes]]:
-    """The records before a position, or all. Raises StoreError."""
+    """Yields the records before a position, or all, from the newest back. Raises StoreError."""
     rows = await store.read(log, limit=_PAGE, newest=True)
     while rows:
         for row in reversed(rows):

@@ -15,7 +15,7 @@ __all__ = ["StoreFormatError", "open_store", "sqlite_path"]
 
 
 def sqlite_path(settings: Settings) -> Path | None:
-    """The store's file, or None if the store is a URL."""
+    """Returns the store's file, or None if the store is a URL."""
     if "://" in settings.store:
         return None
     if settings.store:
@@ -26,7 +26,7 @@ def sqlite_path(settings: Settings) -> Path | None:
 
 
 async def open_store(settings: Settings) -> Store:
-    """Raises ConfigError or StoreFormatError. A store that is down is returned, and reconnects by itself."""
+    """Opens the store, which reconnects later if it is down. Raises ConfigError or StoreFormatError."""
     store: Store
     if path := sqlite_path(settings):
         from loopbreak.store.sqlite import SqliteStore

@@ -57,7 +57,7 @@ _LABELLED = re.compile(
     """,
     re.VERBOSE,
 )
-"""For text in lower case, which takes a fraction of the time that ignoring case would."""
+"""This pattern is for text in lower case, which takes a fraction of the time that ignoring case would."""
 _LOWER_CASE = {letter: letter + 32 for letter in range(ord("A"), ord("Z") + 1)}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WORD = re.compile(r"[A-Za-z0-9_.+/=-]{0,200}")
@@ -112,14 +112,14 @@ def redacted_unit(detection: Detection, secrets: Sequence[str] = ()) -> str:
 
 
 def head(text: str, size: int) -> str:
-    """At most the first `size` characters. The cut leaves no piece of a word, which might be half a key."""
+    """Returns at most the first `size` characters, and no piece of a word, which might be half a key."""
     if len(text) <= size:
         return text
     return text[: size - _word(text[max(0, size - 200) : size][::-1])]
 
 
 def tail(text: str, size: int) -> str:
-    """At most the last `size` characters, cut as `head` cuts."""
+    """Returns at most the last `size` characters, and no piece of a word, which might be half a key."""
     if len(text) <= size:
         return text
     rest = text[len(text) - size :]
@@ -127,7 +127,7 @@ def tail(text: str, size: int) -> str:
 
 
 def brief(text: str, size: int, secrets: Iterable[str] = ()) -> str:
-    """The start of a text, redacted. It is masked before the cut, so that a key across the cut is known."""
+    """Returns the start of a text, redacted. It is masked first, so a key across the cut is known."""
     shown = redact(text[: size + 600], secrets)
     return shown if len(text) <= size else shown[: size - 1] + "…"
 

@@ -41,7 +41,7 @@ def _ms(seconds: float) -> int:
 
 
 class RedisStore:
-    """Raises ValueError for a URL that cannot be used."""
+    """This store is a Redis that replicas share. A URL that cannot be used raises ValueError."""
 
     def __init__(
         self, url: str, timeout: float, *, bound: int, password: str = "", ca_file: Path | None = None

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from loopbreak.store.base import FORMAT, STALE, StoreError, StoreFormatError, check_format
 from loopbreak.store.breaker import Breaker, Outage
-from loopbreak.store.sqlite_space import give_back, sweep
+from loopbreak.store.sqlite_space import shrink_file, sweep
 
 T = TypeVar("T")
 Db = sqlite3.Connection
@@ -40,12 +40,12 @@ SCHEMA = (
 )
 
 
-def _connect(path: Path, patience: float) -> Db:
+def _connect(path: Path, lock_seconds: float) -> Db:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Only a new file is opened here: closing any handle would drop this process's locks on it.
     with contextlib.suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    db = sqlite3.connect(path, timeout=patience, isolation_level=None)
+    db = sqlite3.connect(path, timeout=lock_seconds, isolation_level=None)
     try:
         owner, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -55,7 +55,7 @@ def _connect(path: Path, patience: float) -> Db:
             raise StoreFormatError(f"{path} is another program's database: set `store` to another path")
         if not tables:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        _use_wal(db, patience)
+        _use_wal(db, lock_seconds)
         db.execute("PRAGMA secure_delete = FAST")
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA journal_size_limit = 4194304")
@@ -70,9 +70,9 @@ def _connect(path: Path, patience: float) -> Db:
     return db
 
 
-def _use_wal(db: Db, patience: float) -> None:
+def _use_wal(db: Db, lock_seconds: float) -> None:
     """SQLite does not wait for this lock by itself, and processes that start together meet here."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + lock_seconds
     while True:
         try:
             db.execute("PRAGMA journal_mode = WAL")
@@ -84,13 +84,13 @@ def _use_wal(db: Db, patience: float) -> None:
 
 
 class _ConnectionThread:
-    """One connection on one thread. Reads have their own, so a lock or a full disk does not stop them."""
+    """This runs one connection on one thread. Reads have their own, so no lock or full disk stops them."""
 
     def __init__(self, path: Path, timeout: float, *, writes: bool) -> None:
         self._path = path
         self._writes = writes
         # SQLite gives up before the caller does, so a write reported as failed does not land later.
-        self._patience = timeout / 2
+        self._lock_seconds = timeout / 2
         self._db: Db | None = None
         self._thread = ThreadPoolExecutor(1, "loopbreak-store")
         name = f"{'writing' if writes else 'reading'} the store"
@@ -102,7 +102,9 @@ class _ConnectionThread:
     async def close(self) -> None:
         await self._breaker.close()
         with contextlib.suppress(TimeoutError, RuntimeError):
-            await asyncio.wait_for(asyncio.wrap_future(self._thread.submit(self._drop)), self._patience * 2)
+            await asyncio.wait_for(
+                asyncio.wrap_future(self._thread.submit(self._drop)), self._lock_seconds * 2
+            )
         self._thread.shutdown(wait=False)
 
     def _submit(self, work: Callable[[Db], T]) -> asyncio.Future[T]:
@@ -110,7 +112,7 @@ class _ConnectionThread:
 
     def _execute(self, work: Callable[[Db], T]) -> T:
         try:
-            db = self._db = self._db or _connect(self._path, self._patience)
+            db = self._db = self._db or _connect(self._path, self._lock_seconds)
             if not self._writes:
                 return work(db)
             with db:
@@ -160,10 +162,12 @@ def _select(db: Db, space: str, keys: Sequence[str]) -> list[tuple[str, bytes, f
 
 
 class SqliteStore:
+    """This store is one SQLite file, which the processes of one machine can share."""
+
     def __init__(self, path: Path, timeout: float, *, bound: int) -> None:
         self._path, self._bound = path, bound
         self._written = 0
-        """Bytes since the last sweep."""
+        """This many bytes were written since the last sweep."""
         self._sweep_is_due = asyncio.Event()
         self._reader = _ConnectionThread(path, timeout, writes=False)
         self._writer = _ConnectionThread(path, timeout, writes=True)
@@ -289,4 +293,4 @@ class SqliteStore:
             with contextlib.suppress(StoreError):
                 while await self._writer.run(lambda db: sweep(db, self._bound)):
                     pass
-                await asyncio.to_thread(give_back, self._path)
+                await asyncio.to_thread(shrink_file, self._path)

@@ -37,7 +37,7 @@ def sweep(db: sqlite3.Connection, bound: int) -> int:
     return len(oldest)
 
 
-def give_back(path: Path) -> None:
+def shrink_file(path: Path) -> None:
     """Shrinks the file, on a connection of its own, since this may take longer than a call may."""
     address = path.absolute().as_uri() + "?mode=rw"
     with (

@@ -20,13 +20,13 @@ _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 
 
 class AgentCommand:
-    """Any command that reads the base URL variables."""
+    """An agent's command is any command that reads the base URL variables."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self.command = list(command)
 
     def aim(self, origin: str) -> tuple[list[str], dict[str, str]]:
-        """The command line and the further variables that send its requests to the proxy at `origin`."""
+        """Returns the command line and further variables that send its requests to the proxy at `origin`."""
         return self.command, {}
 
 
@@ -116,7 +116,7 @@ def _programs(command: Sequence[str]) -> list[tuple[int, str]]:
 
 
 def _options(command: Sequence[str], start: int, short: str, long: str) -> Iterator[tuple[int, str]]:
-    """Each value of an option, with the position after it."""
+    """Yields each value of an option, with the position after it."""
     words = list(itertools.takewhile(lambda word: word != "--", command[start:]))
     for at, word in enumerate(words):
         if word in (short, long) and at + 1 < len(words):
@@ -136,7 +136,7 @@ def _home(environ: Mapping[str, str]) -> Path:
 
 
 def _opencode_files(environ: Mapping[str, str]) -> Iterator[Path]:
-    """In the order in which opencode merges them."""
+    """Yields opencode's configuration files, in the order in which it merges them."""
     names = ("opencode.json", "opencode.jsonc")
     own = Path(environ.get("XDG_CONFIG_HOME") or _home(environ) / ".config") / "opencode"
     yield from (own / name for name in ("config.json", *names))
@@ -170,7 +170,7 @@ def _toml(path: Path) -> AgentConfig:
 
 
 def _toml_assignment(text: str) -> AgentConfig:
-    """As Codex reads `-c`: a value that is not TOML is a string."""
+    """Reads an assignment as Codex reads `-c`: a value that is not TOML is a string."""
     key, _, raw = text.partition("=")
     try:
         value = tomllib.loads(f"value = {raw}")["value"]
@@ -184,7 +184,7 @@ def _toml_assignment(text: str) -> AgentConfig:
 
 
 def _jsonc(text: str, source: str) -> AgentConfig:
-    """JSON with comments and trailing commas."""
+    """Reads JSON that may have comments and trailing commas."""
     for pattern in (_JSON_EXTRAS, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or "", text)
     # opencode fills in `{env:NAME}` before it parses, so one may stand where a number would.

@@ -21,7 +21,7 @@ _CMD_SYNTAX = frozenset("%^&|<>\r\n")
 
 
 async def run_child(command: Sequence[str], environ: Mapping[str, str]) -> int:
-    """Its exit status, or minus the signal that ended it."""
+    """Runs the agent, and returns its exit status or minus the signal that ended it."""
     process: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 

@@ -31,9 +31,9 @@ _PROXIES = ("http_proxy", "all_proxy")
 class Api:
     name: str
     variables: tuple[str, ...]
-    """Its clients read one of these."""
+    """The API's clients read their base URL from one of these variables."""
     usual: str
-    """Where they go without it."""
+    """The API's clients go to this URL when no variable is set."""
 
 
 OPENAI = Api("openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1")
@@ -51,14 +51,14 @@ class Routes:
         """`main` is the API of the agent's own model. Raises ConfigError."""
         self.settings, self._main, self._named = settings, main, set(settings.upstreams)
         self.chosen = settings.upstream
-        """The upstream that the user named, if any."""
+        """This is the upstream that the user named, if any."""
         self.warnings: list[str] = []
         self.ports: dict[str, int] = {}
-        """Each upstream that needs a port of its own. The caller listens, and fills in the numbers."""
+        """These upstreams each need a port of their own. The caller listens, and fills in the numbers."""
         self._own = {name: text for name, value in environ.items() if (text := value.strip().strip("\"'"))}
         self._in_dotenv = _dotenv_names()
         self._places: dict[str, tuple[str, str]] = {}
-        """For each variable, its upstream, or nothing for the default one, and its path there."""
+        """Each variable has its upstream, or nothing for the default one, and its path there."""
         for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA, _AZURE):
             for variable in api.variables:
                 self._aim(api, variable)

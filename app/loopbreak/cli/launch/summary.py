@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from loopbreak.events.stats import Key, shaped
+from loopbreak.events.stats import Key, stats_of
 
 NOTHING_INSPECTED = 121
 HALTED = 122
@@ -14,7 +14,7 @@ BUDGET_SPENT = 123
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """Its fields are those of the JSON form."""
+    """A summary says what happened during a run. Its fields are those of the JSON form."""
 
     status: int
     agent_status: int
@@ -56,11 +56,11 @@ class Summary:
 
 
 def summarise(counts: Mapping[Key, int], returncode: int, ended: str) -> Summary:
-    """`counts` are this process's own. `returncode` is negative if a signal ended the agent.
+    """Sums up a run from this process's `counts`. `returncode` is negative if a signal ended the agent.
 
     `ended` is the state of the last halted conversation, unless the agent went on from there.
     """
-    stats = shaped(counts)
+    stats = stats_of(counts)
     status = own = returncode if returncode >= 0 else 128 - returncode
     spent, halted = ended == "budget_spent", ended in ("halted", "stopped")
     if (spent or halted) and returncode >= 0:
