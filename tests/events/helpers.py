@@ -46,10 +46,12 @@ def stream_incident(lead="Start. ", unit="again and ", copies=50, tail="", **fie
 class Receiver(ThreadingHTTPServer):
     """Takes POSTs on loopback, and answers with `status`, or never if that is None."""
 
-    def __init__(self, status=200):
+    def __init__(self, status=200, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.status, self.asked, self.done = status, [], threading.Event()
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/v1"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *error):

@@ -7,10 +7,12 @@ import json
 import logging
 import os
 import shlex
+import ssl
 import sys
 
 import psutil
 import pytest
+import trustme
 from standardwebhooks import Webhook
 
 from loopbreak.events import hub
@@ -133,6 +135,17 @@ async def test_the_webhook_obeys_the_proxy_variables(tmp_path, receiver, monkeyp
             running_hub.resolved(incident())
     paths = [[asked.path for asked in server.asked] for server in (gateway, receiver)]
     assert paths == ([[], ["/v1"]] if exempt else [[receiver.url], []])
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_the_webhook_checks_its_receivers_certificate(tmp_path, caplog, trusted):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    with Receiver(tls=tls) as receiver:
+        async with running(tmp_path, webhook_url=receiver.url, ca_file=tmp_path / "ca.pem") as running_hub:
+            running_hub.resolved(incident())
+    assert (len(receiver.asked), "cannot reach" in caplog.text) == (trusted, not trusted)
 
 
 async def test_a_stuck_sink_holds_up_neither_the_others_nor_shutdown(tmp_path, receiver, monkeypatch, caplog):
