@@ -4,12 +4,18 @@ import signal
 
 import pytest
 
+from tests.support.require import require
 from tests.support.upstream import Upstream
 
 
 def pytest_configure():
     # A background job ignores SIGINT, and so would every program that a test starts and sends it to.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        require(*mark.args)
 
 
 def pytest_xdist_auto_num_workers(config):

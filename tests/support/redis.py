@@ -1,6 +1,5 @@
 """A real redis-server on a loopback port."""
 
-import os
 import shutil
 import socket
 import subprocess
@@ -10,10 +9,7 @@ import trustme
 
 from tests.support.upstream import eventually
 
-# CI installs it, so there a lack is a failure.
-needs_redis = pytest.mark.skipif(
-    not (shutil.which("redis-server") or os.environ.get("CI")), reason="needs redis-server on PATH"
-)
+needs_redis = pytest.mark.needs(shutil.which("redis-server"), "needs redis-server on PATH")
 
 
 class RedisServer:

@@ -1,4 +1,4 @@
-"""What a test needs from the machine. CI installs all of it, so there a lack is a failure."""
+"""What a test needs from the machine. CI has all of it, so there a lack is a failure."""
 
 import os
 
