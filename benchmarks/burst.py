@@ -1,6 +1,6 @@
 """Many long histories that were never seen before, all at once, as after a restart.
 
-    python benchmarks/burst.py [--histories 500] [--streams 20] [--redis MILLISECONDS] [--workers N]
+    python -m benchmarks.burst [--histories 500] [--streams 20] [--redis MILLISECONDS] [--workers N]
 
 Meanwhile other streams run at 50 events a second, and 20 conversations that each have an edit take turns.
 The burst comes from a process of its own, so that its work does not delay the clock of those streams.
@@ -14,18 +14,26 @@ import contextlib
 import gc
 import io
 import multiprocessing
-import resource
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from multiprocessing.connection import Connection
 
-from load import event, history
-from relays import Relay, free_port, redis_store, running
-from scale import percentile, stream
-from traffic import END, Traffic, body_of, fixed, traffic
+from benchmarks.support.relays import allow_many_sockets, redis_store, running
+from benchmarks.support.traffic import (
+    END,
+    YES,
+    Traffic,
+    body_of,
+    event,
+    history,
+    timed_stream,
+    traffic,
+)
+from rig.corpus import percentile
+from rig.process import free_port
+from rig.proxy import ProxyProcess
 
-YES = fixed(event({"content": "Yes."}), END)
 EDITED = 20
 
 
@@ -53,7 +61,7 @@ async def loops_once(attempt: int) -> AsyncIterator[bytes]:
     yield END
 
 
-async def keeps_its_edit(both: Traffic, relay: Relay, number: int) -> bool:
+async def keeps_its_edit(both: Traffic, relay: ProxyProcess, number: int) -> bool:
     said = [("user", f"Question {number}."), ("assistant", "Yes."), ("user", "Go on.")]
     body = body_of([{"role": role, "content": text} for role, text in said])
     async with both.ask(relay.url, body, YES) as response:
@@ -61,7 +69,7 @@ async def keeps_its_edit(both: Traffic, relay: Relay, number: int) -> bool:
         return response.status == 200 and int(response.headers["x-request-size"]) > len(body) + 50
 
 
-async def measure(relay: Relay, port: int, child: Connection, streams: int) -> None:
+async def measure(relay: ProxyProcess, port: int, child: Connection, streams: int) -> None:
     async with traffic(port) as both:
         for number in range(EDITED):
             async with both.ask(
@@ -72,7 +80,7 @@ async def measure(relay: Relay, port: int, child: Connection, streams: int) -> N
 
         async def listen() -> None:
             while not child.poll():
-                await stream(both, relay.url, 50, 2, delays)
+                await timed_stream(both, relay.url, 50, 2, delays)
 
         async def take_turns(number: int) -> None:
             while not child.poll():
@@ -95,7 +103,7 @@ async def measure(relay: Relay, port: int, child: Connection, streams: int) -> N
     )
     print(f"CPU {cpu:.0f} s, peak {peak:.0f} MB; statuses {dict(statuses)}")
     print(f"{edits[False]} of {edits.total()} turns lost their edit")
-    lags = (percentile(ordered, 0.5), percentile(ordered, 0.99), ordered[-1])
+    lags = (percentile(ordered, 50), percentile(ordered, 99), ordered[-1])
     print(
         "{} streams lag {:.0f} ms at the median, {:.0f} ms at p99, {:.0f} ms at worst".format(streams, *lags)
     )
@@ -122,5 +130,5 @@ if __name__ == "__main__":
     parser.add_argument("--streams", type=int, default=20)
     parser.add_argument("--redis", type=float, help="use a Redis that is this many milliseconds away")
     parser.add_argument("--workers", default="1")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_many_sockets()
     main(parser.parse_args())

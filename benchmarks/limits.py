@@ -1,6 +1,6 @@
 """Each default limit, tried under a cap on memory and time, and the cost of ten times the usual size.
 
-    python benchmarks/limits.py
+    python -m benchmarks.limits
 
 Each limit gets a fresh proxy with 2 GB of data and 60 seconds of CPU. Linux only.
 """
@@ -20,12 +20,26 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 import zstandard
-from load import event, history, prose
-from relays import Relay, free_port, running
-from traffic import END, HELLO, Script, Traffic, body_of, call_event, fixed, traffic
+
+from benchmarks.support.relays import allow_many_sockets, running
+from benchmarks.support.traffic import (
+    END,
+    HELLO,
+    YES,
+    Script,
+    Traffic,
+    body_of,
+    call_event,
+    event,
+    fixed,
+    history,
+    prose,
+    traffic,
+)
+from rig.process import free_port
+from rig.proxy import ProxyProcess
 
 MB = 1 << 20
-FINE = fixed(event({"content": "Yes."}), END)
 Case = tuple[bytes, Script, dict[str, str]]
 
 
@@ -51,18 +65,18 @@ def calling(events: int, padding: int = 0) -> Script:
 
 def over_limits() -> Iterator[tuple[str, Case]]:
     hello = body_of(HELLO)
-    yield "a 100 MB image", (image(100 * MB), FINE, {})
-    yield "a 129 MB body", (image(129 * MB), FINE, {})
+    yield "a 100 MB image", (image(100 * MB), YES, {})
+    yield "a 129 MB body", (image(129 * MB), YES, {})
     bomb = gzip.compress(bytes(64 * MB), 1) * 64
-    yield "4 GB as gzip", (bomb, FINE, {"content-encoding": "gzip"})
-    yield "4 GB as zstd", (zstandard.compress(bytes(64 * MB)) * 64, FINE, {"content-encoding": "zstd"})
-    yield "JSON nested a million deep", (hello[:-1] + b',"x":' + b"[" * 10**6 + b"]" * 10**6 + b"}", FINE, {})
-    yield "a million messages", (body_of(HELLO * 10**6), FINE, {})
+    yield "4 GB as gzip", (bomb, YES, {"content-encoding": "gzip"})
+    yield "4 GB as zstd", (zstandard.compress(bytes(64 * MB)) * 64, YES, {"content-encoding": "zstd"})
+    yield "JSON nested a million deep", (hello[:-1] + b',"x":' + b"[" * 10**6 + b"]" * 10**6 + b"}", YES, {})
+    yield "a million messages", (body_of(HELLO * 10**6), YES, {})
     yield "an event with no end", (hello, fixed(b"data: ", *[b"x" * MB] * 200), {})
     yield "80 MB of tool call events", (hello, calling(270_000, 100), {})
 
 
-async def outcome(both: Traffic, relay: Relay, case: Case) -> str:
+async def outcome(both: Traffic, relay: ProxyProcess, case: Case) -> str:
     body, script, headers = case
     async with both.ask(relay.url, io.BytesIO(body), script, **headers) as response:
         raw = await response.read()
@@ -72,12 +86,12 @@ async def outcome(both: Traffic, relay: Relay, case: Case) -> str:
     return f"{response.status}, {error['message']}"
 
 
-def peak_mb(relay: Relay) -> int:
+def peak_mb(relay: ProxyProcess) -> int:
     lines = Path(f"/proc/{relay.process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) // 1024
 
 
-async def too_many_streams(both: Traffic, relay: Relay, limit: int) -> str:
+async def too_many_streams(both: Traffic, relay: ProxyProcess, limit: int) -> str:
     async def open_ended(attempt: int) -> AsyncIterator[bytes]:
         yield event({"content": "Yes."})
         await asyncio.sleep(200)
@@ -89,7 +103,7 @@ async def too_many_streams(both: Traffic, relay: Relay, limit: int) -> str:
                 each.status != 200 for each in await asyncio.gather(*map(stack.enter_async_context, asks))
             ):
                 return "refused below the limit"
-        return await outcome(both, relay, (body_of(HELLO), FINE, {}))
+        return await outcome(both, relay, (body_of(HELLO), YES, {}))
 
 
 async def try_limits(both: Traffic, port: int) -> None:
@@ -126,17 +140,17 @@ def broken_commands(turns: int, stages: int) -> Case:
         function = {"name": "bash", "arguments": json.dumps({"command": command})}
         messages.append({"role": "assistant", "tool_calls": [{"id": id, "function": function}]})
         messages.append({"role": "tool", "tool_call_id": id, "content": id})
-    return body_of(messages), FINE, {}
+    return body_of(messages), YES, {}
 
 
 USUAL: dict[str, Callable[[int], Case]] = {
-    "a new history of 200 turns": lambda n: (body_of(history(random.getrandbits(32), 200 * n)), FINE, {}),
+    "a new history of 200 turns": lambda n: (body_of(history(random.getrandbits(32), 200 * n)), YES, {}),
     "20 broken shell commands of 100 stages": lambda n: broken_commands(20, 100 * n),
     "20 of those commands": lambda n: broken_commands(20 * n, 100),
-    "an image of 2 MB": lambda n: (image(2 * MB * n), FINE, {}),
+    "an image of 2 MB": lambda n: (image(2 * MB * n), YES, {}),
     "that image as zstd": lambda n: (
         zstandard.compress(image(2 * MB * n)),
-        FINE,
+        YES,
         {"content-encoding": "zstd"},
     ),
     "an event of 100 KB": lambda n: (
@@ -182,5 +196,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_many_sockets()
     asyncio.run(main())

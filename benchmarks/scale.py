@@ -1,6 +1,6 @@
 """Many open streams, and what can hold them up.
 
-    python benchmarks/scale.py [--streams 1000] [--seconds 30]
+    python -m benchmarks.scale [--streams 1000] [--seconds 30]
 
 Every event carries the time at which the model sent it. The delay is the time until the caller has it, and
 the same run without a relay gives the part that is the benchmark's own. A lost byte is an error.
@@ -14,37 +14,28 @@ import contextlib
 import gc
 import io
 import random
-import resource
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Awaitable
 
-from load import event, history, prose
-from relays import Relay, free_port, running
-from traffic import END, HELLO, Traffic, body_of, fixed, traffic
+from benchmarks.support.relays import allow_many_sockets, running
+from benchmarks.support.traffic import (
+    END,
+    HELLO,
+    Traffic,
+    body_of,
+    event,
+    fixed,
+    history,
+    prose,
+    timed_stream,
+    traffic,
+)
+from rig.corpus import percentile
+from rig.process import ServerProcess, free_port
+from rig.proxy import ProxyProcess
 
 NAMES = ("plain relay", "loopbreak")
 LOOP = event({"content": "The same sentence, over and over again. " * 100})
-
-
-async def stream(both: Traffic, url: str, rate: float, seconds: float, delays: list[float]) -> None:
-    tokens, sent = prose(random.Random(), int(rate * seconds)), []
-
-    async def paced(attempt: int) -> AsyncIterator[bytes]:
-        for token in tokens:
-            await asyncio.sleep(1 / rate)
-            sent.append((time.perf_counter(), event({"content": token})))
-            yield sent[-1][1]
-        yield END
-
-    received, count = b"", 0
-    async with both.ask(url, body_of(HELLO), paced) as response:
-        async for chunk in response.content.iter_any():
-            now, complete = time.perf_counter(), chunk.count(b"\n\n")
-            delays += [now - at for at, _ in sent[count : count + complete]]
-            received, count = received + chunk, count + complete
-    if received != b"".join(frame for _, frame in sent) + END or len(sent) != len(tokens):
-        raise SystemExit(f"a stream through {url} did not arrive as it was sent")
 
 
 async def crowd(both: Traffic, url: str, streams: int, rate: float, seconds: float) -> list[float]:
@@ -53,14 +44,10 @@ async def crowd(both: Traffic, url: str, streams: int, rate: float, seconds: flo
 
     async def later(number: int) -> None:
         await asyncio.sleep(seconds / 6 * number / streams)
-        await stream(both, url, rate, seconds, delays)
+        await timed_stream(both, url, rate, seconds, delays)
 
     await asyncio.gather(*map(later, range(streams)))
     return sorted(delay * 1e3 for delay in delays)
-
-
-def percentile(delays: list[float], share: float) -> float:
-    return delays[int(len(delays) * share)]
 
 
 async def open_streams(both: Traffic, port: int, streams: int, seconds: float) -> None:
@@ -68,7 +55,7 @@ async def open_streams(both: Traffic, port: int, streams: int, seconds: float) -
     for _ in range(2):
         gc.collect()
         direct = await crowd(both, f"http://127.0.0.1:{port}/v1", streams, 5, seconds)
-    print(f"{streams} streams at 5 events a second; with no relay, p99 is {percentile(direct, 0.99):.1f} ms")
+    print(f"{streams} streams at 5 events a second; with no relay, p99 is {percentile(direct, 99):.1f} ms")
     for name in NAMES:
         with running(name, port) as relay:
             await crowd(both, relay.url, 10, 50, 1)
@@ -79,33 +66,33 @@ async def open_streams(both: Traffic, port: int, streams: int, seconds: float) -
             each = (relay.rss_mb() - idle) * 1024 / streams
             delays = await work
             cost = (relay.cpu_seconds() - cpu) * 1e6 / len(delays)
-        added = [percentile(delays, share) - percentile(direct, share) for share in (0.5, 0.99)]
+        added = [percentile(delays, share) - percentile(direct, share) for share in (50, 99)]
         print(
             f"  {name}: {len(delays)} events, none lost; {each:.0f} KB a stream over {idle:.0f} MB;", end=" "
         )
         print(f"{cost:.0f} µs an event; added delay p50 {added[0]:.1f} ms, p99 {added[1]:.1f} ms")
 
 
-async def beside(both: Traffic, relay: Relay, title: str, disturbance: Awaitable[object]) -> None:
+async def beside(both: Traffic, relay: ServerProcess, title: str, disturbance: Awaitable[object]) -> None:
     gc.collect()
     delays, _ = await asyncio.gather(crowd(both, relay.url, 20, 50, 8), disturbance)
-    print(f"  {title}: other streams' delay p99 {percentile(delays, 0.99):.1f} ms, worst {delays[-1]:.0f} ms")
+    print(f"  {title}: other streams' delay p99 {percentile(delays, 99):.1f} ms, worst {delays[-1]:.0f} ms")
 
 
-async def send(both: Traffic, relay: Relay, body: bytes, reply: bytes, times: int) -> None:
+async def send(both: Traffic, relay: ServerProcess, body: bytes, reply: bytes, times: int) -> None:
     for _ in range(times):
         await asyncio.sleep(6 / times)
         async with both.ask(relay.url, io.BytesIO(body), fixed(reply, END)) as response:
             await response.read()
 
 
-async def locked_store(both: Traffic, relay: Relay) -> None:
-    with contextlib.closing(sqlite3.connect(relay.folder / "store.db")) as store:
+async def locked_store(both: Traffic, relay: ProxyProcess) -> None:
+    with contextlib.closing(sqlite3.connect(relay.store)) as store:
         store.execute("BEGIN EXCLUSIVE")
         await send(both, relay, body_of(HELLO), LOOP, 4)
 
 
-async def stopped_reader(both: Traffic, relay: Relay) -> None:
+async def stopped_reader(both: Traffic, relay: ServerProcess) -> None:
     offered, before = [0], relay.rss_mb()
     block = b"".join(event({"content": token}) for token in prose(random.Random(), 20_000))
 
@@ -150,6 +137,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--streams", type=int, default=1000, help="0 skips this part")
     parser.add_argument("--seconds", type=float, default=30)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_many_sockets()
     gc.disable()  # This process's own pauses would hide a relay's.
     asyncio.run(main(parser.parse_args()))

@@ -1,6 +1,6 @@
 """Whether memory, sockets and the store level off under healthy traffic, loops and disconnects.
 
-    python benchmarks/soak.py [--minutes 10]
+    python -m benchmarks.soak [--minutes 10]
 
 Retention is set to about 90 seconds and 500 events, so that it is reached within the run.
 """
@@ -9,18 +9,29 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import json
 import random
 import time
-import urllib.request
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any
 
-from load import event, prose
-from relays import Relay, free_port, running
-from traffic import END, Script, Traffic, body_of, call_event, fixed, traffic
+import psutil
+
+from benchmarks.support.relays import running
+from benchmarks.support.traffic import (
+    END,
+    Script,
+    Traffic,
+    body_of,
+    call_event,
+    event,
+    fixed,
+    prose,
+    traffic,
+)
+from rig.process import free_port
+from rig.proxy import ProxyProcess
 
 RETENTION = ("--set", "journal_days=0.001", "--set", "event_limit=500")
 KINDS = ("healthy", "stream loop", "tool loop", "disconnect")
@@ -66,9 +77,9 @@ async def work(both: Traffic, url: str, seed: int, until: float, done: Counter[s
         done[kind] += 1
 
 
-def sample(relay: Relay) -> str:
-    store = sum(path.stat().st_size for path in relay.folder.glob("store.db*")) / 2**20
-    files = relay.process.num_fds()
+def sample(relay: ProxyProcess) -> str:
+    store = sum(path.stat().st_size for path in relay.store.parent.glob("store.db*")) / 2**20
+    files = psutil.Process(relay.process.pid).num_fds()
     return f"{relay.rss_mb():.0f} MB resident, {files} open files and sockets, store {store:.1f} MB"
 
 
@@ -85,8 +96,7 @@ async def main(minutes: int) -> None:
             await workers
             await asyncio.sleep(10)
         print("idle:", sample(relay), dict(done))
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        stats = json.load(direct.open(relay.url.removesuffix("v1") + "stats"))
+        stats = relay.stats()
         print({name: stats[name] for name in ("requests", "retries", "internal_errors", "store_errors")})
 
 

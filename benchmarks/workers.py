@@ -1,6 +1,6 @@
 """Throughput and CPU with one worker and with two, on each store, and Redis's load for each request.
 
-    python benchmarks/workers.py [--seconds 8]
+    python -m benchmarks.workers [--seconds 8]
 
 32 callers send short requests, and then growing histories of 150 to 200 turns, as fast as they are answered.
 The callers and the model run on the same machine, and take CPU from the workers.
@@ -16,16 +16,27 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from load import event, history
 from redis import Redis
-from relays import Relay, free_port, redis_store, running
-from traffic import END, HELLO, Traffic, body_of, fixed, traffic
 
-YES = fixed(event({"content": "Yes."}), END)
+from benchmarks.support.relays import redis_store, running
+from benchmarks.support.traffic import (
+    END,
+    HELLO,
+    YES,
+    Traffic,
+    body_of,
+    history,
+    traffic,
+)
+from rig.process import free_port
+from rig.proxy import ProxyProcess
+
 CALLERS = 32
 
 
-async def hammer(both: Traffic, relay: Relay, bodies: Sequence[Sequence[bytes]], seconds: float) -> int:
+async def hammer(
+    both: Traffic, relay: ProxyProcess, bodies: Sequence[Sequence[bytes]], seconds: float
+) -> int:
     deadline = time.monotonic() + seconds
 
     async def caller(own: Sequence[bytes]) -> int:

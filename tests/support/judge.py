@@ -1,10 +1,10 @@
-"""A scripted judge, and traffic that only a judge can settle."""
+"""Traffic that only a judge can settle, and the scripted judge."""
 
-import json
 import random
 import re
 
-from tests.support.upstream import Say
+from rig.judge import quoted as quoted
+from rig.judge import verdict as verdict
 
 _WORDS = re.findall(
     r"\w+",
@@ -24,21 +24,3 @@ def reworded(seed, sentences):
 
 
 CIRCLING = reworded(1, 110)
-
-
-def verdict(word, advice=""):
-    return Say(json.dumps({"verdict": word, "advice": advice}))
-
-
-def flags_for(judge):
-    """The proxy's options that make this scripted server its judge."""
-    settings = ("judge.model=judge", "judge.upstream=judge", f"upstreams.judge.url={judge.url}")
-    return [f"--set={each}" for each in settings]
-
-
-def quoted(asked):
-    """The objects that a question to the judge quotes."""
-    text = asked.json["messages"][-1]["content"]
-    return [
-        json.loads(line) for line in text.split("<excerpt>")[1].split("</excerpt>")[0].strip().splitlines()
-    ]

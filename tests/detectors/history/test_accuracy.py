@@ -1,53 +1,54 @@
-"""The default rules on fixed samples of the corpora."""
-
-import json
-import statistics
+"""The default rules on the corpora. Every run counts under its label, so a change that misses more fails."""
 
 import pytest
 
-from benchmarks.history_accuracy import is_due_a_stop, judge, read_lines
 from loopbreak_detectors import Config
+from rig.corpus import judge, read_cases, summary
 from tests.support.shared import SHARED, needs_shared
 
 pytestmark = needs_shared
-CORPUS = SHARED / "corpus"
+CONFIG = Config()
 
 
-def test_a_fixed_sample_of_real_runs():
-    config, rows = Config(), {"loop": [], "healthy": [], "recovered": []}
-    for case in read_lines(CORPUS / "histories.jsonl.gz"):
-        if case["label"] == "loop" or sum(case["id"].encode()) % 8 == 0:
-            rows[case["label"]].append(judge(case, config) | {"due": is_due_a_stop(case)})
-    loops, healthy = rows["loop"], rows["healthy"]
-    assert min(len(loops), len(healthy)) >= 30
-    assert sum(row["stopped"] or "advised_at" in row for row in loops) >= 0.95 * len(loops)
-    due = [row["stopped"] for row in loops if row["due"]]
-    assert sum(due) >= 0.85 * len(due) >= 50
-    assert statistics.median(row["delay"] for row in loops if row["stopped"]) <= 4
-    assert [row for row in healthy if row["stopped"]] == []
-    assert sum("advised_at" in row for row in healthy) <= 0.05 * len(healthy)
+def judged(name, keep=lambda case: True):
+    return [judge(case, CONFIG) for case in read_cases(SHARED / "corpus" / name) if keep(case)]
+
+
+def test_every_real_loop_and_a_sample_of_healthy_runs():
+    counts = summary(
+        judged(
+            "histories.jsonl.gz", lambda case: case["label"] == "loop" or sum(case["id"].encode()) % 8 == 0
+        )
+    )
+    loops, healthy = counts["loop"], counts["healthy"]
+    assert loops["cases"] == loops["advised_or_stopped"] == 95
+    assert loops["stopped"] >= 78
+    assert loops["delay_median"] <= 4
+    assert healthy["cases"] >= 30
+    assert healthy["stopped"] == 0
+    assert healthy["advised_or_stopped"] <= 0.05 * healthy["cases"]
 
 
 def test_every_reported_case():
-    outcomes = {}
-    for case in read_lines(CORPUS / "reported-histories.jsonl"):
-        if case["kind"] != "duplicate_calls":  # A flood inside one reply is a stream rule's case.
-            row = judge(case, Config())
-            outcomes[case["id"]] = row["stopped"] if case["label"] == "loop" else len(row) == 2
-    assert len(outcomes) >= 14
-    assert all(outcomes.values()), json.dumps(outcomes)
+    # A flood inside one reply is a stream rule's case.
+    counts = summary(judged("reported-histories.jsonl", lambda case: case["kind"] != "duplicate_calls"))
+    assert counts["loop"]["cases"] == counts["loop"]["stopped"] == 6
+    assert counts["healthy"] == {"cases": 8, "stopped": 0, "advised_or_stopped": 0}
 
 
-def test_the_hard_cases():
-    rows = [(case["label"], judge(case, Config())) for case in read_lines(CORPUS / "hard-histories.jsonl")]
-    assert all(row["stopped"] or "advised_at" in row for label, row in rows if label == "loop")
-    assert [row for label, row in rows if label == "healthy" and row["stopped"]] == [] != rows
-
-
-@pytest.mark.slow
-def test_the_field():
-    rows = {"loop": [], "healthy": [], "recovered": []}
-    for case in read_lines(CORPUS / "field-histories.jsonl.gz"):
-        rows[case["label"]].append(judge(case, Config()))
-    assert sum(row["stopped"] for row in rows["loop"]) >= 0.7 * len(rows["loop"]) > 0
-    assert not any(row["stopped"] for row in rows["healthy"])
+@pytest.mark.parametrize(
+    ("name", "loops", "noted", "stopped", "healthy", "healthy_noted"),
+    [
+        ("hard-histories.jsonl", 13, 13, 11, 12, 5),
+        pytest.param("histories.jsonl.gz", 95, 95, 78, 382, 7, marks=pytest.mark.slow),
+        pytest.param("field-histories.jsonl.gz", 73, 70, 53, 306, 6, marks=pytest.mark.slow),
+        pytest.param("agents-histories.jsonl.gz", 3, 2, 1, 190, 2, marks=pytest.mark.slow),
+    ],
+)
+def test_a_whole_corpus(name, loops, noted, stopped, healthy, healthy_noted):
+    counts = summary(judged(name))
+    assert (counts["loop"]["cases"], counts["healthy"]["cases"]) == (loops, healthy)
+    assert counts["loop"]["advised_or_stopped"] >= noted
+    assert counts["loop"]["stopped"] >= stopped
+    assert counts["healthy"]["advised_or_stopped"] <= healthy_noted
+    assert counts["healthy"]["stopped"] == 0

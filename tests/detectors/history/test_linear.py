@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from benchmarks.history_cost import SHAPES, judge
 from loopbreak_detectors import Message
+from rig.histories import SHAPES, judge
 from tests.detectors.runs import EVERYTHING, LITERAL
 
 

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.hold import answers, figures, percentile, play
 from loopbreak_detectors import Config, StreamWatcher
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.suspicion import LONGEST_HOLD
 from loopbreak_detectors.stream.watcher import scan
+from rig.corpus import percentile
+from rig.holding import answers, figures, play
 from tests.detectors.stream.cases import HEALTHY, LOOPS, OPENING, PARAGRAPH, prose
 from tests.detectors.stream.test_properties import awkward, configs, quick, sizes
 from tests.support.shared import SHARED, needs_shared

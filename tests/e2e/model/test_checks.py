@@ -1,10 +1,10 @@
-"""The checks that judge answers in benchmarks/recovery.py. These need no model."""
+"""The checks that judge answers in benchmarks/recovery. These need no model."""
 
 import hashlib
 
 import pytest
 
-from tests.e2e.model.checks import ends_in_a_loop, passes
+from rig.model.checks import ends_in_a_loop, passes
 
 VARIED = " ".join(hashlib.sha256(bytes([n])).hexdigest()[:12] for n in range(150))
 

@@ -4,8 +4,8 @@ import ollama
 import psutil
 import pytest
 
+from rig.model.server import MISSING, OLLAMA, Ollama, installed
 from tests.e2e.model.loops import EARLY, ends_in_a_cycle
-from tests.e2e.model.server import MISSING, OLLAMA, Ollama, installed
 from tests.support.formats import chat
 from tests.support.formats import ollama as native
 from tests.support.proxy import ProxyProcess

@@ -9,8 +9,8 @@ import anthropic
 import openai
 import pytest
 
+from rig.model.server import MISSING, LlamaServer, installed
 from tests.e2e.model.loops import EARLY, ends_in_a_cycle
-from tests.e2e.model.server import MISSING, LlamaServer, installed
 from tests.support.formats.chat import Agent
 from tests.support.proxy import ProxyProcess
 from tests.support.require import require

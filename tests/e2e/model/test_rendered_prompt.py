@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.e2e.model.server import MISSING, LlamaServer, installed
+from rig.model.server import MISSING, LlamaServer, installed
 from tests.support.formats import chat
 from tests.support.require import require
 from tests.support.upstream import LOOP, Raw, Say

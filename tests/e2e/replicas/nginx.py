@@ -2,13 +2,10 @@
 
 import os
 import shutil
-import socket
-import subprocess
 
-from tests.support.proxy import free_port
+from rig.process import ServerProcess, eventually, free_port
 from tests.support.require import require
 from tests.support.shared import ROOT
-from tests.support.upstream import eventually
 
 MAIN = """
 daemon off;
@@ -28,13 +25,13 @@ http {
 """
 
 
-class Nginx:
+class Nginx(ServerProcess):
     def __init__(self, folder, replica_ports):
-        self._program = shutil.which("nginx", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
-        require(self._program, "needs nginx")
-        self.folder, self.port = folder / "nginx", free_port()
-        self.origin = f"http://127.0.0.1:{self.port}"
-        self.url = self.origin + "/v1"
+        program = shutil.which("nginx", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+        require(program, "needs nginx")
+        self.folder = folder / "nginx"
+        command = [program, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
+        super().__init__(command, free_port(), self.folder / "output.txt")
         site = (ROOT / "deploy/nginx.conf").read_text()
         changes = {f"replica-{n}:8787": f"127.0.0.1:{port}" for n, port in enumerate(replica_ports, 1)}
         for old, new in (changes | {"listen 8080": f"listen 127.0.0.1:{self.port}"}).items():
@@ -44,28 +41,8 @@ class Nginx:
         (self.folder / "site.conf").write_text(site)
         (self.folder / "nginx.conf").write_text(MAIN)
 
-    def __enter__(self):
-        self.process = subprocess.Popen(
-            [self._program, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
-        )
-        try:
-            eventually(self._listening)
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *error):
-        self.process.kill()
-        self.process.wait()
-
     def served_by(self, count):
         """The port of the replica that answered each request, once `count` are logged."""
         log = self.folder / "access.log"
         eventually(lambda: log.read_text().count("\n") >= count)
         return [int(line.rpartition(":")[2]) for line in log.read_text().splitlines()]
-
-    def _listening(self):
-        assert self.process.poll() is None, "nginx did not start"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0

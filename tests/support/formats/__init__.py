@@ -1,1 +1,1 @@
-"""The scripted upstream's APIs. Each module has PATH, `events`, `whole`, `problem` and `Agent`."""
+"""For each API, an `Agent` on its official SDK, beside the server's side from `rig.formats`."""

@@ -8,90 +8,81 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.proxy import free_port
-from tests.support.upstream import eventually
+from rig.process import ServerProcess, free_port
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 FOLDER = Path(os.environ.get("MODEL_DIR") or CACHE / "loopbreak-tests" / "model")
 PROGRAM, WEIGHTS = FOLDER / "llama" / "bin" / "llama-server", FOLDER / "smollm2-135m.gguf"
 OLLAMA = FOLDER / "ollama" / "bin" / "ollama"
-MISSING = "needs a model server and its model: run tests/e2e/model/install.sh"
+MISSING = "needs a model server and its model: run .ci/rig/model/install.sh"
 
 
 def installed(program=PROGRAM):
     return program.exists() and WEIGHTS.exists()
 
 
-class _Server:
-    def __init__(self, log: Path) -> None:
-        self.port = free_port()
-        self.log, self.origin = log, f"http://127.0.0.1:{self.port}"
-        self.url = self.origin + "/v1"
-        self._env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+class _ModelServer(ServerProcess):
+    """A server with one inference thread. Those that it starts to run the model end with it."""
 
-    def __enter__(self):
-        with self.log.open("wb") as output:
-            streams = {"stdout": output, "stderr": output}
-            self.process = subprocess.Popen(self._command, env=self._env, start_new_session=True, **streams)
-        try:
-            eventually(self._ready, 120)
-            self._prepare()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+    def __init__(self, command, output):
+        self.env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+        super().__init__(command, free_port(), output, env=self.env, start_new_session=True)
 
-    def __exit__(self, *error):
+    def stop(self):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
-    def _prepare(self):
-        pass
-
-    def _ready(self):
-        assert self.process.poll() is None, self.log.read_text(errors="replace")
+    def is_ready(self):
         try:
             return httpx.get(self.url + "/models", trust_env=False).is_success
         except httpx.TransportError:
             return False
 
 
-class Ollama(_Server):
+class Ollama(_ModelServer):
     """Serves the model as `m`, from a home in `folder`, with its cloud features off."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "ollama.txt")
-        self._folder, self._command = folder, [OLLAMA, "serve"]
-        self._env |= {"HOME": str(folder), "OLLAMA_MODELS": str(folder / "models")}
-        self._env |= {"OLLAMA_HOST": self.origin, "OLLAMA_NO_CLOUD": "1"}
+        super().__init__([OLLAMA, "serve"], folder / "ollama.txt")
+        self._folder = folder
+        self.env |= {"HOME": str(folder), "OLLAMA_MODELS": str(folder / "models")}
+        self.env |= {"OLLAMA_HOST": self.origin, "OLLAMA_NO_CLOUD": "1"}
 
     def run(self, *words, host=""):
         """The output of Ollama's own command line."""
-        env = self._env | {"OLLAMA_HOST": host or self.origin}
+        env = self.env | {"OLLAMA_HOST": host or self.origin}
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "check": True}
         return subprocess.run([OLLAMA, *words], env=env, **options).stdout
 
-    def _prepare(self):
+    def start(self):
+        super().start()
+        try:
+            self._create_model()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _create_model(self):
         options = {"num_thread": 1, "num_ctx": 2048, "temperature": 0, "repeat_penalty": 1}
         lines = [f"FROM {WEIGHTS}", *(f"PARAMETER {name} {value}" for name, value in options.items())]
         (self._folder / "Modelfile").write_text("\n".join(lines))
         self.run("create", "m", "--file", str(self._folder / "Modelfile"))
 
 
-class LlamaServer(_Server):
+class LlamaServer(_ModelServer):
     """One inference thread, with `slots` requests of `context` tokens at a time."""
 
     def __init__(
         self, log: Path, *flags: str, slots: int = 1, context: int = 4096, weights: Path = WEIGHTS
     ) -> None:
-        super().__init__(log)
-        self._command = [PROGRAM, "--model", weights, "--host", "127.0.0.1", "--port", str(self.port)]
-        self._command += ["--threads", "1", "--threads-batch", "1", "--parallel", str(slots)]
-        self._command += ["--ctx-size", str(context * slots), "--no-cache-prompt", "--cache-ram", "0"]
+        super().__init__([PROGRAM], log)
+        self.command += ["--model", weights, "--host", "127.0.0.1", "--port", str(self.port)]
+        self.command += ["--threads", "1", "--threads-batch", "1", "--parallel", str(slots)]
+        self.command += ["--ctx-size", str(context * slots), "--no-cache-prompt", "--cache-ram", "0"]
         # conda-forge's build has no half-precision instructions, so attention is quicker in full precision.
-        self._command += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
-        self._command += ["--jinja", "--offline", "--no-webui", *flags]
+        self.command += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
+        self.command += ["--jinja", "--offline", "--no-webui", *flags]
 
     def slots(self):
         return httpx.get(self.origin + "/slots", trust_env=False, timeout=60).json()

@@ -12,9 +12,9 @@ from typing import TextIO, TypeVar
 
 import aiohttp
 
-from benchmarks.recovery_relay import ROUTE, CountingRelay, Json, text_of
-from tests.e2e.model.checks import ends_in_a_loop, passes
-from tests.e2e.model.prompts import Prompt
+from benchmarks.recovery.prompts import Prompt
+from benchmarks.recovery.relay import ROUTE, CountingRelay, Json, text_of
+from rig.model.checks import ends_in_a_loop, passes
 
 T = TypeVar("T")
 Posted = AbstractAsyncContextManager[aiohttp.ClientResponse]

@@ -1,25 +1,35 @@
-"""What the stream rules cost: CPU beside `json.loads`, CPU as a stream grows, and memory.
+"""What the rules cost with no proxy round them, and how that grows with their input.
 
-    python benchmarks/stream_cost.py [CORPUS.jsonl.gz] [--size 10000000]
+    python -m benchmarks.rule_cost streams [CORPUS.jsonl.gz] [--size 10000000]
+    python -m benchmarks.rule_cost histories [--preset NAME]
 
-Every input is fed in 4-character deltas. The baseline parses the event that would carry each delta.
-Exits 1 if the rules cost more than twice the baseline, or twice as much at the full size as at 100 KB.
+`streams` feeds each input in 4-character deltas, beside `json.loads` of the event that would carry each. It
+exits 1 if the rules cost more than twice that baseline, or twice as much at the full size as at 100 KB.
+
+In `histories`, `warm` is what the proxy pays on each turn, when it has seen all but the last messages before.
+`cold` is a history that it has never seen. Ten times the turns should take about ten times as long.
 """
 
 from __future__ import annotations
 
 import argparse
-import gzip
 import json
 import random
+import statistics
 import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
+from loopbreak.settings.load import load_settings
+from loopbreak.settings.profile import Profiles
+from loopbreak_detectors import Config, Message, StreamWatcher
 from loopbreak_detectors.detection import Channel
-from loopbreak_detectors.stream.watcher import StreamWatcher
+from rig.corpus import read_cases
+from rig.histories import SHAPES, WORDS, Turn, healthy, judge, step
 
+TURNS = (200, 2000)
 DELTA = 4
 SMALL = 100_000
 Piece = Callable[[random.Random], str]
@@ -80,7 +90,7 @@ def event(delta: str) -> str:
     return json.dumps(chunk, ensure_ascii=False)
 
 
-def measure(
+def time_stream(
     text: str, channel: Channel, prompt: str = "Go on with part 12 of the report."
 ) -> tuple[float, float, int]:
     """CPU seconds for the rules and for the baseline, taken in turns, and how many rules fired."""
@@ -112,10 +122,9 @@ def held(text: str, channel: Channel) -> int:
     return peak
 
 
-def corpus_cost(path: str) -> float:
-    with gzip.open(path, "rt", encoding="utf-8") as lines:
-        cases = [case for case in map(json.loads, lines) if case["label"] == "healthy"][::4]
-    results = [measure(case["text"], case["channel"], case["prompt"] or "") for case in cases]
+def corpus_cost(path: Path) -> float:
+    cases = [case for case in read_cases(path) if case["label"] == "healthy"][::4]
+    results = [time_stream(case["text"], case["channel"], case["prompt"] or "") for case in cases]
     rules, baseline = sum(result[0] for result in results), sum(result[1] for result in results)
     each = rules / sum(len(case["text"]) for case in cases) * DELTA * 1e6
     print(
@@ -124,26 +133,80 @@ def corpus_cost(path: str) -> float:
     return rules / baseline
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("corpus", nargs="?", help="also measure a quarter of this corpus's healthy texts")
-    parser.add_argument("--size", type=int, default=10_000_000, help="characters in the long run")
-    options = parser.parse_args()
+def streams(options: argparse.Namespace) -> int:
+    """Times the stream rules, and takes their peak memory."""
     StreamWatcher().feed("content", "warm up " * 1000)
     worst = corpus_cost(options.corpus) if options.corpus else 0.0
     print("| Input | Cost / `json.loads`, 100 KB | Full size | Peak KB, 100 KB | 1 MB | Rules fired |")
     print("|---|---|---|---|---|---|")
     for name, (channel, piece) in INPUTS.items():
         text = build(piece, options.size)
-        small = sorted(rules / base for rules, base, _ in (measure(text[:SMALL], channel) for _ in range(5)))[
-            2
-        ]
-        rules, baseline, fired = measure(text, channel)
+        runs = (time_stream(text[:SMALL], channel) for _ in range(5))
+        small = statistics.median(rules / baseline for rules, baseline, _ in runs)
+        rules, baseline, fired = time_stream(text, channel)
         large = rules / baseline
         memory = " | ".join(str(held(text[:size], channel) // 1000) for size in (SMALL, 10 * SMALL))
         print(f"| {name} | {small:.2f} | {large:.2f} | {memory} | {fired} |", flush=True)
         worst = max(worst, small, large, large / small)
     return int(worst > 2)
+
+
+def time_request(messages: list[Message], reply: Message, config: Config) -> float:
+    began = time.process_time()
+    judge(messages, reply, config)
+    return (time.process_time() - began) * 1000
+
+
+def time_history(turn: Turn, turns: int, config: Config) -> tuple[float, float]:
+    """Warm is the mean over three successive requests, since turns differ, of each one's best of seven."""
+    messages = [Message("user", "Task"), *(message for n in range(turns + 3) for message in turn(n))]
+    ends = [1 + 2 * (turns + extra) for extra in range(3)]
+    cold = time_request(messages[: ends[0]], messages[ends[0]], config)
+    warm = [min(time_request(messages[:end], messages[end], config) for _ in range(7)) for end in ends]
+    return sum(warm) / len(warm), cold
+
+
+def broken_shell(words: int, config: Config) -> float:
+    """The best of five first looks at a command that the shell parser has to recover from."""
+    command = f"grep -E ({'|'.join(WORDS[n % len(WORDS)][:3] for n in range(words))}) f"
+
+    def history() -> list[Message]:
+        return [Message("user", "Task"), *step(0, "bash", {"command": command}, "syntax error")]
+
+    return min(time_request(history(), Message("assistant", "Done."), config) for _ in range(5))
+
+
+def histories(options: argparse.Namespace) -> int:
+    """Times the history rules on one request and its reply, in milliseconds."""
+    config = Profiles(load_settings({"preset": options.preset}, environ={})).get().config
+    time_history(healthy, 3, config)  # Loads the shell parser.
+    first = [Message("user", "Task")]
+    shortest = min(time_request(first, Message("assistant", "Hi"), config) for _ in range(50))
+    print(f"one message: {shortest:.3f} ms")
+    print(f"{'history, ms':26}  warm 200  warm 2000  ratio  cold 200  cold 2000  ratio")
+    for name, turn in SHAPES.items():
+        (warm, cold), (long_warm, long_cold) = (time_history(turn, size, config) for size in TURNS)
+        print(
+            f"{name:26}{warm:10.2f}{long_warm:11.2f}{long_warm / warm:7.1f}"
+            f"{cold:10.0f}{long_cold:11.0f}{long_cold / cold:7.1f}"
+        )
+    usual, long = (broken_shell(words, config) for words in (140, 1400))
+    print(f"{'broken shell, 140/1400 words':54}{usual:10.1f}{long:11.1f}{long / usual:7.1f}")
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    modes, add = parser.add_subparsers(required=True), {}
+    for measure in (streams, histories):
+        command = modes.add_parser(measure.__name__, help=measure.__doc__)
+        command.set_defaults(measure=measure)
+        add[measure] = command.add_argument
+    add[streams]("corpus", nargs="?", type=Path, help="also time a quarter of this corpus's healthy texts")
+    add[streams]("--size", type=int, default=10_000_000, help="characters in the long run")
+    add[histories]("--preset", default="")
+    options = parser.parse_args()
+    return options.measure(options)
 
 
 if __name__ == "__main__":

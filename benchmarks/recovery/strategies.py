@@ -6,10 +6,10 @@ import functools
 from collections import Counter
 from dataclasses import dataclass
 
-from benchmarks.recovery_client import VERDICTS, Bench, Reply, headings, read_stream, row, tally
-from benchmarks.recovery_relay import Json
+from benchmarks.recovery.client import VERDICTS, Bench, Reply, headings, read_stream, row, tally
+from benchmarks.recovery.prompts import Prompt
+from benchmarks.recovery.relay import Json
 from loopbreak_detectors import StreamWatcher, scan
-from tests.e2e.model.prompts import Prompt
 
 BUDGET = 2
 """As in the proxy, a retry is made again only if it loops."""

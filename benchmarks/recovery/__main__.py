@@ -1,6 +1,6 @@
 """How often a program can use a real model's answer after a loop, and at what cost. See docs/recovery.md.
 
-    tests/e2e/model/install.sh
+    .ci/rig/model/install.sh
     python -m benchmarks.recovery report [--proxy COMMAND] [--set KEY=VALUE ...]
     python -m benchmarks.recovery choose [STRATEGY ...]
 
@@ -17,18 +17,18 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
 
-from benchmarks import relays
-from benchmarks.recovery_client import VERDICTS, Bench, Reply, headings, row, tally
-from benchmarks.recovery_relay import CountingRelay
-from benchmarks.recovery_strategies import STRATEGIES, compare
-from tests.e2e.model.prompts import CHOOSE, REPORT, Prompt
-from tests.e2e.model.server import FOLDER, PROGRAM, LlamaServer
+from benchmarks.recovery.client import VERDICTS, Bench, Reply, headings, row, tally
+from benchmarks.recovery.prompts import CHOOSE, REPORT, Prompt
+from benchmarks.recovery.relay import CountingRelay
+from benchmarks.recovery.strategies import STRATEGIES, compare
+from benchmarks.support.relays import running
+from rig.model.server import FOLDER, PROGRAM, LlamaServer
+from rig.proxy import LOOPBREAK
 
 REPEATABLE = ["--ubatch-size", "31"]
 """Batches of 32 tokens go to BLAS, which rounds differently: an answer would depend on the other slots."""
@@ -83,20 +83,9 @@ async def report(bench: Bench, loops: dict[Prompt, Reply], arguments: argparse.N
                 await run.add(bench.port, loops, seed)
                 continue
             # A new process each time, since a proxy may refuse a request that it has seen loop.
-            with proxy(shlex.split(arguments.proxy), bench.port, flags) as port:
-                await run.add(port, loops, seed)
+            with running("loopbreak", bench.port, *flags, program=shlex.split(arguments.proxy)) as proxy:
+                await run.add(proxy.port, loops, seed)
         run.show()
-
-
-@contextlib.contextmanager
-def proxy(command: list[str], upstream_port: int, flags: list[str]) -> Iterator[int]:
-    def launch(port: int, upstream: str, folder: Path) -> relays.Launch:
-        serve = [*command, "serve", "--upstream", upstream + "/v1", "--port", str(port)]
-        return serve, {"LOOPBREAK_STORE": str(folder / "store.db")}
-
-    relays.LAUNCHERS["given"] = launch
-    with relays.running("given", upstream_port, *flags) as running:
-        yield running.port
 
 
 async def measure(arguments: argparse.Namespace, origin: str, cache: Path) -> None:
@@ -134,8 +123,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     modes = parser.add_subparsers(dest="mode", required=True)
     add = modes.add_parser("report", parents=[shared]).add_argument
-    own = shlex.join([sys.executable, "-m", "loopbreak"])
-    add("--proxy", metavar="COMMAND", default=own, help="what comes before `serve`")
+    add("--proxy", metavar="COMMAND", default=shlex.join(LOOPBREAK), help="what comes before `serve`")
     add("--no-proxy", action="store_true", help="measure the model alone")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the proxy")
     add("--streamed", choices=["yes", "no", "both"], default="both")
@@ -157,7 +145,7 @@ def main() -> None:
         if not (origin := arguments.server):
             weights = FOLDER / f"smollm2-{arguments.model}.gguf"
             if not (PROGRAM.exists() and weights.exists()):
-                sys.exit(f"This needs the model: run tests/e2e/model/install.sh {arguments.model}")
+                sys.exit(f"This needs the model: run .ci/rig/model/install.sh {arguments.model}")
             server = LlamaServer(scratch / "server.log", *REPEATABLE, slots=arguments.slots, weights=weights)
             origin = stack.enter_context(server).origin
         cache = arguments.cache or scratch

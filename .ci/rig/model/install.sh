@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs llama-server, Ollama and SmolLM2-135M-Instruct for the `model` tests and benchmarks/recovery.py.
+# Installs llama-server, Ollama and SmolLM2-135M-Instruct for the `model` tests and benchmarks/recovery.
 # They take 1.1 GB in $MODEL_DIR. Whatever is there already is kept.
 # `install.sh 360m` installs SmolLM2-360M-Instruct (0.4 GB), which only the benchmark uses.
 set -euo pipefail

@@ -1,0 +1,1 @@
+"""The scripted upstream's APIs. Each module has PATH, `events`, `whole` and `problem`."""

@@ -1,0 +1,1 @@
+"""A small real model, its servers, and the checks of its answers."""

@@ -1,0 +1,118 @@
+"""What the rules refer to the judge, measured with a scripted one.
+
+python -m benchmarks.judge ceiling CORPUS... [--kind KIND...] [--pause 0.1] [--pace 400]
+python -m benchmarks.judge runs CORPUS... [--turns 20]
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import json
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import httpx
+import openai
+
+from benchmarks.score import add_timing_options, score, timing
+from benchmarks.support.relays import running
+from loopbreak.dialects.chat.message import read
+from rig.corpus import Json, read_cases, summary
+from rig.judge import flags_for, quoted, verdict
+from rig.process import eventually, free_port
+from rig.upstream import Asked, Say, Upstream
+
+
+class Oracle:
+    """A judge that finds the case from the text that a question quotes, and answers by label and onset."""
+
+    def __init__(self, cases: list[Json]) -> None:
+        self._cases = cases
+        self.questions: Counter[str] = Counter()
+        """By the case's label and channel."""
+        self._index: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+        for number, case in enumerate(cases):
+            for at, message in enumerate(map(read, case.get("messages", ()))):
+                self._index[at, (message.calls[0].arguments if message.calls else message.text)[:80]].append(
+                    number
+                )
+
+    def __call__(self, asked: Asked) -> Say:
+        case, place = self._find(quoted(asked), still_writing="still writing" in asked.body.decode()[-900:])
+        self.questions[f"{case['label']} {case.get('channel', 'history')}"] += 1
+        stuck = case["label"] == "loop" and place >= (case.get("onset") or 0)
+        return verdict("stuck" if stuck else "progressing", "Take another way.")
+
+    def _find(self, lines: list[Json], *, still_writing: bool) -> tuple[Json, int]:
+        if still_writing:
+            text = lines[-1].get("text") or lines[-1]["reasoning"]
+            for case in self._cases:
+                if text[:40] in case.get("text", "")[:2000] and (at := case["text"].rfind(text[-200:])) >= 0:
+                    return case, at
+            # A turn of a history, or a text in which something was masked.
+            return {"label": "unknown"}, 0
+        keys = (
+            (each["n"], (each["calls"][0][1] if "calls" in each else each.get("text", ""))[:80])
+            for each in lines
+        )
+        votes = Counter(number for key in keys for number in self._index.get(key, ()))
+        return self._cases[votes.most_common(1)[0][0]], lines[-1]["n"]
+
+
+def ceiling(cases: list[Json], options: argparse.Namespace) -> None:
+    """Scores a proxy whose judge is always right."""
+    cases = [case for case in cases if not options.kind or case.get("kind") in options.kind]
+    oracle, port = Oracle(cases), free_port()
+    with Upstream(oracle) as judge, running("loopbreak", port, *flags_for(judge)) as proxy:
+        print(json.dumps(summary(asyncio.run(score(cases, proxy.url, port, **timing(options))))))
+        stats = proxy.stats()
+    healthy = [
+        case.get("messages") or [{"role": "assistant"}] for case in cases if case["label"] == "healthy"
+    ]
+    turns = sum(message["role"] == "assistant" for messages in healthy for message in messages)
+    counts = {"healthy_turns": turns, "questions": oracle.questions, "verdicts": stats["judge_questions"]}
+    print(json.dumps(counts | {"internal_errors": stats["internal_errors"]}))
+
+
+def runs(cases: list[Json], options: argparse.Namespace) -> None:
+    """Deals the healthy reasoning into conversations, and counts the questions. No answer is `stuck`."""
+    cases = [case for case in cases if (case["label"], case["channel"]) == ("healthy", "reasoning")]
+    with (
+        Upstream() as model,
+        Upstream(verdict("progressing")) as judge,
+        running("loopbreak", model.port, *flags_for(judge)) as proxy,
+        openai.OpenAI(base_url=proxy.url, api_key="key", http_client=httpx.Client(trust_env=False)) as client,
+    ):
+        stopped, messages = 0, []
+        for number, case in enumerate(cases):
+            if number % options.turns == 0:
+                messages.clear()
+            say = Say(f"Task {number} is done.", case["text"], delta=200)
+            model.play(say)
+            messages.append({"role": "user", "content": f"Task {number}: {case.get('prompt', '')}"})
+            *_, last = client.chat.completions.create(model="m", messages=messages, stream=True)
+            stopped += hasattr(last, "loopbreak")
+            messages.append({"role": "assistant", "content": say.text, "reasoning_content": say.reasoning})
+            time.sleep(0.1)  # The last question may still be on its way.
+            eventually(lambda: sum(proxy.stats()["judge_questions"].values()) == len(judge.asked))
+        print(json.dumps({"turns": len(cases), "questions": len(judge.asked), "stopped": stopped}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    modes, commands = parser.add_subparsers(required=True), {}
+    for measure in (ceiling, runs):
+        command = commands[measure] = modes.add_parser(measure.__name__, help=measure.__doc__)
+        command.add_argument("corpus", nargs="+", type=Path)
+        command.set_defaults(measure=measure)
+    commands[ceiling].add_argument("--kind", nargs="+", help="take only the cases of these kinds")
+    add_timing_options(commands[ceiling])
+    commands[runs].add_argument("--turns", type=int, default=20, help="of each conversation")
+    options = parser.parse_args()
+    options.measure([case for path in options.corpus for case in read_cases(path)], options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The relays and the traffic that several benchmarks use."""
