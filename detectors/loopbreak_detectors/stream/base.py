@@ -63,6 +63,8 @@ class TapeDetector:
     stride = 128
     reach = 8192
     """How far back it reads."""
+    shortest = 0
+    """It finds no loop in fewer characters than this, so a shorter text needs no look at its end."""
 
     def look(self, tape: Tape) -> TapeFinding | None:
         raise NotImplementedError

@@ -45,7 +45,8 @@ class Tape:
 
     def since(self, start: int) -> str:
         """The text from this offset to `end`, as far as it is in reach."""
-        return self._text[max(start, self.end - self.reach, 0) - self._base : self.end - self._base]
+        first = self.end - self.reach if self.end > self.reach else 0  # Each look asks, and `max` is slow.
+        return self._text[(start if start > first else first) - self._base : self.end - self._base]
 
     def latest(self, count: int) -> str:
         """The last characters that were appended, also those past `end`."""

@@ -83,6 +83,9 @@ class Demand:
     """These are rows in a call, which differ from each other."""
 
 
+_USUAL = Demand()
+
+
 class Tolerance:
     """One rule's view of the context, worked out only once the rule has evidence, and then seldom."""
 
@@ -90,7 +93,7 @@ class Tolerance:
 
     def __init__(self, context: PromptContext, on: bool = True) -> None:
         self._context = context if on else None
-        self._demand, self._until = Demand(), 0
+        self._demand, self._until = _USUAL, 0
         self._copied = self._sought = 0
         """The offset up to which the text is taken to follow the conversation, and where to look again."""
 

@@ -58,15 +58,18 @@ class _TextLane:
             end = tape.end = self.due
             due = end + _LONGEST_WAIT
             for rule, detector in tuple(self.detectors.items()):
-                past = end % detector.stride
+                stride = detector.stride
+                past = end % stride
                 if not past and (finding := detector.look(tape)):
                     found += self._fire(finding.detection(rule, tape.channel, end))
-                due = min(due, end - past + detector.stride)
+                if end - past + stride < due:
+                    due = end - past + stride
             self.due = due
         if final:
             tape.end = self.size
             for rule, detector in tuple(self.detectors.items()):
-                if self.size % detector.stride and (finding := detector.look(tape)):
+                unseen = self.size >= detector.shortest and self.size % detector.stride
+                if unseen and (finding := detector.look(tape)):
                     found += self._fire(finding.detection(rule, tape.channel, self.size))
         elif self.detectors:
             tape.trim()

@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from loopbreak_detectors import Config
 from loopbreak_detectors.options import bounds
 from loopbreak_detectors.stream.algorithms.periodic import tail_period
+from loopbreak_detectors.stream.base import DetectorSpec
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.tape import Tape, TapeReader
+from loopbreak_detectors.stream.tolerance import PromptContext
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
-from tests.detectors.stream.cases import HEALTHY, LOOPS, prose
+from tests.detectors.stream.cases import HEALTHY, LOOPS, Case, prose
 from tests.detectors.stream.test_peers import DSH, PI
 
 quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -63,6 +65,24 @@ def test_awkward_text_gives_the_same_sound_detections_in_any_split(runs, channel
     for detection in found:
         assert 0 <= detection.span.start <= detection.span.keep <= detection.span.end <= len(text)
         json.dumps([detection.details, detection.unit], ensure_ascii=False).encode()
+
+
+@pytest.mark.parametrize("config", [Config(), Config(sensitivity="eager"), PI, DSH])
+def test_no_rule_finds_a_loop_in_less_than_its_shortest_text(config):
+    """The watcher relies on this to spare short texts their last look."""
+    context = PromptContext((), True, config.vocabulary)
+    wide = [Case(unit * 3000) for unit in ("İİİ İ.\n", "𠀀𠀁𠀂𠀃𠀄𠀅𠀆\n", "再试一次。", " ")]
+    for case, rule in itertools.product([*LOOPS.values(), *wide], RULES):
+        spec, options = rule.detector, config.options(rule.id)
+        if not (isinstance(spec, DetectorSpec) and spec.on(options, case.channel)):
+            continue
+        detector = spec.make(options, context)
+        text = case.text[len(case.text) // 3 :][: max(detector.shortest - 1, 0)]
+        tape = Tape(case.channel, detector.reach)
+        tape.append(text)
+        for end in [*range(detector.stride, len(text), detector.stride), len(text)]:
+            tape.end = end
+            assert detector.look(tape) is None, rule.id
 
 
 @quick

@@ -47,6 +47,7 @@ class Counters(TapeDetector):
 
     def __init__(self, options: CountersOptions, context: PromptContext) -> None:
         self._options = options
+        self.shortest = options.min_span // 2
         self._tolerance = Tolerance(context, options.context)
         self._reader = TapeReader()
         self._masked, self._in_number = "", False

@@ -43,7 +43,7 @@ class CycleOptions:
 class Cycle(TapeDetector):
     def __init__(self, options: CycleOptions, context: PromptContext) -> None:
         self._options = options
-        self.stride = options.stride
+        self.stride, self.shortest = options.stride, options.min_span
         self.reach = max(self._span(options.max_period), self._span(1), options.max_period + options.stride)
         self.reach += _FAR_EVERY + options.stride
         self._tolerance = Tolerance(context, options.context)

@@ -38,6 +38,7 @@ class Drift(TapeDetector):
 
     def __init__(self, options: DriftOptions, context: PromptContext) -> None:
         self._options = options
+        self.shortest = options.min_span // 2  # A character of a dense script counts twice.
         self._tolerance = Tolerance(context, options.context)
         self._anchor, self._start, self._period = "", 0, 0
         self._words: set[str] = set()

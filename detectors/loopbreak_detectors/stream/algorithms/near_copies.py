@@ -49,6 +49,7 @@ class NearCopies(TapeDetector):
 
     def __init__(self, options: NearCopiesOptions, context: PromptContext) -> None:
         self._options = options
+        self.shortest = options.min_repeated // 4  # A character has up to four bytes.
         self._tolerance = Tolerance(context, options.context)
         self._passages = Passages()
         self._text = bytearray()

@@ -38,6 +38,7 @@ class ParagraphsOptions:
 class Paragraphs(TapeDetector):
     def __init__(self, options: ParagraphsOptions, context: PromptContext) -> None:
         self._options, self.stride = options, options.stride
+        self.shortest = options.min_span
         self._tolerance = Tolerance(context, options.context)
         self._kept = max(options.fingerprint_length, options.min_length) + 64
         self._trifle = min(len(_FENCE), options.min_length)

@@ -66,6 +66,9 @@ class Pool(TapeDetector):
 
     def __init__(self, options: PoolOptions, context: PromptContext) -> None:
         self._options, self.stride = options, options.stride
+        self.shortest = (
+            options.min_repeated // 4
+        )  # `look` asks for half, and lower case can be twice as long.
         self._tolerance = Tolerance(context, options.context)
         self._passages, self._reader, self._line = Passages(), TapeReader(), ""
         self._recent: set[int] = set()

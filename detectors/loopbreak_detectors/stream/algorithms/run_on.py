@@ -35,6 +35,7 @@ class RunOn(TapeDetector):
 
     def __init__(self, options: RunOnOptions, context: PromptContext) -> None:
         self._options = options
+        self.shortest = options.min_span
         self._tolerance = Tolerance(context, options.context)
         self._start = self._seen = self._period = 0
 

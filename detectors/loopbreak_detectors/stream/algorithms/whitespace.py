@@ -24,7 +24,7 @@ class WhitespaceOptions:
 
 class Whitespace(TapeDetector):
     def __init__(self, options: WhitespaceOptions, context: PromptContext) -> None:
-        self._span = (context.json_mode and options.json_span) or options.min_span
+        self.shortest = (context.json_mode and options.json_span) or options.min_span
         self._reader, self._run, self._start = TapeReader(), 0, 0
 
     def lead(self, tape: Tape) -> Lead | None:
@@ -40,7 +40,7 @@ class Whitespace(TapeDetector):
             self._start = tape.end - self._run
         else:
             self._run += len(text)
-        if self._run < self._span:
+        if self._run < self.shortest:
             return None
         did = f"ran on for {self._run:,} characters of whitespace"
         return TapeFinding("whitespace", did, text[-16:], self._start, self._start + 1, {"length": self._run})
