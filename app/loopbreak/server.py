@@ -20,11 +20,11 @@ from loopbreak.events.hub import Hub
 from loopbreak.proxy.app import App, ChooseUpstream, Proxy
 from loopbreak.proxy.auth import Callers
 from loopbreak.proxy.endpoints import Endpoint
+from loopbreak.proxy.http_parsers import HEAD_BYTES, Protocols
 from loopbreak.proxy.memory import BodyRoom
 from loopbreak.proxy.scheduler import Scheduler
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
-from loopbreak.proxy.waiting_connections import WaitingConnections
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
 from loopbreak.store.learned_fixes import Fixes
@@ -32,7 +32,7 @@ from loopbreak.store.open import open_store
 from loopbreak_detectors import ConfigError
 
 log = logging.getLogger("loopbreak")
-_HEAD_BYTES, _BACKLOG = 1 << 20, 4096
+_BACKLOG = 4096
 _HUNG_SECONDS = 30
 """After which the supervisor replaces a worker that does not answer. A start on a busy machine is slow."""
 _IDLE_SECONDS = 120
@@ -137,9 +137,8 @@ def uvicorn_config(app: App, settings: Settings, *, for_workers: bool = False) -
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        # It is uvicorn's h11. With httptools, uvicorn drops the body of a request that offers HTTP/2.
-        http=WaitingConnections(settings),  # type: ignore[arg-type]
-        h11_max_incomplete_event_size=_HEAD_BYTES,
+        http=Protocols(settings),  # type: ignore[arg-type]
+        h11_max_incomplete_event_size=HEAD_BYTES,
         ws="none",
         log_config=None,
         access_log=False,

@@ -13,9 +13,9 @@ import pytest
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.exchange.checks import Checks
 from loopbreak.exchange.watch import Watch
-from loopbreak.patience import patience
 from loopbreak.proxy import body
 from loopbreak.proxy.scheduler import Scheduler, Workload
+from loopbreak.time_limit import TimeLimit
 from tests.admin.helpers import ask
 from tests.proxy.helpers import HELLO, http, post
 from tests.store.helpers import opened
@@ -40,12 +40,12 @@ def long_history(name, turns=200):
 
 
 async def test_a_stall_of_ours_does_not_use_up_a_time_limit():
-    async with patience(0.2):
+    async with TimeLimit(0.2):
         asyncio.get_running_loop().call_soon(time.sleep, 0.5)
         await asyncio.sleep(0.001)
         await asyncio.sleep(0.001)
     with pytest.raises(TimeoutError):
-        async with patience(0.05):
+        async with TimeLimit(0.05):
             await asyncio.Event().wait()
 
 

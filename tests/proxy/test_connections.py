@@ -3,9 +3,11 @@
 import contextlib
 import json
 import re
+import socket
 import socketserver
 import threading
 import time
+from http.client import HTTPResponse
 
 import pytest
 
@@ -83,3 +85,39 @@ def test_a_retry_has_a_connection_of_its_own(start):
     with server(LOOP, "Done.", then_close=True) as (url, seen):
         assert post(start(upstream=url), WHOLE).json()["loopbreak"]["action"] == "resume"
     assert len(set(seen)) == 2
+
+
+def _ask_raw(client, version=b"1.1", headers=b""):
+    body = json.dumps(HELLO).encode()
+    head = b"POST /v1/chat/completions HTTP/%b\r\nhost: x\r\n%bcontent-length: %d\r\n\r\n"
+    client.sendall(head % (version, headers, len(body)) + body)
+    response = HTTPResponse(client)
+    response.begin()
+    return response, response.read()
+
+
+def test_a_connection_may_go_from_plain_requests_to_unusual_ones(upstream, proxy):
+    offer = b"connection: Upgrade\r\nUPGRADE: h2c\r\n"
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as client:
+        for headers in (b"", b"", offer, b"", "x-name: é\r\n".encode()):
+            assert b"Hello." in _ask_raw(client, headers=headers)[1]
+    assert [asked.json for asked in upstream.asked] == [HELLO] * 5
+
+
+def test_http_1_0_gets_no_chunks(upstream, proxy):
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as client:
+        response, body = _ask_raw(client, b"1.0")
+    assert response.getheader("transfer-encoding") is None and body.startswith(b"data:")
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [b"content-length: 2\r\n\r\n{}POST / HTTP/1.1\r\nx: ", b"transfer-encoding: chunked\r\n\r\n0\r\nx: "],
+    ids=["a pipelined head", "trailers"],
+)
+def test_what_follows_a_body_cannot_grow_without_end(upstream, proxy, opening):
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as client:
+        client.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\n" + opening)
+        with pytest.raises(ConnectionError):
+            for _ in range(30):
+                client.sendall(b"x" * (1 << 20))

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopbreak.budget.accounts import BUDGET
-from loopbreak.budget.calls import UpstreamCall as UpstreamCall
-from loopbreak.budget.calls import Use as Use
 from loopbreak_detectors import Detection, Message
 
 Outcome = Literal["recovered", "looped_again", "halted", "unknown"]

@@ -78,7 +78,7 @@ class Review:
 
     def judges_text(self, decisions: Sequence[Decision]) -> bool:
         """Tells whether the reply's text is held, to be judged as an action."""
-        one = self._context.request.choices == 1 and self._context.profile.inspects
+        one = self._context.request.choices == 1 and self._context.profile.inspects and self._history.last > 0
         decisions = [each for each in decisions if each.detection.rule != BUDGET]
         return one and self._context.guarded(
             _PLACE, lambda: policy.holds_reply(self.transcript(), decisions), False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -66,7 +67,7 @@ class Waits:
         Raises ProxyError or Stopped.
         """
         context, silence = self._context, 0.0
-        client, work, is_large = context.client, context.work, False
+        client, work, unsent, size = context.client, context.work, context.client.unsent, 0
 
         def tick() -> None:
             nonlocal silence
@@ -81,11 +82,14 @@ class Waits:
                 await client.flush()
                 async for data in body:  # This runs for every token.
                     silence = 0.0
-                    end = await work.step(lambda: take(data), pending()) if is_large else take(data)  # noqa: B023
+                    end = await work.step(partial(take, data), size) if size > _LARGE_EVENT else take(data)
                     if end:
                         return end
-                    is_large = not client.unsent and pending() > _LARGE_EVENT
-                    await client.flush()
+                    if unsent:
+                        size = 0
+                        await client.flush()
+                    else:
+                        size = pending()
                     if len(data) >= _BURST:
                         await asyncio.sleep(0)
         except _EndedByClock as ended:

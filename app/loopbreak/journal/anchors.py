@@ -47,7 +47,9 @@ class Anchors:
     def to_read(self) -> dict[str, int]:
         """Returns each anchor that may hold an entry, with its message. For one message, the later wins."""
         # A store may have an edit under the name of its step, which only a random id makes safe to follow.
-        names = enumerate(step_names(self._messages), len(self.keys) - len(self._messages))
+        names = enumerate(
+            step_names(self._messages) if self._seen else (), len(self.keys) - len(self._messages)
+        )
         found = {name: at for at, name in names if self.keys[at].startswith("r:")}
         found |= self.thread.leads() if self.thread else {}
         return found | {key: at for at, key in enumerate(self.keys) if key}

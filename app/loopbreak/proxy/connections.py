@@ -14,8 +14,8 @@ import httpx
 from aiohttp.connector import Connection
 from httpx_aiohttp import AiohttpTransport
 
-from loopbreak.patience import patience
 from loopbreak.proxy.endpoints import Endpoint
+from loopbreak.time_limit import TimeLimit
 
 _IDLE_SECONDS = 4.0
 """Under the 5 seconds after which many servers drop an idle connection without saying so."""
@@ -71,7 +71,7 @@ class _Connector(aiohttp.TCPConnector):
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         """Nothing of the request is written yet, so this is the one place where it can move to another."""
         try:
-            async with patience(self._connect_seconds):
+            async with TimeLimit(self._connect_seconds):
                 connection = await super().connect(*arguments, **options)
                 while connection.protocol in self._used and _was_closed(connection):
                     connection.close()

@@ -9,8 +9,8 @@ from typing import Any
 
 from loopbreak.dialects.base import Dialect
 from loopbreak.exchange.errors import Headers, ProxyError
-from loopbreak.patience import patience
 from loopbreak.settings.model import Timeouts
+from loopbreak.time_limit import TimeLimit
 
 Scope = MutableMapping[str, Any]
 AsgiReceive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -55,7 +55,7 @@ class Downstream:
         more, seconds = True, min(self._timeouts.upload, self._timeouts.read)
         while more:
             try:
-                async with patience(seconds):
+                async with TimeLimit(seconds):
                     message = await self._receive()
             except TimeoutError:
                 words = f"loopbreak: no more of the request came for {seconds:g} seconds (timeouts.upload)."

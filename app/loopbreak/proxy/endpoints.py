@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import urllib.request
-from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import httpx
 
 from loopbreak.dialects.base import Dialect
 from loopbreak.exchange.errors import Headers, ProxyError
+from loopbreak.outbound import host_and_port, proxy_for
 from loopbreak.proxy import headers as header_rules
 from loopbreak.settings.model import Upstream
 
@@ -33,13 +33,7 @@ class Endpoint:
         self._base = base = httpx.URL(settings.url)
         self._path, _, self._query = base.raw_path.decode().partition("?")
         self._path = self._path.rstrip("/")
-        self.host = f"{base.host}:{base.port or (443 if base.scheme == 'https' else 80)}"
-        proxies = urllib.request.getproxies_environment()
-        proxy = proxies.get(self._base.scheme)
-        bypass = urllib.request.proxy_bypass_environment(self.host, proxies)  # type: ignore[attr-defined]
-        self.proxy = (
-            httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy and not bypass else None
-        )
+        self.host, self.proxy = host_and_port(base), proxy_for(base)
 
     @property
     def has_key(self) -> bool:
@@ -81,13 +75,12 @@ class Endpoint:
         return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), key]
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
-    """Where a request goes, and with which headers."""
+class Target(NamedTuple):
+    """Says where a request goes, and with which headers."""
 
     endpoint: Endpoint
     raw_path: bytes
-    """With the query."""
+    """This includes the query."""
     headers: Headers
 
     @property
@@ -95,7 +88,10 @@ class Target:
         return self.raw_path.decode("latin-1")
 
     def at(self, address: str) -> Target:
-        return replace(self, raw_path=address.encode("latin-1"))
+        return Target(self.endpoint, address.encode("latin-1"), self.headers)
+
+    def with_headers(self, headers: Headers) -> Target:
+        return Target(self.endpoint, self.raw_path, headers)
 
 
 def helper_target(addressed: Target, endpoint: Endpoint | None, dialect: Dialect) -> Target:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from loopbreak.budget.accounts import Budgets
 from loopbreak.budget.calls import UpstreamCall, Use
@@ -37,7 +37,7 @@ async def ask(
     if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
         headers.append((b"anthropic-version", b"2023-06-01"))
     body = dialect.question(helper.model, question)
-    response = await upstreams.open("POST", replace(target, headers=headers), body, decode=True)
+    response = await upstreams.open("POST", target.with_headers(headers), body, decode=True)
     try:
         answer = await response.read_up_to(_MOST_BYTES)
     finally:

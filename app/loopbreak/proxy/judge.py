@@ -21,8 +21,8 @@ from loopbreak.settings.model import Judge
 from loopbreak.store.base import StoreError
 
 log = logging.getLogger("loopbreak")
-PATIENCE = 60
-"""Seconds that the judge gets at least. An answer that is too late for one reply counts for the next."""
+LEAST_SECONDS = 60
+"""The judge gets at least this long. An answer that is too late for one reply counts for the next."""
 _MOST_OPEN = 64
 _POLL_SECONDS = 0.1
 _LONGEST_ANSWER = 20_000
@@ -33,7 +33,7 @@ async def rule_on(
 ) -> tuple[Ruling, str]:
     """The ruling, and what went wrong if it is only `unsure` for that."""
     try:
-        async with asyncio.timeout(max(PATIENCE, judge.timeout)):
+        async with asyncio.timeout(max(LEAST_SECONDS, judge.timeout)):
             ruling = ruling_in((await ask())[:_LONGEST_ANSWER])
         problem = "" if ruling else "its answer is not the JSON that was asked for"
     except (ProxyError, Unreadable, TimeoutError) as error:
@@ -76,8 +76,8 @@ class JudgeClient:
         """The question's own key stops a second asking. Later turns find the ruling under `latest`."""
         store = self._services.store
         own, asking = f"{latest}:{question.subject}", encode(Ruling(advice=os.urandom(8).hex()))
-        patience = max(PATIENCE, self._judge.timeout)
-        while (held := await store.claim(self._space, own, asking, ttl=patience + 5)) != asking:
+        seconds = max(LEAST_SECONDS, self._judge.timeout)
+        while (held := await store.claim(self._space, own, asking, ttl=seconds + 5)) != asking:
             if (ruling := decode(held, Ruling)).verdict:
                 return ruling
             await asyncio.sleep(_POLL_SECONDS)

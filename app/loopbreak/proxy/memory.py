@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from loopbreak.exchange.errors import ProxyError
-from loopbreak.patience import patience
 from loopbreak.settings.model import MB, Settings
+from loopbreak.time_limit import TimeLimit
 
 _LEAST, _MOST = 32 * MB, 2048 * MB
 _TIMES_ITS_SIZE = 6
@@ -25,7 +25,7 @@ class BodyRoom:
 
     def __init__(self, settings: Settings) -> None:
         self.limit = settings.limits.bodies // settings.workers or _automatic_limit(settings.workers)
-        self._patience = settings.timeouts.queue
+        self._seconds = settings.timeouts.queue
         self._used = 0
         self._waiting: dict[asyncio.Future[None], tuple[Reservation, int]] = {}
 
@@ -37,7 +37,7 @@ class BodyRoom:
         self._waiting[turn] = reserved, size
         try:
             with contextlib.suppress(TimeoutError):
-                async with patience(self._patience):
+                async with TimeLimit(self._seconds):
                     await turn
         finally:
             del self._waiting[turn]

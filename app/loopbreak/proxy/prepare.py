@@ -38,7 +38,6 @@ async def prepare(
     target: Target,
     received: bytes,
     body: bytes,
-    work: Workload,
     *,
     makes_reply: bool,
 ) -> Context:
@@ -46,7 +45,11 @@ async def prepare(
 
     Raises Unreadable, or ProxyError for a wrong override or a missing price.
     """
-    settings, guard = services.settings, StoreGuard(services.hub)
+    settings, guard, work = (
+        services.settings,
+        StoreGuard(services.hub),
+        Workload(services.scheduler, len(body)),
+    )
     request = await work.parse(lambda cache: dialect.request(body, cache, target.address))
     await guard.run(services.callers.share_secret)
     tenant, secrets = services.callers.tenant(client), auth.credentials(client, target)
@@ -76,7 +79,7 @@ async def prepare(
         tenant=tenant,
         conversation=conversation,
         session=session,
-        turn=sum([message.role == "assistant" for message in history.messages]),
+        turn=[message.role for message in history.messages].count("assistant"),
         offers_tools=lambda: request.offers_tools,
         messages=history.messages,
         secrets=secrets,

@@ -58,29 +58,36 @@ class _Job:
 
 
 class _Slices:
+    """Runs short jobs on the event loop, in their order, and lets the streams in after each slice."""
+
     def __init__(self) -> None:
         self._waiting: deque[_Job] = deque()
-        self._used: float | None = None
-        """Seconds of work in this turn of the event loop."""
+        self._used = 0.0
+        """Jobs have taken this many seconds since the streams last had their turn."""
+
+    @property
+    def has_time(self) -> bool:
+        return self._used < _SLICE_SECONDS
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Runs a job at once, which is allowed while the slice `has_time`."""
+        began = time.perf_counter()
+        try:
+            return work()
+        finally:
+            self._used += time.perf_counter() - began
+            if not self.has_time:
+                asyncio.get_running_loop().call_soon(self._next_slice)
 
     def add(self, job: _Job) -> None:
         self._waiting.append(job)
-        self._work()
 
-    def _next_turn(self) -> None:
-        self._used = None
-        self._work()
-
-    def _work(self) -> None:
-        while self._waiting and (self._used or 0) < _SLICE_SECONDS:
-            job, began = self._waiting.popleft(), time.perf_counter()
-            if self._used is None:
-                asyncio.get_running_loop().call_soon(self._next_turn)
-            if not job.result.done():
-                job.started = True
-                job.attempt()
+    def _next_slice(self) -> None:
+        self._used = 0.0
+        while self._waiting and self.has_time:
+            if not (job := self._waiting.popleft()).result.done():
+                self.run(job.attempt)
             job.deliver()
-            self._used = (self._used or 0) + time.perf_counter() - began
 
 
 class _Lane:
@@ -162,9 +169,11 @@ class Workload:
 
     async def run(self, job: Callable[[], T]) -> T:
         """Runs a job on the whole request."""
+        slices, is_long = self._scheduler.slices, self.is_new or self.size > LARGE_BODY
+        if slices.has_time and not is_long:
+            return slices.run(job)
         rank = self._arrived + self.size * _SECONDS_A_BYTE
-        is_long = self.is_new or self.size > LARGE_BODY
-        return await self._wait(self._lane_for(self.size) if is_long else self._scheduler.slices, job, rank)
+        return await self._wait(self._lane_for(self.size) if is_long else slices, job, rank)
 
     async def step(self, job: Callable[[], T], reply_size: int = 0) -> T:
         """A job on a large reply goes before all requests that have yet to be sent."""

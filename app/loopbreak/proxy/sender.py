@@ -6,7 +6,6 @@ import contextlib
 import logging
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import replace
 from urllib.parse import quote
 
 from loopbreak.dialects.base import Dialect
@@ -14,12 +13,12 @@ from loopbreak.dialects.servers import ModelServer
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.exchange.interfaces import Head, UpstreamRequest
-from loopbreak.patience import patience
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import UpstreamResponse
 from loopbreak.proxy.upstream_errors import BROKEN
+from loopbreak.time_limit import TimeLimit
 
 log = logging.getLogger("loopbreak")
 _ERROR_BYTES = 1 << 20
@@ -43,7 +42,7 @@ class Sender:
         self._stream = stream
         self._services, self._info, self._dialect, self._received = services, info, dialect, received
         plain = [*header_rules.without(target.headers, b"accept-encoding"), (b"accept-encoding", b"identity")]
-        self.addressed = self._target = replace(target, headers=plain)
+        self.addressed = self._target = target.with_headers(plain)
         self._response: UpstreamResponse | None = None
         self._count = 0
         self._end_span: Callable[[str], None] | None = None
@@ -64,7 +63,7 @@ class Sender:
                 headers, *_ABOUT_THE_BODY, b"idempotency-key" if self._count else b""
             )
         self._count += 1
-        target = replace(target, headers=self._traced(headers, route.model if route else self._info.model))
+        target = target.with_headers(self._traced(headers, route.model if route else self._info.model))
         # llama.cpp closes its connection just after a stream, which is just when a retry would take it.
         body = self._received if request.body is None else request.body
         response = self._response = await upstreams.open(
@@ -102,7 +101,7 @@ class Sender:
         """It is awaited, since the retry has the same id and must not be the one that is stopped."""
         headers = header_rules.without(self._target.headers, *_ABOUT_THE_BODY, b"content-type")
         try:
-            async with patience(self._services.settings.timeouts.connect):
+            async with TimeLimit(self._services.settings.timeouts.connect):
                 for address in server.job_paths:
                     path, _, query = address.format(job).partition("?")
                     target = self._target.endpoint.target(path, headers, query.encode())

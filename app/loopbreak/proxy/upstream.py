@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import ssl
 from collections.abc import AsyncIterator
 
 import httpx
 
 from loopbreak.exchange.errors import Headers, ProxyError
-from loopbreak.patience import patience
+from loopbreak.outbound import tls_context
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.connections import Connections
 from loopbreak.proxy.endpoints import Endpoint, Target
 from loopbreak.proxy.upstream_errors import BROKEN, explain
 from loopbreak.settings.model import Settings, Timeouts
-from loopbreak_detectors import ConfigError
+from loopbreak.time_limit import TimeLimit
 
 _PIECE = 1 << 20
 _CODINGS = {
@@ -37,7 +36,8 @@ class UpstreamResponse:
         self._response, self._endpoint, self._timeouts = response, endpoint, timeouts
         self.status = response.status_code
         self.headers = header_rules.incoming(response.headers.raw)
-        names = response.headers.get_list("content-encoding", split_commas=True) if decode else []
+        is_coded = decode and any(name == b"content-encoding" for name, _ in self.headers)
+        names = response.headers.get_list("content-encoding", split_commas=True) if is_coded else []
         codings = [_CODINGS.get(name.lower(), "") for name in names if name]
         assert isinstance(response.stream, httpx.AsyncByteStream)
         self.body: AsyncIterator[bytes] = aiter(response.stream)
@@ -50,7 +50,7 @@ class UpstreamResponse:
     async def read(self) -> bytes:
         """The next bytes of the body, and none at its end. Raises ProxyError."""
         try:
-            async with patience(self._timeouts.read):
+            async with TimeLimit(self._timeouts.read):
                 return await anext(self.body, b"")
         except BROKEN as error:
             raise self.explain(error) from None
@@ -93,7 +93,7 @@ class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self.named = {name: Endpoint(name, each) for name, each in settings.all_upstreams.items()}
         self._timeouts = settings.timeouts
-        self._connections = Connections(_trust(settings), settings.timeouts.connect)
+        self._connections = Connections(tls_context(settings.ca_file), settings.timeouts.connect)
 
     async def close(self) -> None:
         await self._connections.close()
@@ -124,7 +124,7 @@ class Upstreams:
         request = httpx.Request(method, url, headers=headers, content=body, extensions=extensions)
         transport = self._connections.transport(endpoint, exact=exact, fresh=fresh)
         try:
-            async with patience(self._timeouts.read):
+            async with TimeLimit(self._timeouts.read):
                 response = await transport.handle_async_request(request)
         except BROKEN as error:
             raise explain(endpoint, self._timeouts, error) from None
@@ -140,13 +140,3 @@ async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
     """Other streams get turns while a large body is sent."""
     for start in range(0, len(body), _PIECE):
         yield body[start : start + _PIECE]
-
-
-def _trust(settings: Settings) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    try:
-        if settings.ca_file:
-            context.load_verify_locations(settings.ca_file)
-    except OSError as error:
-        raise ConfigError(f"ca_file: {settings.ca_file} holds no PEM certificate ({error})") from None
-    return context

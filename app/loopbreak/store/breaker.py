@@ -7,8 +7,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from loopbreak.patience import patience
 from loopbreak.store.base import StoreError
+from loopbreak.time_limit import TimeLimit
 
 T = TypeVar("T")
 PROBE_SECONDS = 0.25
@@ -56,7 +56,7 @@ class Breaker:
 
     async def _limited(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with patience(self._timeout):
+            async with TimeLimit(self._timeout):
                 return await work()
         except TimeoutError:
             raise Outage(f"the store gave no answer in {self._timeout:g} s") from None
