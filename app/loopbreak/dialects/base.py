@@ -8,7 +8,7 @@ and are stored in the journal, so their shape is part of the stored format.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal
@@ -235,10 +235,6 @@ class Request(ABC):
         return reader.body()
 
     @abstractmethod
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        """The whole reply that a stream stands for, as far as it got. Raises Unreadable."""
-
-    @abstractmethod
     def error_of(self, frame: bytes) -> tuple[int, Json]:
         """The HTTP status and body that an error inside a stream stands for."""
 
@@ -275,13 +271,12 @@ class Request(ABC):
         streamed = b"event-stream" in content_type or (asked and b"json" not in content_type)
         return SseFramer() if streamed else None
 
-    def reader(self, for_body: bool = False) -> Reader:
-        """Returns a reader for one streamed attempt. Only one made `for_body` can give `Reader.body`."""
-        return _BodyReader(self._reader(), self._rebuild) if for_body else self._reader()
-
     @abstractmethod
-    def _reader(self) -> Reader:
-        """For one streamed attempt."""
+    def reader(self, for_body: bool = False) -> Reader:
+        """Returns a reader for one streamed attempt.
+
+        `Reader.body` needs `for_body`, which spares other streams the cost of fields that no rule reads.
+        """
 
     @abstractmethod
     def writer(self) -> Writer:
@@ -305,72 +300,63 @@ class Request(ABC):
 
 
 class Reader(ABC):
-    """Reads one streamed attempt."""
+    """Folds the frames of one streamed attempt into its reply. It keeps no frames."""
 
     id: str = ""
     """The upstream's id for this response."""
-    usage: Usage | None = None
-    """None until the upstream has reported it. An output of 0 means that only the input is known."""
     may_go_on = False
     """More of the reply may follow what looks like its ending, as some gateways end every chunk."""
+    _usage: Usage | None = None
+    _open: int
+    """How many choices the upstream has yet to finish."""
+
+    @property
+    def usage(self) -> Usage | None:
+        """This is None until the upstream reports it. An output of 0 means that only the input is known."""
+        return self._usage
 
     @abstractmethod
     def read(self, frame: bytes) -> StreamEvent:
-        """Runs for every token. A comment, or a frame that it cannot parse, is an Event with only `raw`."""
+        """Takes the next frame, and returns what is new in it. This runs for every token."""
 
     @abstractmethod
     def reply(self, choice: int = 0) -> Reply:
-        """All that was read so far."""
+        """Returns all that was read so far of one choice."""
 
     @abstractmethod
     def call(self, choice: int, position: int) -> Call:
-        """One call, with its arguments so far."""
+        """Returns one call, with its arguments so far."""
 
+    @abstractmethod
     def body(self) -> Json:
-        """Returns the whole reply that the frames read so far stand for. Raises Unreadable."""
-        raise Unreadable("the reader was not made for a body")
+        """Returns the whole reply that the frames read so far stand for. Raises Unreadable.
+
+        The reader must have been made `for_body`.
+        """
 
     def drop(self, choice: int) -> bool:
-        """Stop waiting for one of several choices. True if no other is still open."""
+        """Stops waiting for one of several choices. Returns True if no other is still open."""
         return True
 
     def ends_with_body(self) -> bool:
-        """At the end of the body, takes an ending that was in doubt as meant. True if there was one."""
+        """At the end of the body, believes an ending that was in doubt. Returns True if there was one."""
         return False
 
     def flush(self) -> Sequence[Piece]:
-        """At the end, the text kept back because it might have begun a think tag."""
+        """At the end, returns the text that was kept back because it might have begun a think tag."""
         return ()
 
+    def _read_other(self, frame: bytes) -> StreamEvent:
+        """Reads a frame that is no event of the API: a comment, `[DONE]`, or something unreadable."""
+        is_end_mark = wire.payload(frame).strip() == b"[DONE]"
+        if is_end_mark:
+            self._read_end_mark()
+        ended = self._open <= 0
+        return StreamEvent(frame, ending=ended, unread=not (ended or is_end_mark or wire.says_nothing(frame)))
 
-class _BodyReader(Reader):
-    def __init__(self, reader: Reader, rebuild: Callable[[Sequence[bytes]], Json]) -> None:
-        self._reader, self._rebuild, self.may_go_on = reader, rebuild, reader.may_go_on
-        self._frames: list[bytes] = []
-
-    def read(self, frame: bytes) -> StreamEvent:
-        self._frames.append(frame)
-        event = self._reader.read(frame)
-        self.id, self.usage, self.may_go_on = self._reader.id, self._reader.usage, self._reader.may_go_on
-        return event
-
-    def body(self) -> Json:
-        return self._rebuild(self._frames)
-
-    def reply(self, choice: int = 0) -> Reply:
-        return self._reader.reply(choice)
-
-    def call(self, choice: int, position: int) -> Call:
-        return self._reader.call(choice, position)
-
-    def drop(self, choice: int) -> bool:
-        return self._reader.drop(choice)
-
-    def ends_with_body(self) -> bool:
-        return self._reader.ends_with_body()
-
-    def flush(self) -> Sequence[Piece]:
-        return self._reader.flush()
+    def _read_end_mark(self) -> None:
+        """Takes `[DONE]`. Gateways add it to any stream, but it ends a reply only in OpenAI's APIs."""
+        return
 
 
 class Writer(ABC):
@@ -444,6 +430,7 @@ class Writer(ABC):
 class Whole(ABC):
     """A reply that was not streamed."""
 
+    body: Json
     id: str = ""
     usage: Usage | None = None
     replies: Sequence[Reply]

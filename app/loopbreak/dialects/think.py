@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loopbreak.dialects.base import Piece
 from loopbreak_detectors.detection import Channel
 
 TAGS = {
@@ -43,6 +44,11 @@ class ThinkSplitter:
         """At the end, what was kept back because it might have been a tag."""
         text, self.pending = self.pending, ""
         return [("reasoning" if self.closer else "content", text)] if text else []
+
+    def pieces(self, choice: int, text: str, *, last: bool = False) -> list[Piece]:
+        """Feeds the text, and returns the result as a choice's pieces. With `last`, nothing is kept back."""
+        found = self.feed(text) + self.flush() if last else self.feed(text)
+        return [(choice, channel, part, 0) for channel, part in found]
 
     def _at_start(self, text: str) -> list[tuple[Channel, str]]:
         bare = text.lstrip()

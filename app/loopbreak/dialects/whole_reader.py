@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopbreak.dialects.base import Reader, Reply, Request, StreamEvent, Whole, pieces_of
+from loopbreak.dialects.base import Json, Reader, Reply, Request, StreamEvent, Whole, pieces_of
 from loopbreak_detectors import Call
 
 
@@ -18,9 +18,12 @@ class WholeReader(Reader):
     def read(self, frame: bytes) -> StreamEvent:
         """Raises Unreadable."""
         self.whole = self._request.whole(frame)
-        self.id, self.usage, self._replies = self.whole.id, self.whole.usage, self.whole.replies
+        self.id, self._usage, self._replies = self.whole.id, self.whole.usage, self.whole.replies
         pieces = [piece for at, reply in enumerate(self._replies) for piece in pieces_of(reply.message, at)]
         return StreamEvent(frame, pieces, ending=True, opaque=self.whole.opaque)
+
+    def body(self) -> Json:
+        return self.whole.body
 
     def reply(self, choice: int = 0) -> Reply:
         return self._replies[choice]

@@ -15,10 +15,8 @@ from loopbreak_detectors.transcript.pictures import lend_picture
 
 Json = dict[str, Any]
 T = TypeVar("T")
-_LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_ONE_DATA_LINE = re.compile(rb"(?:event:.*+\n)?data:(.*+)\n\n")
 _NO_DATA = re.compile(rb"(?:(?::|event:|id:|retry:)[^\r\n]*+|data:|\s++|\xef\xbb\xbf)*+")
 _FILLED_ARRAY = re.compile(rb"\[\s*+[^\]]")
 _MOST_NORMALISED = 1 << 20
@@ -215,15 +213,25 @@ def stable_digest(raw: bytes) -> str:
 
 def payload(frame: bytes) -> bytes:
     """An SSE frame's data, which may have white space around it. Empty for a comment."""
-    if _CR not in frame and (usual := _ONE_DATA_LINE.fullmatch(frame)):
-        return usual[1]
-    lines = _LINE_END.split(frame.removeprefix(_BOM))
+    if _CR in frame:
+        frame = frame.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    line, _, rest = frame.partition(b"\n")
+    if rest != b"\n" and line[:6] == b"event:":
+        line, _, rest = rest.partition(b"\n")
+    if rest == b"\n" and line[:5] == b"data:":  # Nearly every frame has just one line of data.
+        return line[5:]
+    lines = frame.removeprefix(_BOM).split(b"\n")
     return b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
 
 
+def load_event(frame: bytes) -> Json:
+    """Parses the JSON object in an SSE frame. Raises Unreadable."""
+    return load_object(payload(frame))
+
+
 def says_nothing(frame: bytes) -> bool:
-    """Tells whether a frame has only white space, comments, and SSE fields that carry no data."""
-    return bool(_NO_DATA.fullmatch(frame))
+    """Tells whether a frame has only comments, SSE fields with no data, or an array's punctuation."""
+    return bool(_NO_DATA.fullmatch(frame)) or not frame.strip(b"[], \r\n")
 
 
 def has_content(value: Any) -> bool:

@@ -7,13 +7,11 @@ import ollama
 import openai
 from google import genai
 
-from loopbreak.dialects.chat import rebuild as chat
-from loopbreak.dialects.messages import rebuild as messages
-from loopbreak.dialects.responses import rebuild as responses
 from tests.dialects.contract.clients import _client, accept
 from tests.dialects.contract.recorded import REQUESTS
 
-MODULES = {"chat": chat, "completions": chat, "responses": responses, "messages": messages}
+SSE_DIALECTS = ("chat", "completions", "responses", "messages")
+"""Those that the OpenAI and Anthropic SDKs speak."""
 TYPES = {
     "chat": openai.types.chat.ChatCompletion,
     "completions": openai.types.Completion,
@@ -51,7 +49,7 @@ def streamed_by_sdk(dialect, body):
 
 def parsed_by_sdk(dialect, body):
     """The text and the ending that a client finds in a reply that is not streamed."""
-    if dialect not in MODULES:
+    if dialect not in SSE_DIALECTS:
         final = accept(dialect, body, stream=False)
         return final.text, final.ending
     reply = _api(dialect, body).create(model="m", **REQUESTS[dialect])

@@ -12,8 +12,8 @@ from loopbreak.dialects.base import Unreadable
 from loopbreak.dialects.messages.blocks import CUT_MARK, is_cut
 from tests.dialects.contract.clients import NORMAL_ENDINGS, accept, events_of
 from tests.dialects.contract.rebuilding import (
-    MODULES,
     SDK_ERRORS,
+    SSE_DIALECTS,
     TYPES,
     differences,
     parsed_by_sdk,
@@ -105,7 +105,7 @@ def has_general_excuse(path, ours, theirs):
 def test_it_equals_what_the_sdk_builds(recording):
     if recording.dialect == "completions":
         pytest.skip("this API has no stream helper")
-    if recording.dialect not in MODULES:  # These SDKs leave the joining to their users.
+    if recording.dialect not in SSE_DIALECTS:  # These SDKs leave the joining to their users.
         whole = accept(recording.dialect, wire.dumps(rebuilt(recording, recording.frames)), stream=False)
         streamed = accept(recording.dialect, recording.body)
         assert (whole, whole.ending, whole.usage) == (streamed, streamed.ending, streamed.usage)

@@ -8,13 +8,12 @@ import pytest
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Unreadable
 from loopbreak.dialects.messages.blocks import CUT_MARK
-from tests.dialects.contract.rebuilding import MODULES, differences, frames_of, streamed_by_sdk
+from tests.dialects.contract.rebuilding import SSE_DIALECTS, differences, frames_of, streamed_by_sdk
 from tests.dialects.contract.recorded import data_of, request_for, scripted
 from tests.dialects.contract.test_odd_input import mutations
 from tests.support.formats.chat import chunk
 from tests.support.formats.messages import event
 
-chat, responses, messages = (MODULES[name] for name in ("chat", "responses", "messages"))
 WITH_USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 START = event(
     "message_start", message={"id": "m1", "model": "a", "content": [], "usage": {"input_tokens": 5}}
@@ -32,7 +31,7 @@ START = event(
             {"stream": True, "stream_options": {"include_usage": True, "own": 1}},
         ),
         ("completions", {"best_of": 2}, None),
-        ("completions", {"echo": True}, None),
+        ("chat", {"echo": True}, None),
         ("chat", {"audio": {"voice": "ash"}}, None),
         ("chat", {"modalities": ["text", "audio"]}, None),
         ("chat", {"prompt_logprobs": 0}, None),
@@ -46,7 +45,7 @@ START = event(
     ],
 )
 def test_a_request_streams_only_if_nothing_is_lost(dialect, fields, expected):
-    assert MODULES[dialect].stream_fields(wire.raw_fields(wire.dumps(fields))) == expected
+    assert request_for(dialect, **fields).stream_fields() == expected
 
 
 @pytest.mark.parametrize(
@@ -69,7 +68,7 @@ def test_a_request_streams_only_if_nothing_is_lost(dialect, fields, expected):
 )
 def test_an_error_gets_its_status_and_keeps_its_fields(dialect, error, status):
     error = error | {"message": "No."}
-    found, body = MODULES[dialect].error_of(*frames_of({"type": "error", "error": error}))
+    found, body = request_for(dialect).error_of(*frames_of({"type": "error", "error": error}))
     assert found == status
     assert body["error"].items() >= error.items()
     assert body["error"]["type"]
@@ -81,22 +80,22 @@ def test_a_responses_error_may_be_flat_or_inside_the_response():
     expected = 400, {"error": error | {"type": "invalid_request_error", "param": None}}
     failed = {"type": "response.failed", "response": {"status": "failed", "error": error}}
     for frame in frames_of({"type": "error", "sequence_number": 3} | error, failed):
-        assert responses.error_of(frame) == expected
+        assert request_for("responses").error_of(frame) == expected
 
 
-@pytest.mark.parametrize("dialect", MODULES)
+@pytest.mark.parametrize("dialect", SSE_DIALECTS)
 def test_any_failure_has_a_status_and_a_message(dialect):
-    assert MODULES[dialect].error_of(*frames_of({"error": "No."}))[1]["error"]["message"] == "No."
+    assert request_for(dialect).error_of(*frames_of({"error": "No."}))[1]["error"]["message"] == "No."
     error = {"message": "No.", "type": "t", "code": 400, "status": 400}
     odd = frames_of(*mutations({"type": "error", "error": error, "response": {"error": error}}))
     failed = [frame for frame in odd if request_for(dialect).reader().read(frame).failed]
     assert len(failed) > 50
-    for status, body in map(MODULES[dialect].error_of, failed):
+    for status, body in map(request_for(dialect).error_of, failed):
         assert 400 <= status <= 599
         assert json.loads(wire.dumps(body))["error"]["message"]
 
 
-@pytest.mark.parametrize("dialect", MODULES)
+@pytest.mark.parametrize("dialect", SSE_DIALECTS)
 def test_an_odd_frame_raises_nothing_but_unreadable(dialect):
     frames, read = scripted(dialect), 0
     for at, frame in enumerate(frames):
@@ -104,14 +103,14 @@ def test_an_odd_frame_raises_nothing_but_unreadable(dialect):
             for rest in ([], frames[at + 1 :]):
                 with contextlib.suppress(Unreadable):
                     request_for(dialect).whole(
-                        wire.dumps(MODULES[dialect].rebuild([*frames[:at], odd, *rest]))
+                        wire.dumps(request_for(dialect).rebuild([*frames[:at], odd, *rest]))
                     )
                     read += 1
     assert read > 100
 
 
 def message_of(*deltas, finish="stop"):
-    return chat.rebuild([*map(chunk, deltas), chunk({}, finish)])["choices"][0]["message"]
+    return request_for("chat").rebuild([*map(chunk, deltas), chunk({}, finish)])["choices"][0]["message"]
 
 
 def test_logprobs_and_token_ids_are_joined():
@@ -119,7 +118,9 @@ def test_logprobs_and_token_ids_are_joined():
         logprobs = {"content": [{"token": token, "logprob": -1.0}], "refusal": None}
         return {"choices": [{"delta": {"content": token}, "logprobs": logprobs, "token_ids": [number]}]}
 
-    body = chat.rebuild(frames_of(piece("a", 7) | {"prompt_token_ids": [1]}, piece("a", 7), piece("b", 8)))
+    body = request_for("chat").rebuild(
+        frames_of(piece("a", 7) | {"prompt_token_ids": [1]}, piece("a", 7), piece("b", 8))
+    )
     choice = body["choices"][0]
     assert [each["token"] for each in choice["logprobs"]["content"]] == ["a", "a", "b"]
     assert (choice["token_ids"], body["prompt_token_ids"]) == ([7, 7, 8], [1])
@@ -128,7 +129,10 @@ def test_logprobs_and_token_ids_are_joined():
 def test_legacy_logprobs_are_joined():
     pieces = [{"choices": [{"text": text, "logprobs": {"tokens": [text]}}]} for text in "ab"]
     choice = {"index": 0, "text": "ab", "logprobs": {"tokens": ["a", "b"]}, "finish_reason": None}
-    assert chat.rebuild(frames_of(*pieces)) == {"object": "text_completion", "choices": [choice]}
+    assert request_for("chat").rebuild(frames_of(*pieces)) == {
+        "object": "text_completion",
+        "choices": [choice],
+    }
 
 
 def test_thinking_blocks_join_up_to_each_signature():
@@ -180,7 +184,7 @@ def test_the_older_function_call_keeps_its_shape():
 
 
 def test_a_choice_keeps_its_position_when_an_earlier_one_has_not_begun():
-    choices = chat.rebuild([chunk({"content": "b"}, index=1)])["choices"]
+    choices = request_for("chat", n=2).rebuild([chunk({"content": "b"}, index=1)])["choices"]
     assert [(each["index"], each["message"]["content"]) for each in choices] == [(0, None), (1, "b")]
 
 
@@ -211,12 +215,14 @@ def test_citations_compaction_and_a_fallback_are_as_in_the_sdk():
         ),
     ]
     theirs = streamed_by_sdk("messages", b"".join(frames)) | {"type": "message", "role": "assistant"}
-    assert not list(differences(messages.rebuild(frames), theirs))
+    assert not list(differences(request_for("messages").rebuild(frames), theirs))
 
 
 def test_cut_thinking_is_marked_or_closed():
     def cut(kind, text):
-        return messages.rebuild([START, block(0, {"type": kind, kind: text})[0]])["content"][0][kind]
+        return request_for("messages").rebuild([START, block(0, {"type": kind, kind: text})[0]])["content"][
+            0
+        ][kind]
 
     assert cut("thinking", "Again.") == "Again." + CUT_MARK
     assert cut("text", "<think>Again.") == "<think>Again.</think>"
@@ -226,4 +232,4 @@ def test_a_cut_reasoning_item_is_incomplete_and_has_no_encrypted_content():
     item = {"type": "reasoning", "id": "r1", "encrypted_content": "x"}
     added = {"type": "response.output_item.added", "output_index": 0, "item": item}
     expected = {"type": "reasoning", "id": "r1", "summary": [], "status": "incomplete"}
-    assert responses.rebuild(frames_of(added))["output"] == [expected]
+    assert request_for("responses").rebuild(frames_of(added))["output"] == [expected]

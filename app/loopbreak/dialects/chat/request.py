@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import msgspec
 
 from loopbreak.dialects import wire
@@ -22,16 +20,27 @@ from loopbreak.dialects.base import (
 )
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.chat import message as chat
-from loopbreak.dialects.chat import rebuild
-from loopbreak.dialects.chat.reader import ChatReader, FirstChunk
+from loopbreak.dialects.chat.reader import ChatReader, ChatUpstream
 from loopbreak.dialects.chat.whole import ChatWhole
 from loopbreak.dialects.chat.writer import ChatWriter
+from loopbreak.dialects.errors import http_error
 from loopbreak.dialects.think import NO_REASONING, join_think
 from loopbreak.dialects.turns import edited_turns
 from loopbreak_detectors import Message
 
 _CONTEXT = ("tools", "functions", "documents", "user", "safety_identifier")
 _LESS_THINKING = {"reasoning_effort": "low", "thinking": {"type": "disabled"}, "enable_thinking": False}
+_WHOLE_ONLY = (
+    "audio",
+    "background",
+    "deferred",
+    "echo",
+    "return_hidden_states",
+    "return_meta_info",
+    "return_routed_experts",
+    "use_beam_search",
+)
+"""Request fields that ask for something that chunks do not carry."""
 
 
 class ChoicesRequest(Request):
@@ -53,14 +62,14 @@ class ChoicesRequest(Request):
         self.json_mode = shape in ("json_object", "json_schema") or any(
             wire.field(fields, name, dict) for name in ("guided_json", "json_schema", "structured_outputs")
         )
-        self._identity = FirstChunk()
+        self._upstream = ChatUpstream()
 
-    def _reader(self) -> Reader:
-        return ChatReader(self.choices, self._identity)
+    def reader(self, for_body: bool = False) -> Reader:
+        return ChatReader(self.choices, self._upstream, for_body)
 
     def writer(self) -> Writer:
         options = wire.field(self._fields, "stream_options", dict) or {}
-        return ChatWriter(self._identity, self.model, bool(options.get("include_usage")), self.legacy)
+        return ChatWriter(self._upstream, self.model, bool(options.get("include_usage")), self.legacy)
 
     def whole(self, body: bytes) -> Whole:
         return ChatWhole(body)
@@ -75,13 +84,18 @@ class ChoicesRequest(Request):
         return changed | wire.merged(self._fields, no_thinking)
 
     def stream_fields(self) -> Json | None:
-        return rebuild.stream_fields(self._fields)
-
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild.rebuild(frames, self.choices)
+        if (
+            any(map(self.field, _WHOLE_ONLY))
+            or self.field("best_of") not in (None, 1)
+            or self.field("prompt_logprobs") is not None  # 0 asks for the prompt's own tokens.
+            or any(kind != "text" for kind in wire.field(self._fields, "modalities", list) or ())
+        ):
+            return None
+        options = wire.as_object(self.field("stream_options"))
+        return {"stream": True, "stream_options": options | {"include_usage": True}}
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
-        return rebuild.error_of(frame)
+        return http_error(wire.load_event(frame))
 
     def _with(self, changes: Changes, history: Json) -> bytes:
         changed = history | self.sampling(changes) | dict(changes.fields)
@@ -164,7 +178,7 @@ def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
 
 def _sendable(call: Json, position: int) -> Json:
     """A blocked call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
-    call = {key: value for key, value in call.items() if key != "index"}
+    call = {key: value for key, value in call.items() if value and key != "index"}
     call["id"] = call.get("id") or wire.digest([call, position])[:9]  # Mistral wants nine alphanumerics.
     if "custom" not in call:
         read = chat.call_of(call)

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from io import SEEK_END, StringIO
-
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json
-from loopbreak.dialects.chat import message as chat
+from loopbreak.dialects.chat.fragments import JoinedObject
+from loopbreak.dialects.choices.draft import CallDraft
+from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak_detectors import Call
 
 _FEW_PIECES = 4
+_USUAL_FIELDS = frozenset(["index", "id", "type", "function"])
+_USUAL_INNER_FIELDS = frozenset(["name", "arguments"])
 
 
-class StreamedCall:
-    __slots__ = ("_arguments", "_sizes", "first", "name")
+class StreamedCall(CallDraft):
+    """One tool call so far."""
+
+    __slots__ = ("_arguments", "_sizes", "fields", "id", "name")
 
     def __init__(self) -> None:
-        self.first: Json = {}
-        self.name = ""
-        self._arguments = StringIO(newline="")
+        self.fields = JoinedObject()
+        self.id = self.name = ""
+        self._arguments = text_buffer()
         self._sizes: list[int] = []
         """Of the latest pieces, while each has begun with all the arguments so far."""
 
@@ -45,48 +49,62 @@ class StreamedCall:
             return piece[size:]
         if sizes:
             if len(sizes) <= _FEW_PIECES:  # They only looked alike.
-                self._arguments = StringIO(self._as_sent(self._arguments.getvalue()), newline="")
-                self._arguments.seek(0, SEEK_END)
+                self._arguments = text_buffer(self._as_sent(self._arguments.getvalue()))
             self._sizes = []
         self._arguments.write(piece)
         return piece
 
-    def native(self) -> Json:
-        if "custom" in self.first:
-            return self.first | {"custom": {"name": self.name, "input": self.arguments}}
-        return self.first | {"function": {"name": self.name, "arguments": self.arguments}}
+    def json(self) -> Json:
+        call = self.fields.json() | ({"id": self.id} if self.id else {})
+        call.pop("index", None)
+        kind, field = ("custom", "input") if call.get("custom") else ("function", "arguments")
+        inner = wire.as_object(call.get(kind)) | {"name": self.name, field: self.arguments}
+        return call | {"type": call.get("type") or kind, kind: inner}
+
+    def call(self) -> Call:
+        return Call(self.name, self.arguments, self.id)
 
     def _as_sent(self, text: str) -> str:
         return "".join(text[:size] for size in self._sizes)
 
 
 class StreamedCalls:
+    """The tool calls of one choice so far."""
+
     __slots__ = ("_places", "all")
 
     def __init__(self) -> None:
         self.all: list[StreamedCall] = []
         self._places: dict[str, int] = {}
 
-    def add(self, delta: Json) -> tuple[int, str]:
-        """Returns the position of the call that a piece belongs to, and its new arguments."""
-        part, index = chat.call_of(delta), delta.get("index")
+    def add(self, delta: Json) -> tuple[int, StreamedCall, str]:
+        """Takes a piece. Returns the position of its call, that call, and the new arguments."""
+        inner, index = wire.as_object(delta.get("function") or delta.get("custom")), delta.get("index")
+        name, id = wire.string(inner.get("name")), wire.string(delta.get("id"))
+        arguments = wire.arguments_text(inner.get("arguments", inner.get("input")))
         position = len(self.all) - 1 if index is None else self._places.get(str(index), -1)
-        if position < 0 or _begins_another(self.all[position], part):
+        is_new = position < 0 or (name and _begins_another(self.all[position], Call(name, arguments, id)))
+        if is_new:
             position = len(self.all)
             self.all.append(StreamedCall())
-        if index is not None:
-            self._places[str(index)] = position
+            if index is not None:
+                self._places[str(index)] = position
         call = self.all[position]
-        call.first.update({key: value for key, value in delta.items() if value and key not in call.first})
-        if part.name != call.name:
-            call.name += part.name
-        return position, call.add(part.arguments)
+        call.id = call.id or id
+        if name != call.name:
+            call.name += name
+        if is_new or not (_USUAL_FIELDS.issuperset(delta) and _USUAL_INNER_FIELDS.issuperset(inner)):
+            call.fields.add(delta)
+        return position, call, call.add(arguments)
 
 
 def _begins_another(call: StreamedCall, part: Call) -> bool:
-    """Some servers give all calls one index, and others give each piece of a call a new id."""
-    if not (part.name and call.name):
+    """Tells whether a piece with a name begins another call.
+
+    Some servers give all calls one index, and others give each piece of a call a new id.
+    """
+    if not call.name:
         return False
-    if not part.id or call.first.get("id", part.id) == part.id:
+    if not part.id or call.id in ("", part.id):
         return part.name != call.name and call.is_whole()
     return part.name != call.name or call.is_whole() or not part.arguments

@@ -11,12 +11,12 @@ from loopbreak_detectors import Message
 
 class ChatWhole(Whole):
     def __init__(self, body: bytes) -> None:
-        self._body = wire.load_object(body)
-        self._choices = wire.objects(self._body.get("choices"))
+        self.body = wire.load_object(body)
+        self._choices = wire.objects(self.body.get("choices"))
         if not self._choices:
             raise Unreadable("no choices")
-        self.usage = chat.usage_of(self._body.get("usage"))
-        self.replies = [_reply(choice) for choice in self._choices]
+        self.usage = chat.usage_of(self.body.get("usage"))
+        self.replies = [reply_of(choice) for choice in self._choices]
         self.opaque = any(
             wire.has_content(choice.get("logprobs")) or chat.is_opaque(wire.as_object(choice.get("message")))
             for choice in self._choices
@@ -44,11 +44,12 @@ class ChatWhole(Whole):
             target["finish_reason"] = chat.finish_reason(ending, calls=bool(said.calls))
 
     def render(self, closing: Closing) -> bytes:
-        usage = chat.with_usage(self._body.get("usage"), closing.usage)
-        return wire.dumps(self._body | {"usage": usage, "loopbreak": closing.info})
+        usage = chat.with_usage(self.body.get("usage"), closing.usage)
+        return wire.dumps(self.body | {"usage": usage, "loopbreak": closing.info})
 
 
-def _reply(choice: Json) -> Reply:
+def reply_of(choice: Json) -> Reply:
+    """Reads one choice of a whole reply, or of a draft in that shape."""
     message = choice.get("message")
     if not isinstance(message, dict):
         message = {"content": choice.get("text")}

@@ -2,78 +2,43 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent, Writer
+from loopbreak.dialects.base import Closing, Ending, Json, StreamEvent
 from loopbreak.dialects.chat import message as chat
-from loopbreak.dialects.chat.reader import ChatReader, ChoiceStep, FirstChunk
-from loopbreak.dialects.sent_text import SentText
-from loopbreak_detectors import Message
+from loopbreak.dialects.chat.reader import ChatUpstream
+from loopbreak.dialects.choices.draft import ChoiceStep
+from loopbreak.dialects.choices.writer import ChoicesWriter
 
 _DONE = b"data: [DONE]\n\n"
 
 
-class _SentChoice(SentText):
-    __slots__ = ("calls", "doubted", "dropped", "role")
+class ChatWriter(ChoicesWriter):
+    """Gives the chunks of all attempts one id, and each choice one role and one finish reason."""
 
-    def __init__(self) -> None:
+    def __init__(self, upstream: ChatUpstream, model: str, wants_usage: bool, legacy: bool) -> None:
         super().__init__()
-        self.calls: list[bytes] = []
-        self.role = self.dropped = False
-        self.doubted = ""
-        """This attempt's latest finish reason, which is sent only if nothing follows it."""
-
-    def message(self) -> Json:
-        """Perplexity's chunks carry the text so far beside the delta."""
-        return {"role": "assistant", "content": self.content.getvalue()}
-
-
-class ChatWriter(Writer):
-    def __init__(self, identity: FirstChunk, model: str, wants_usage: bool, legacy: bool) -> None:
-        self._identity, self._model, self._wants_usage, self._legacy = identity, model, wants_usage, legacy
-        self._sent: defaultdict[int, _SentChoice] = defaultdict(_SentChoice)
-        self._intervened = False
+        self._upstream, self._model, self._wants_usage, self._legacy = upstream, model, wants_usage, legacy
         self._head: Json = {}
-
-    def relay(self, event: StreamEvent) -> bytes:
-        if self._intervened and event.data:
-            chunk = self._patched(event)
-            return wire.sse(chunk) if chunk["choices"] or chunk.get("usage") else b""
-        for index, choice, content, reasoning in event.data or ():
-            sent = self._sent[index]
-            if content:
-                sent.content.write(content)
-            if reasoning:
-                sent.reasoning.write(reasoning)
-            if not sent.role and choice.delta and choice.delta.get("role"):
-                sent.role = True
-            if choice.finish_reason:
-                sent.finished = True
-            if event.call:
-                sent.calls.append(event.raw)
-        return event.raw
+        self._doubted: dict[int, str] = {}
+        """By choice, this attempt's latest finish reason, which is sent only if nothing follows it."""
 
     def keepalive(self) -> bytes:
         return wire.sse(self._chunk(0))
 
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
-        self._intervened = True
+        super().cut(choice)
         sent = self._sent[choice]
-        sent.cut()
-        sent.finished, sent.doubted = sent.dropped, ""
-        content = sent.content.getvalue()
-        first = wire.load_object(wire.payload(self._identity.frame) or b"{}")
-        if not (content and any("message" in each for each in wire.objects(first.get("choices")))):
+        sent.finished = sent.ended_by_us
+        self._doubted.pop(choice, None)
+        first_choices = wire.objects(self._first_chunk().get("choices"))
+        if not (sent.content.tell() and any("message" in each for each in first_choices)):
             return b""
         # The Node SDK adds each delta to that text, so it has the last one twice until an empty one comes.
         chunk = self._chunk(choice, "")
-        chunk["choices"][0]["message"] = sent.message()
+        chunk["choices"][0]["message"] = self._text_so_far(choice)
         return wire.sse(chunk)
-
-    def fit(self, skip: int, lead: str) -> None:
-        self._sent[0].fit(skip, lead)
 
     def say(self, text: str, choice: int = 0) -> bytes:
         return wire.sse(self._chunk(choice, self._sent[choice].say(text)))
@@ -86,10 +51,10 @@ class ChatWriter(Writer):
         chunks = [chunk for chunk in chunks if chunk.get("choices") or chunk.get("usage")]
         for index, sent in list(self._sent.items()) or [(0, self._sent[0])]:
             # Only a reply that the upstream finished may get a finish reason from us.
-            usual = chat.finish_reason("stop", calls=bool(sent.calls)) if self._identity.counted else None
-            if not sent.finished and (sent.doubted or self._intervened):
+            usual = chat.finish_reason("stop", calls=bool(sent.calls)) if self._upstream.counted else None
+            if not sent.finished and (index in self._doubted or self._intervened):
                 at = sum(bool(chunk.get("choices")) for chunk in chunks)  # The usage stays last.
-                chunks[at:at] = self._finish(index, sent.doubted or usual)
+                chunks[at:at] = self._finish(index, self._doubted.get(index, usual))
         return self._last(chunks, closing)
 
     def end(self, ending: Ending, closing: Closing) -> bytes:
@@ -102,52 +67,49 @@ class ChatWriter(Writer):
     def fail(self, code: str, message: str, info: Json | None) -> bytes:
         return wire.sse(wire.openai_error(400 if info else 502, code, message, info)) + _DONE
 
-    def delivered(self, choice: int = 0) -> Message:
-        sent, reader = self._sent[choice], ChatReader(len(self._sent), FirstChunk())
-        for frame in sent.calls:
-            reader.read(frame)
-        return sent.delivered(reader.reply(choice).message.calls)
+    def _continue(self, event: StreamEvent) -> bytes:
+        if not event.data:
+            return event.raw
+        chunk = self._patched(event)
+        return wire.sse(chunk) if chunk["choices"] or chunk.get("usage") else b""
 
     def _patched(self, event: StreamEvent) -> Json:
         """A chunk as part of our response: our id, one role, and nothing of a choice that we ended."""
-        chunk = wire.load_object(wire.payload(event.raw))
+        chunk = wire.load_event(event.raw)
         if not event.data and not chunk.get("usage"):
             return chunk
         head = self._chunk(None)
         chunk |= {"id": head["id"], "created": head["created"]}
-        steps: list[ChoiceStep] = event.data
-        pairs = zip(steps, chunk.get("choices") or (), strict=True)
-        chunk["choices"] = [choice for step, choice in pairs if self._patch_choice(step, choice, event)]
+        pairs = zip(event.data, chunk.get("choices") or (), strict=True)
+        chunk["choices"] = [choice for step, choice in pairs if self._patch_choice(step, choice)]
         return chunk
 
-    def _patch_choice(self, step: ChoiceStep, choice: Json, event: StreamEvent) -> bool:
-        index, typed, content, reasoning = step
-        sent, delta = self._sent[index], choice.get("delta") or {}
-        if sent.dropped:
+    def _patch_choice(self, step: ChoiceStep, choice: Json) -> bool:
+        """Patches a choice in place. Returns False if it is to be left out."""
+        sent, delta = self._sent[step.choice], choice.get("delta") or {}
+        if sent.ended_by_us:
             return False
-        if choice.get("finish_reason") and not typed.finish_reason:
-            sent.doubted, choice["finish_reason"] = choice["finish_reason"], None
-        if sent.role:
+        if choice.get("finish_reason") and not step.finish:
+            self._doubted[step.choice], choice["finish_reason"] = choice["finish_reason"], None
+        if sent.has_role:
             delta.pop("role", None)  # The SDK's helper would join the two.
-        sent.role = sent.role or bool(delta.get("role"))
-        if sent.joint:
-            text = sent.joint.feed(content, last=bool(typed.finish_reason or event.call))
-            if text != content:
-                content = text
-                choice |= {"text": text} if self._legacy else {"delta": delta | {"content": text}}
-        sent.content.write(content)
-        sent.reasoning.write(reasoning)
-        sent.finished = sent.finished or bool(typed.finish_reason)
-        if event.call:
-            sent.calls.append(event.raw)
+        if (text := sent.add_fitted(step)) != step.text:
+            choice |= {"text": text} if self._legacy else {"delta": delta | {"content": text}}
         if "message" in choice:
-            choice["message"] = sent.message()
+            choice["message"] = self._text_so_far(step.choice)
         return True
+
+    def _text_so_far(self, index: int) -> Json:
+        """Returns the `message` that Perplexity's chunks carry beside the delta."""
+        return {"role": "assistant", "content": self._sent[index].content.getvalue()}
+
+    def _first_chunk(self) -> Json:
+        return wire.load_event(self._upstream.first_frame) if self._upstream.first_frame else {}
 
     def _finish(self, index: int, reason: str | None) -> list[Json]:
         sent = self._sent[index]
-        rest, sent.dropped = sent.finish(), True
-        chunks = [self._chunk(index, rest)] if rest or not sent.role else []
+        rest = sent.finish()
+        chunks = [self._chunk(index, rest)] if rest or not sent.has_role else []
         return [*chunks, self._chunk(index, finish=reason)] if reason else chunks
 
     def _last(self, chunks: list[Json], closing: Closing) -> bytes:
@@ -165,7 +127,7 @@ class ChatWriter(Writer):
     def _chunk(self, index: int | None, text: str | None = None, finish: str | None = None) -> Json:
         """A chunk of our own, for one choice or for none."""
         if not self._head:
-            first = wire.load_object(wire.payload(self._identity.frame) or b"{}")
+            first = self._first_chunk()
             self._head = {
                 "id": first.get("id", "loopbreak"),
                 "object": "text_completion" if self._legacy else "chat.completion.chunk",
@@ -177,6 +139,6 @@ class ChatWriter(Writer):
         body: Json = {"text": text or "", "logprobs": None} if self._legacy else {"delta": {}}
         if text is not None and not self._legacy:
             sent = self._sent[index]
-            body["delta"] = ({} if sent.role else {"role": "assistant"}) | {"content": text}
-            sent.role = True
+            body["delta"] = ({} if sent.has_role else {"role": "assistant"}) | {"content": text}
+            sent.has_role = True
         return self._head | {"choices": [{"index": index, **body, "finish_reason": finish}]}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from loopbreak.dialects.base import Dialect, Json, Request
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.gemini.address import STREAM, WHOLE, Address
+from loopbreak.dialects.gemini.chunks import error_object
 from loopbreak.dialects.gemini.request import GeminiRequest
-from loopbreak.dialects.gemini.shape import error_object
 from loopbreak.dialects.wire import dumps
 
 

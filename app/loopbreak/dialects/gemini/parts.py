@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import groupby
+from io import StringIO
 from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json
+from loopbreak.dialects.choices.draft import CallDraft
+from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak.dialects.think import join_think, split_think
 from loopbreak.dialects.wire import as_object, objects, string
 from loopbreak_detectors import Call, Message
@@ -17,6 +19,7 @@ from loopbreak_detectors import Call, Message
 SIGNATURE = "thoughtSignature"
 FILLER = "..."
 """Stands where the API refuses a content with no parts."""
+_PLAIN_TEXT = frozenset(["text", "thought"])
 _PATH_STEP = re.compile(r"\[([0-9]{1,6})\]|\['([^']*)'\]|\.([^.\[]+)")
 
 
@@ -31,7 +34,8 @@ def spelled(holder: Iterable[str], name: str) -> str:
 
 
 def get(holder: Json, name: str) -> Any:
-    return holder.get(spelled(holder, name))
+    snake = _snake(name)
+    return holder.get(snake if snake in holder else name)
 
 
 def parts_of(content: Any) -> list[Json]:
@@ -42,8 +46,13 @@ def parts_of(content: Any) -> list[Json]:
 
 def words(parts: Sequence[Json]) -> tuple[str, str]:
     """The answer text and the thoughts."""
-    text = "".join(string(part.get("text")) for part in parts if not part.get("thought"))
-    return text, "".join(string(part.get("text")) for part in parts if part.get("thought"))
+    text = thoughts = ""
+    for part in parts:
+        if part.get("thought"):
+            thoughts += string(part.get("text"))
+        else:
+            text += string(part.get("text"))
+    return text, thoughts
 
 
 def function_call(part: Json) -> Json:
@@ -58,32 +67,96 @@ def is_answer(part: Json) -> bool:
     return "text" in part and not part.get("thought")
 
 
-def continues(call: Json) -> bool:
-    """Whether the next call part is more of this one."""
-    return bool(get(function_call(call), "willContinue"))
+class StreamedCall(CallDraft):
+    """One call so far. Its first part has the name and the signature, and arguments may follow by path."""
+
+    def __init__(self, first: Json) -> None:
+        self._first = first
+        self._values: dict[str, Any] | None = None
+        """The arguments by their JSON paths, or None while the first part is all of the call."""
+
+    def add(self, part: Json) -> None:
+        pieces = get(function_call(part), "partialArgs")
+        if pieces or part is not self._first:
+            values = self._values = self._values or {}
+            for path, value in _partial_arguments(pieces):
+                known = values.get(path)
+                if isinstance(known, StringIO):
+                    known.write(string(value))
+                elif isinstance(value, str):
+                    values[path] = text_buffer(value)
+                else:
+                    values[path] = value
+
+    def json(self) -> Json:
+        if self._values is None:
+            return self._first
+        root: Json = {"args": {}}
+        for path, value in self._values.items():
+            steps = [int(at) if at else quoted or name for at, quoted, name in _PATH_STEP.findall(path)]
+            _put(root, ["args", *steps], value.getvalue() if isinstance(value, StringIO) else value)
+        named = {name: value for name, value in function_call(self._first).items() if name in ("id", "name")}
+        return self._first | {spelled(self._first, "functionCall"): named | root}
+
+    def call(self) -> Call:
+        return call_of(self.json())
 
 
-def partial_arguments(call: Json) -> Iterator[tuple[str, Any]]:
-    """The path and the value of each piece of arguments that streams."""
-    for piece in objects(get(function_call(call), "partialArgs")):
+class PartsDraft:
+    """Joins parts as a whole reply has them. A signed part is never joined to another."""
+
+    def __init__(self) -> None:
+        self.calls: list[StreamedCall] = []
+        self._parts: list[Json | StreamedCall | tuple[Json, StringIO]] = []
+        """A run of plain text is its first part and the text of all."""
+        self._run: StringIO | None = None
+        self._run_thinks = self._call_goes_on = False
+
+    def add(self, parts: Iterable[Json]) -> list[tuple[int, Json]]:
+        """Takes parts. Returns those that belong to calls, each after the position of its call."""
+        pieces: list[tuple[int, Json]] = []
+        for part in parts:
+            if type(text := part.get("text")) is str and _PLAIN_TEXT.issuperset(part):
+                thinks = bool(part.get("thought"))
+                if self._run is None or thinks != self._run_thinks:
+                    self._run, self._run_thinks = text_buffer(), thinks
+                    self._parts.append((part, self._run))
+                self._run.write(text)
+                continue
+            self._run = None
+            if not is_call(part):
+                self._parts.append(part)
+                continue
+            if not self._call_goes_on:
+                self.calls.append(StreamedCall(part))
+                self._parts.append(self.calls[-1])
+            self._call_goes_on = bool(get(function_call(part), "willContinue"))
+            self.calls[-1].add(part)
+            pieces.append((len(self.calls) - 1, part))
+        return pieces
+
+    def json(self) -> list[Json]:
+        parts = []
+        for part in self._parts:
+            if not isinstance(part, tuple):
+                parts.append(part.json() if isinstance(part, StreamedCall) else part)
+            elif text := part[1].getvalue():
+                parts.append(part[0] | {"text": text})
+        return parts
+
+
+def new_arguments(part: Json) -> str:
+    """Returns what the model wrote in one part of a call."""
+    call = function_call(part)
+    values = (value for _, value in _partial_arguments(get(call, "partialArgs")))
+    return "".join(map(wire.arguments_text, (call.get("args"), *values)))
+
+
+def _partial_arguments(pieces: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the path and the value of each piece of arguments that streams."""
+    for piece in objects(pieces):
         values = (get(piece, f"{kind}Value") for kind in ("string", "number", "bool"))
         yield string(get(piece, "jsonPath")), next((value for value in values if value is not None), None)
-
-
-def whole_call(pieces: Sequence[Json]) -> Json:
-    """One call part from its pieces. The first has the name and the signature."""
-    first = pieces[0]
-    if len(pieces) == 1 and not get(function_call(first), "partialArgs"):
-        return first
-    columns: dict[str, list[Any]] = {}
-    for path, value in (each for piece in pieces for each in partial_arguments(piece)):
-        columns.setdefault(path, []).append(value)
-    root: Json = {"args": {}}
-    for path, values in columns.items():
-        steps = [int(place) if place else quoted or name for place, quoted, name in _PATH_STEP.findall(path)]
-        _put(root, ["args", *steps], "".join(map(string, values)) if string(values[0]) else values[-1])
-    named = {name: value for name, value in function_call(first).items() if name in ("id", "name")}
-    return first | {spelled(first, "functionCall"): named | root}
 
 
 def _put(holder: Any, path: Sequence[int | str], value: Any) -> None:
@@ -100,36 +173,17 @@ def _put(holder: Any, path: Sequence[int | str], value: Any) -> None:
 
 
 def call_of(part: Json) -> Call:
+    """Reads a call. Clients drop, add and change its id, so the tool's name stands for one."""
     call = function_call(part)
     name = string(call.get("name"))
     return Call(name, wire.arguments_text(call.get("args") or {}), name)
 
 
 def joined(parts: Iterable[Json]) -> list[Json]:
-    """A stream's parts as a whole reply has them. A signed part is never joined to another."""
-    whole: list[Json] = []
-    pieces: list[Json] = []
-    for kind, same in groupby(parts, _plain_kind):
-        if kind:
-            run = list(same)
-            whole.append(run[0] | {"text": "".join(part["text"] for part in run)})
-            continue
-        for part in same:
-            if not is_call(part):
-                whole.append(part)
-                continue
-            pieces.append(part)
-            if not continues(part):
-                whole.append(whole_call(pieces))
-                pieces = []
-    whole += [whole_call(pieces)] if pieces else []
-    return [part for part in whole if not _plain_kind(part) or part["text"]]
-
-
-def _plain_kind(part: Json) -> str:
-    if not isinstance(part.get("text"), str) or not part.keys() <= {"text", "thought"}:
-        return ""
-    return "thought" if part.get("thought") else "answer"
+    """Returns a stream's parts as a whole reply has them."""
+    draft = PartsDraft()
+    draft.add(parts)
+    return draft.json()
 
 
 def read_turn(parts: Sequence[Json]) -> Message:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -21,14 +20,13 @@ from loopbreak.dialects.base import (
     Writer,
 )
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.chunks.reader import ChunkReader
-from loopbreak.dialects.chunks.writer import ChunkWriter
 from loopbreak.dialects.framer import ArrayFramer, Framer
-from loopbreak.dialects.gemini import contents, parts
+from loopbreak.dialects.gemini import chunks, contents, parts
 from loopbreak.dialects.gemini.address import Address
 from loopbreak.dialects.gemini.parts import get, spelled
-from loopbreak.dialects.gemini.shape import GeminiShape
-from loopbreak.dialects.gemini.whole import GeminiWhole, rebuild
+from loopbreak.dialects.gemini.reader import GeminiReader, GeminiUpstream
+from loopbreak.dialects.gemini.whole import GeminiWhole
+from loopbreak.dialects.gemini.writer import GeminiWriter
 from loopbreak.dialects.wire import as_object
 from loopbreak_detectors import Message
 
@@ -78,7 +76,7 @@ class GeminiRequest(Request):
         # The rest of a reply that the upstream holds cannot be asked for twice.
         self.can_retry = not self.field(spelled(fields, "continuationToken"))
         self.can_prefill = not self.forced_tool
-        self._shape, self._wants_array = GeminiShape(), address.streams and not address.sse
+        self._upstream, self._wants_array = GeminiUpstream(), address.streams and not address.sse
         if self._wants_array:
             self.stream_type = b"application/json"
 
@@ -106,11 +104,8 @@ class GeminiRequest(Request):
         media = any(each.upper() != "TEXT" for each in wire.strings(get(self._config, "responseModalities")))
         return None if media or any(get(self._config, name) for name in _WHOLE_ONLY) else {}
 
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild(frames, self._shape)
-
     def error_of(self, frame: bytes) -> tuple[int, Json]:
-        error = self._shape.load(frame)
+        error = chunks.load(frame)
         return wire.error_status(as_object(error.get("error")).get("code")) or 500, error
 
     def render(self, changes: Changes) -> bytes:
@@ -128,13 +123,13 @@ class GeminiRequest(Request):
     def hidden_turn(
         self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
     ) -> list[Json]:
-        turn = parts.saying(reply.native.parts, said)
+        turn = parts.saying(reply.native, said)
         calls = enumerate(filter(parts.is_call, turn))
         answers = [contents.refusing(call, results.get(at, note)) for at, call in calls]
         return [contents.model_turn(turn), {"role": "user", "parts": answers or [{"text": note}]}]
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
-        return {"parts": [part for part in parts.saying(reply.native.parts, said) if not parts.is_call(part)]}
+        return {"parts": [part for part in parts.saying(reply.native, said) if not parts.is_call(part)]}
 
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
         """One model's calls lack the signatures that another demands, or have ones that it cannot read."""
@@ -148,17 +143,17 @@ class GeminiRequest(Request):
         return wire.dumps({**fields, "contents": entries}), {}
 
     def framer(self, content_type: bytes, *, asked: bool) -> Framer | None:
-        self._shape.array = self._wants_array and b"event-stream" not in content_type
-        return ArrayFramer() if self._shape.array else super().framer(content_type, asked=asked)
+        self._upstream.sends_array = self._wants_array and b"event-stream" not in content_type
+        return ArrayFramer() if self._upstream.sends_array else super().framer(content_type, asked=asked)
 
-    def _reader(self) -> Reader:
-        return ChunkReader(self._shape, self.choices)
+    def reader(self, for_body: bool = False) -> Reader:
+        return GeminiReader(self.choices, self._upstream)
 
     def writer(self) -> Writer:
-        return ChunkWriter(self._shape)
+        return GeminiWriter(self._upstream)
 
     def whole(self, body: bytes) -> Whole:
-        return GeminiWhole(body, self._shape)
+        return GeminiWhole(body)
 
     def _possible_sampling(self, changes: Changes) -> Json:
         """Few models take penalties, and under a temperature of 1 Gemini 3 is more apt to loop."""

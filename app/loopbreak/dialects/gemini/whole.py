@@ -1,49 +1,46 @@
-"""A Gemini reply that was not streamed, and the same built from a stream."""
+"""A Gemini reply that was not streamed."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
-from loopbreak.dialects.base import Ending, Json, Unreadable
-from loopbreak.dialects.chunks.whole import ChunkWhole
-from loopbreak.dialects.gemini import parts as part_rules
-from loopbreak.dialects.gemini.shape import FINISH_REASONS, GeminiShape, index_of, with_parts
-from loopbreak.dialects.wire import objects
+from loopbreak.dialects import wire
+from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Whole
+from loopbreak.dialects.gemini import chunks
+from loopbreak.dialects.gemini.chunks import FINISH_REASONS
+from loopbreak.dialects.gemini.parts import parts_of, read_turn, saying
 from loopbreak_detectors import Message
 
 _ABOUT_THE_TEXT = ("avgLogprobs", "logprobsResult", "citationMetadata")
 
 
-class GeminiWhole(ChunkWhole[GeminiShape]):
+class GeminiWhole(Whole):
+    def __init__(self, body: bytes) -> None:
+        self.body = wire.load_object(body)
+        candidates = chunks.candidates_of(self.body)
+        if self.body.get("error") or not candidates:
+            raise Unreadable("no reply")
+        self.replies, self.usage = list(map(reply_of, candidates)), chunks.usage_of(self.body)
+        self.opaque = any(chunks.is_opaque(each, parts_of(each.get("content"))) for each in candidates)
+
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         reply = self.replies[choice]
-        candidates = self._body["candidates"] = objects(self._body.get("candidates")) or [{}]
-        parts = part_rules.saying(
-            reply.native.parts, replace(said, calls=said.calls if ending else reply.message.calls)
-        )
-        candidate = candidates[choice] = with_parts(candidates[choice], parts)
+        candidates = self.body["candidates"] = wire.objects(self.body.get("candidates")) or [{}]
+        parts = saying(reply.native, replace(said, calls=said.calls if ending else reply.message.calls))
+        candidate = candidates[choice] = chunks.with_parts(candidates[choice], parts)
         for name in _ABOUT_THE_TEXT if said.text != reply.message.text else ():
             candidate.pop(name, None)
         if ending:
             candidate["finishReason"] = FINISH_REASONS[ending]
 
+    def render(self, closing: Closing) -> bytes:
+        body = chunks.after_retry(self.body) if closing.info.get("attempts", 1) > 1 else self.body
+        return wire.dumps(chunks.with_usage(body, closing.usage) | {"loopbreak": closing.info})
 
-def rebuild(frames: Sequence[bytes], shape: GeminiShape) -> Json:
-    """The parts of all chunks, and every other field from the last that has it. Raises Unreadable."""
-    body: Json = {}
-    candidates: defaultdict[int, Json] = defaultdict(dict)
-    parts: defaultdict[int, list[Json]] = defaultdict(list)
-    for frame in frames:
-        if (chunk := shape.read(frame)) is None:
-            continue
-        body |= (fields := shape.load(frame))
-        for candidate in objects(fields.get("candidates")):
-            candidates[index_of(candidate)] |= candidate
-        for step in chunk.steps:
-            parts[step.choice] += step.parts
-    if not parts:
-        raise Unreadable("no candidates")
-    whole = [with_parts(candidates[at], part_rules.joined(parts[at])) for at in sorted(candidates)]
-    return body | {"candidates": whole} if whole else body
+
+def reply_of(candidate: Json) -> Reply:
+    """Reads one candidate of a whole reply, or a draft in that shape. Its parts are the reply's `native`."""
+    parts, reason = parts_of(candidate.get("content")), chunks.finish_reason(candidate)
+    truncated = reason == FINISH_REASONS["length"]
+    interrupted = bool(reason) and reason not in FINISH_REASONS.values()
+    return Reply(read_turn(parts), parts, truncated, "" if reason else "silent", interrupted)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Json, Usage
+from loopbreak.dialects.base import Ending, Json, Usage
 from loopbreak.dialects.think import join_think, split_think
 from loopbreak.dialects.wire import arguments_text, by_program, objects, string
 from loopbreak_detectors import Call, Message
@@ -76,6 +76,10 @@ def read_turn(blocks: Sequence[Json]) -> Message:
     uses = (block for block in blocks if block.get("type") == "tool_use")
     calls = tuple(call_of(block, arguments_text(block.get("input"))) for block in uses)
     return Message("assistant", "".join(each[1] for each in said), "".join(each[0] for each in said), calls)
+
+
+def stop_reason(ending: Ending, *, calls: bool) -> str:
+    return "max_tokens" if ending == "length" else "tool_use" if calls else "end_turn"
 
 
 def usage_of(usage: Any, known: Usage | None = None) -> Usage | None:

@@ -1,17 +1,19 @@
-"""The events of a Messages stream, and a content block as its events build it."""
+"""The events of a Messages stream, and the message that they build."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from io import StringIO
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from pydantic_core import from_json
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Unreadable
-from loopbreak.dialects.messages.blocks import CUT_MARK
-from loopbreak.dialects.wire import objects, string
+from loopbreak.dialects.messages.blocks import CUT_MARK, PLAIN
+from loopbreak.dialects.text_buffer import text_buffer
+from loopbreak.dialects.think import TAGS, ThinkSplitter, split_think
+from loopbreak.dialects.wire import arguments_text, as_object, by_program, objects, string
 
 
 class BlockDelta(msgspec.Struct, gc=False):
@@ -36,32 +38,21 @@ class MessagesPayload(msgspec.Struct, gc=False):
     error: Any = None
 
 
-@dataclass(slots=True)
-class MessageStart:
-    """The `message` of the latest attempt's first event, which the writer needs even if it was held."""
-
-    message: Json = field(default_factory=dict)
-
-
-_FRAME = msgspec.json.Decoder(MessagesPayload)
-
-
-def decode(raw: bytes) -> MessagesPayload | None:
-    """An SSE frame's event, or None if it has none that we can read."""
-    return wire.load_typed(wire.payload(raw), _FRAME)
-
-
 class BlockDraft:
-    """One content block, so far."""
+    """One content block so far."""
 
-    __slots__ = ("body", "closed", "kind", "signed", "start")
-
-    def __init__(self, start: Json) -> None:
-        self.start = dict(start)
-        self.kind = string(start.get("type"))
-        self.body = StringIO(newline="")
+    def __init__(self, start: Json, place: int, position: int) -> None:
+        self.start, self.kind = dict(start), string(start.get("type"))
+        self.place, self.position = place, position
+        """Its index among the message's blocks, and among its calls if it is one."""
+        self.body = text_buffer()
         """Its text, thinking or input JSON."""
-        self.closed = self.signed = False
+        self.splitter = ThinkSplitter()
+        self.opaque = self.kind not in PLAIN
+        self.is_models_call = self.kind == "tool_use" and not by_program(start)
+        self.closed = self._signed = False
+        self._stray_thinking = text_buffer()
+        """Some gateways send the model's thinking inside a text block."""
         if self.kind in ("text", "thinking"):
             self.body.write(string(start.get(self.kind)))
 
@@ -70,8 +61,9 @@ class BlockDraft:
         if text := delta.text if self.kind == "text" else delta.thinking or delta.partial_json:
             self.body.write(text)
             return text
+        self._stray_thinking.write(delta.thinking or "")
         if delta.signature:
-            self.start["signature"], self.signed = delta.signature, True
+            self.start["signature"], self._signed = delta.signature, True
         elif delta.citation:
             self.start["citations"] = [*objects(self.start.get("citations")), delta.citation]
         elif delta.type == "compaction_delta":
@@ -82,10 +74,23 @@ class BlockDraft:
 
     @property
     def unsigned(self) -> bool:
-        """Thinking that would be refused if it ended here. The signature comes last."""
-        return self.kind == "thinking" and not (self.signed or self.closed)
+        """Tells whether this is thinking that would be refused if it ended here, before its signature."""
+        return self.kind == "thinking" and not (self._signed or self.closed)
 
-    def block(self) -> Json:
+    def arguments(self) -> str:
+        """Returns a call's input as the model wrote it, in deltas or whole in the block's start."""
+        body = self.body.getvalue()
+        return body if body or not self.closed else arguments_text(self.start.get("input") or {})
+
+    def as_written(self) -> list[Json]:
+        """Returns the blocks that say just what the model wrote, with no mark of ours and no input parsed."""
+        if self.kind not in ("text", "thinking"):
+            return [self.start | {"input": self.arguments()}]
+        stray = {"type": "thinking", "thinking": self._stray_thinking.getvalue()}
+        return [stray, {"type": self.kind, self.kind: self.body.getvalue()}]
+
+    def json(self) -> Json:
+        """Returns the block as a client of the stream has it once we have closed it."""
         body = self.body.getvalue()
         if self.kind in ("text", "thinking"):
             return self.start | {self.kind: body + CUT_MARK if self.unsigned else body}
@@ -95,3 +100,75 @@ class BlockDraft:
             return self.start | {"input": wire.load_object(body.encode(errors="replace"))}
         except Unreadable:
             return self.start | {"input": {}}
+
+    def in_whole_message(self, *, ended: bool) -> Json:
+        """Returns the block for a whole message. If that has `ended`, we did not cut the block."""
+        block, body = self.json(), self.body.getvalue()
+        if self.kind in ("text", "thinking") and (ended or self.closed):
+            block[self.kind] = body
+        elif self.kind == "text":
+            # As in a stream, our own words must not land inside an open think tag.
+            if (opener := split_think(body)[2]) and TAGS[opener] not in body:
+                block["text"] = body + TAGS[opener]
+        elif body and block.get("input") == {}:
+            # An input that stops short keeps the values that are complete.
+            with suppress(ValueError):
+                block["input"] = as_object(from_json(body.encode(errors="replace"), allow_partial=True))
+        return block
+
+
+class MessageDraft:
+    """A message so far. A reader has one for what the upstream sent, and a writer for what it passed on."""
+
+    def __init__(self) -> None:
+        self.blocks: list[BlockDraft] = []
+        self.calls: list[BlockDraft] = []
+        self.open: dict[int, BlockDraft] = {}
+        """The blocks that deltas may add to, by the index that the upstream's events give them."""
+        self._fields: Json = {}
+
+    def begin(self, message: Json) -> None:
+        """Takes the message of `message_start`, whose output count is only that of the first few tokens."""
+        self._fields = message | {"usage": as_object(message.get("usage")) | {"output_tokens": 0}}
+
+    def start(self, index: int | None, start: Json) -> BlockDraft:
+        """Adds a block. One of our own has no index."""
+        block = BlockDraft(start, len(self.blocks), len(self.calls))
+        self.blocks.append(block)
+        if block.kind == "tool_use":
+            self.calls.append(block)
+        if index is not None:
+            self.open[index] = block
+        return block
+
+    def stop(self, index: int) -> BlockDraft | None:
+        """Closes a block and returns it, if it was open."""
+        if block := self.open.pop(index, None):
+            block.closed = True
+        return block
+
+    def update(self, frame: bytes) -> None:
+        """Takes a `message_delta`. Its counts are totals, and a null leaves what an earlier event said."""
+        with suppress(Unreadable):
+            event = wire.load_event(frame)
+            beside = {key: value for key, value in event.items() if key not in ("type", "delta")}
+            usage = _over(as_object(self._fields.get("usage")), as_object(event.get("usage")))
+            self._fields = _over(self._fields, beside | as_object(event.get("delta"))) | {"usage": usage}
+
+    def json(self, *, ended: bool) -> Json:
+        """Returns the whole message so far. One that was cut has no stop reason. Raises Unreadable."""
+        if not (self._fields or self.blocks):
+            raise Unreadable("no message")
+        message: Json = {"type": "message", "role": "assistant", "stop_reason": None, "stop_sequence": None}
+        message |= self._fields
+        content = objects(message.get("content")) + [
+            each.in_whole_message(ended=ended) for each in self.blocks
+        ]
+        for block in content:
+            if block.get("type") == "fallback" and (model := as_object(block.get("to")).get("model")):
+                message["model"] = model
+        return message | {"content": content}
+
+
+def _over(old: Json, new: Json) -> Json:
+    return old | {key: value for key, value in new.items() if value is not None or key not in old}

@@ -7,6 +7,7 @@ from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Unreadable
+from loopbreak.dialects.errors import http_error
 from loopbreak.dialects.messages import blocks as content
 
 _TYPES = {
@@ -18,6 +19,7 @@ _TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
+_OVERLOADED = 529
 _BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _INVALID = re.compile(rb"signature|invalid .?data|cannot be modified|different conversation", re.IGNORECASE)
 
@@ -26,6 +28,17 @@ def error_object(status: int, code: str, message: str, info: Json | None = None)
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     error: Json = {"type": "error", "error": {"type": kind, "message": message, "code": code}}
     return error | {"loopbreak": info} if info else error
+
+
+def error_of(event: Json) -> tuple[int, Json]:
+    """Returns the HTTP status and body that stand for an error event."""
+    own = wire.as_object(event.get("error"))
+    # Gateways pass on errors in OpenAI's shape, so their codes count here too.
+    status, read = http_error(event | {"error": event.get("error") or event.get("message")})
+    if own.get("type") == "overloaded_error":
+        status = _OVERLOADED
+    usual = {"type": error_object(status, "", "")["error"]["type"]}
+    return status, event | {"type": "error", "error": usual | own | {"message": read["error"]["message"]}}
 
 
 def rescue(body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from loopbreak.dialects import wire
@@ -21,9 +21,8 @@ from loopbreak.dialects.base import (
 )
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.messages import blocks as content
-from loopbreak.dialects.messages import errors, rebuild, wire_message
-from loopbreak.dialects.messages.draft import MessageStart
-from loopbreak.dialects.messages.reader import MessagesReader
+from loopbreak.dialects.messages import errors, wire_message
+from loopbreak.dialects.messages.reader import MessagesReader, MessageStart
 from loopbreak.dialects.messages.whole import MessagesWhole
 from loopbreak.dialects.messages.writer import MessagesWriter
 from loopbreak.dialects.wire import string
@@ -70,7 +69,7 @@ class MessagesRequest(Request):
         self.can_prefill = self.can_retry and not (self._thinks or self.json_mode or self.forced_tool)
         self._head = MessageStart()
 
-    def _reader(self) -> Reader:
+    def reader(self, for_body: bool = False) -> Reader:
         return MessagesReader(self._head)
 
     def writer(self) -> Writer:
@@ -108,13 +107,11 @@ class MessagesRequest(Request):
         return {"max_tokens": tokens, **less}
 
     def stream_fields(self) -> Json | None:
-        return rebuild.stream_fields(self._fields)
-
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild.rebuild(frames)
+        # Under `resumption`, a stream takes back blocks that it has begun.
+        return {"stream": True} if self._object("resumption").get("type", "disabled") == "disabled" else None
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
-        return rebuild.error_of(frame)
+        return errors.error_of(wire.load_event(frame))
 
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
         return errors.rescue(body, error)

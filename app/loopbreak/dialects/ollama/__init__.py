@@ -5,8 +5,8 @@ from __future__ import annotations
 from loopbreak.dialects.base import Dialect, Json, Request
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.ollama.chat import OllamaChatRequest
+from loopbreak.dialects.ollama.chunks import error_object
 from loopbreak.dialects.ollama.generate import GenerateRequest
-from loopbreak.dialects.ollama.shape import error_object
 from loopbreak.dialects.wire import dumps
 
 

@@ -7,12 +7,12 @@ import msgspec
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import NO_RESULTS, Changes, Edit, Json, Reply, Results
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.chunks.shape import ChunksNative
+from loopbreak.dialects.ollama.chunks import call_of, read_turn
 from loopbreak.dialects.ollama.request import OllamaRequest, with_images
-from loopbreak.dialects.ollama.shape import call_of
+from loopbreak.dialects.ollama.whole import OllamaNative
 from loopbreak.dialects.think import join_think, split_think
 from loopbreak.dialects.turns import edited_turns
-from loopbreak.dialects.wire import objects, string
+from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 from loopbreak_detectors.message import Role
 
@@ -37,19 +37,18 @@ class OllamaChatRequest(OllamaRequest):
     def hidden_turn(
         self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
     ) -> list[Json]:
-        native: ChunksNative = reply.native
+        native: OllamaNative = reply.native
         turn: Json = {"role": "assistant", "content": join_think(said.reasoning, said.text, native.opener)}
         if not native.opener:
             turn |= self.reasoning_fields(reply, said.reasoning)
         if not said.calls:
             return [turn, {"role": "user", "content": note}]
-        calls = [pieces[0] for pieces in native.calls]
         answers = [
             {"role": "tool", "content": results.get(at, note), "tool_name": call_of(call).name}
             | ({"tool_call_id": call["id"]} if call.get("id") else {})
-            for at, call in enumerate(calls)
+            for at, call in enumerate(native.calls)
         ]
-        return [turn | {"tool_calls": calls}, *answers]
+        return [turn | {"tool_calls": native.calls}, *answers]
 
     def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
         return {"thinking": reasoning} if reasoning and not reply.native.opener else {}
@@ -59,16 +58,12 @@ class OllamaChatRequest(OllamaRequest):
 
 
 def _parse(raw: bytes) -> Message:
-    return _read(wire.load_object(raw))
-
-
-def _read(message: Json) -> Message:
-    role, text = _ROLES.get(string(message.get("role")).lower(), "system"), string(message.get("content"))
-    if role != "assistant":
-        return with_images(role, text, message.get("images"), string(message.get("tool_name")))
-    inline, text, _ = split_think(text)
-    calls = tuple(map(call_of, objects(message.get("tool_calls"))))
-    return Message(role, text, string(message.get("thinking")) + inline, calls)
+    message = wire.load_object(raw)
+    role = _ROLES.get(string(message.get("role")).lower(), "system")
+    if role == "assistant":
+        return read_turn(message)
+    text, tool = string(message.get("content")), string(message.get("tool_name"))
+    return with_images(role, text, message.get("images"), tool)
 
 
 def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
@@ -76,7 +71,7 @@ def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
     if edit.rewrite is not None:
         _set_words(message, edit.rewrite["text"], edit.rewrite["reasoning"])
     if edit.reasoning is not None:
-        _set_words(message, _read(message).text, edit.reasoning)
+        _set_words(message, read_turn(message).text, edit.reasoning)
     if edit.note:
         message["content"] = wire.with_note(string(message.get("content")), edit.note)
     return message

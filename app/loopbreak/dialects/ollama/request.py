@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Changes, Json, Reader, Request, Unreadable, Whole, Writer
-from loopbreak.dialects.chunks.reader import ChunkReader
-from loopbreak.dialects.chunks.writer import ChunkWriter
 from loopbreak.dialects.framer import Framer, LineFramer
-from loopbreak.dialects.ollama.shape import OllamaShape
-from loopbreak.dialects.ollama.whole import OllamaWhole, rebuild
+from loopbreak.dialects.ollama.chunks import Route
+from loopbreak.dialects.ollama.reader import OllamaReader
+from loopbreak.dialects.ollama.whole import OllamaWhole
+from loopbreak.dialects.ollama.writer import OllamaWriter
 from loopbreak.dialects.wire import as_object
 from loopbreak_detectors import Message
 from loopbreak_detectors.message import Role
@@ -32,7 +31,7 @@ class OllamaRequest(Request):
         limit = self._options.get("num_predict")
         self.token_limit = limit if isinstance(limit, int) and limit > 0 else None
         self.json_mode = bool(self.field("format"))
-        self._shape = OllamaShape(self.model, chat=chat, context=None if chat else fields.get("context"))
+        self._route = Route(chat, None if chat else fields.get("context"))
 
     @property
     def stop_sequences(self) -> list[str]:
@@ -53,9 +52,6 @@ class OllamaRequest(Request):
         """None for a request that only loads or unloads the model."""
         return {"stream": True} if any(each.text or each.media for each in self.messages) else None
 
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild(frames, self._shape)
-
     def error_of(self, frame: bytes) -> tuple[int, Json]:
         error = wire.load_object(frame)
         return wire.error_status(error.get("status")) or 500, error
@@ -64,14 +60,14 @@ class OllamaRequest(Request):
         streamed = b"ndjson" in content_type or self.stream or (asked and b"json" not in content_type)
         return LineFramer() if streamed else None
 
-    def _reader(self) -> Reader:
-        return ChunkReader(self._shape)
+    def reader(self, for_body: bool = False) -> Reader:
+        return OllamaReader(self._route, for_body)
 
     def writer(self) -> Writer:
-        return ChunkWriter(self._shape)
+        return OllamaWriter(self._route, self.model)
 
     def whole(self, body: bytes) -> Whole:
-        return OllamaWhole(body, self._shape)
+        return OllamaWhole(body, self._route)
 
     def _with(self, changes: Changes, history: Json) -> bytes:
         changed = history | dict(changes.fields)

@@ -1,51 +1,55 @@
-"""An Ollama reply that was not streamed, and the same built from a stream."""
+"""An Ollama reply that was not streamed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Ending, Json, Unreadable
-from loopbreak.dialects.chunks.shape import ChunkStep
-from loopbreak.dialects.chunks.whole import ChunkWhole
-from loopbreak.dialects.ollama.shape import OllamaShape
-from loopbreak.dialects.think import join_think
+from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Whole
+from loopbreak.dialects.ollama.chunks import CHUNK, Route, read_turn, with_usage
+from loopbreak.dialects.think import join_think, split_think
 from loopbreak_detectors import Message
 
 
-class OllamaWhole(ChunkWhole[OllamaShape]):
+@dataclass(frozen=True, slots=True)
+class OllamaNative:
+    """What a reply needs, beyond its text, to go back upstream."""
+
+    calls: list[Json]
+    opener: str
+    """The inline think tag that the reply used."""
+
+
+class OllamaWhole(Whole):
+    def __init__(self, body: bytes, route: Route) -> None:
+        chunk = wire.load_typed(body, CHUNK)
+        if chunk is None or chunk.error or chunk.done is None:
+            raise Unreadable("no reply")
+        self._route, self.body = route, wire.load_object(body)
+        self.replies, self.usage, self.opaque = [reply_of(self.body, route)], chunk.usage(), chunk.is_opaque()
+
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         reply = self.replies[0]
         opener = reply.native.opener
         more: Json = {} if opener else {"thinking": said.reasoning or None}
         if ending:
-            more["tool_calls"] = [pieces[0] for pieces in reply.native.calls[: len(said.calls)]] or None
-        body = self._shape.with_words(self._body, join_think(said.reasoning, said.text, opener), **more)
+            more["tool_calls"] = reply.native.calls[: len(said.calls)] or None
+        body = self._route.with_words(self.body, join_think(said.reasoning, said.text, opener), **more)
         if said.text != reply.message.text:
             body.pop("logprobs", None)
         if ending:
             body.pop("context", None)  # It has the loop.
-        self._body = self._shape.ended(body, ending) if ending else body
+        self.body = self._route.ended(body, ending) if ending else body
+
+    def render(self, closing: Closing) -> bytes:
+        return wire.dumps(with_usage(self.body, closing.usage) | {"loopbreak": closing.info})
 
 
-def rebuild(frames: Sequence[bytes], shape: OllamaShape) -> Json:
-    """The last chunk with the words of all, as Ollama itself makes a whole reply. Raises Unreadable."""
-    steps: list[ChunkStep] = []
-    last: Json = {}
-    logprobs: list[Json] = []
-    images: list[str] = []
-    for frame in frames:
-        if (chunk := shape.read(frame)) and chunk.steps:
-            steps += chunk.steps
-            last = shape.load(frame)
-            logprobs += wire.objects(last.get("logprobs"))
-            images += wire.strings(wire.as_object(last.get("message")).get("images"))
-    if not steps:
-        raise Unreadable("no reply")
-    return shape.with_words(
-        last | ({"logprobs": logprobs} if logprobs else {}),
-        "".join(step.text for step in steps),
-        images=images or None,
-        thinking="".join(step.reasoning for step in steps) or None,
-        tool_calls=[call.native for step in steps for call in step.calls] or None,
-    )
+def reply_of(body: Json, route: Route) -> Reply:
+    """Reads a whole reply, or a draft in that shape."""
+    message, done = route.message(body), body.get("done")
+    opener = split_think(wire.string(message.get("content")))[2]
+    native = OllamaNative(wire.objects(message.get("tool_calls")), opener)
+    reason = body.get("done_reason") if done else None
+    interrupted = reason not in (None, "", "stop", "length")
+    return Reply(read_turn(message), native, reason == "length", "" if done else "silent", interrupted)

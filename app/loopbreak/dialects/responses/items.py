@@ -159,10 +159,3 @@ def usage_of(usage: Any) -> Usage | None:
     details = as_object(usage.get("input_tokens_details"))
     read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
     return Usage(count(usage.get("input_tokens")), count(usage.get("output_tokens")), read, written)
-
-
-def hit_limit(status: Any, details: Any) -> bool:
-    """Whether a response with this status and these `incomplete_details` ran out of tokens."""
-    return bool(status == "incomplete") and not (
-        type(details) is dict and details.get("reason") == "content_filter"
-    )

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import uuid
 from dataclasses import dataclass
-from io import StringIO
 from typing import Any, NamedTuple
 
 import msgspec
 
 from loopbreak.dialects.base import Closing, Ending, Json
 from loopbreak.dialects.responses import items
-from loopbreak.dialects.wire import as_object, objects, string
+from loopbreak.dialects.text_buffer import text_buffer
+from loopbreak.dialects.think import ThinkSplitter
+from loopbreak.dialects.wire import as_object, by_program, objects, string
 
 OWN_MESSAGE = "msg_loopbreak"
 """How the id of a message of our own begins."""
@@ -46,6 +47,8 @@ _KINDS = (TEXT, SUMMARY, THOUGHT, REFUSAL, ARGUMENTS, _INPUT, _COMMAND, _DIFF)
 _BY_EVENT = {kind.event: kind for kind in _KINDS} | {"response.reasoning": THOUGHT}
 _DELTAS = {f"{event}.delta": kind for event, kind in _BY_EVENT.items()}
 _DONES = {f"{event}.done": kind for event, kind in _BY_EVENT.items()}
+_EMPTY: dict[str, Json] = {"message": {"content": []}, "reasoning": {"summary": []}}
+"""What an item of a whole response needs, and may lack before its first part."""
 _BY_PART = {kind.part: kind for kind in _KINDS if kind.part}
 
 
@@ -96,7 +99,7 @@ class Part:
 
     def __init__(self, kind: PartKind, index: int) -> None:
         self.kind, self.index = kind, index
-        self.text = StringIO(newline="")
+        self.text = text_buffer()
         self.head: Json = {"type": kind.part} | ({"annotations": []} if kind is TEXT else {})
         self.opened_by = ""
         """The type of the event that added it, until the part is done."""
@@ -107,16 +110,20 @@ class Part:
 
 
 class OutputItem:
-    __slots__ = ("call", "final", "first", "id", "index", "opaque", "parts", "source", "type")
+    """One item of the output so far."""
 
     def __init__(self, first: Json, index: int) -> None:
         self.first, self.index = first, index
         self.type, self.id = string(first.get("type")), string(first.get("id"))
         self.call, self.opaque = items.is_call(first), items.is_opaque(first)
+        self.by_program = by_program(first)
         self.final: Json | None = None
         self.parts: dict[tuple[str, int], Part] = {}
         self.source: PartKind | None = None
         """The kind of text that counts, since reasoning may come both raw and summarised."""
+        self.splitter = ThinkSplitter()
+        self._unstreamed = ""
+        """The end of its text, if only the finished item had that."""
 
     def part(self, kind: PartKind, frame: ResponsesPayload) -> Part:
         key = (kind.event, frame.content_index or frame.summary_index or frame.command_index or 0)
@@ -164,10 +171,25 @@ class OutputItem:
             whole = items.text_of(final.get(self.source.holder)) if self.source else items.reasoning_of(final)
         else:
             return ""
-        return _rest(whole, sent)
+        self._unstreamed = _rest(whole, sent)
+        return self._unstreamed
+
+    def as_written(self) -> Json:
+        """Returns an item that says just what was streamed, with which a finished item may disagree."""
+        if self.type not in ("message", "reasoning"):
+            return self.json() if self.call else {}
+        text = (self.text() + self._unstreamed).removesuffix(self.splitter.pending)
+        return {"type": self.type, "content": text}
+
+    def closed(self) -> Json:
+        """Returns the item as we end it if it was cut. Later requests know such an item by its status."""
+        status = "completed" if self.type == "message" else "incomplete"
+        return self.json() | {"status": status} if self.final is None else self.final
 
 
 class OutputItems:
+    """The output so far. A reader has one for what the upstream sent, and a writer for what it passed on."""
+
     def __init__(self) -> None:
         self.items: list[OutputItem] = []
         self.next_index = 0
@@ -177,10 +199,12 @@ class OutputItems:
     def apply(self, frame: ResponsesPayload) -> tuple[OutputItem | None, str]:
         """Takes an event. Returns the item that it is about, and that item's new text."""
         if (kind := _DELTAS.get(frame.type)) and type(frame.delta) is str:
-            item = self._find(frame, frame.item_id, kind.item) or self._imply(frame, kind)
+            item = self._by_index.get(frame.output_index)
+            if item is None or item.id != frame.item_id or item.type != kind.item:
+                item = self._item(frame, kind)
             return item, item.write(item.part(kind, frame), frame.delta)
         if kind := _DONES.get(frame.type):
-            item = self._find(frame, frame.item_id, kind.item) or self._imply(frame, kind)
+            item = self._item(frame, kind)
             part = item.part(kind, frame)
             part.text_done = True
             rest = _rest(string(getattr(frame, kind.field)), part.text.getvalue())
@@ -194,7 +218,7 @@ class OutputItems:
                 found = self._add(frame.item, frame.output_index)
             return found, found.finish(frame.item)
         if frame.part is not None and (kind := _BY_PART.get(string(frame.part.get("type")))):
-            item = self._find(frame, frame.item_id, kind.item) or self._imply(frame, kind)
+            item = self._item(frame, kind)
             part = item.part(kind, frame)
             part.head |= frame.part
             part.opened_by = frame.type if frame.type.endswith(".added") else ""
@@ -204,6 +228,28 @@ class OutputItems:
 
     def json(self) -> list[Json]:
         return [item.json() for item in self.items]
+
+    def whole(self) -> list[Json]:
+        """Returns the output of a whole response, in which no item is open."""
+        return [item.final or _EMPTY.get(item.type, {}) | item.closed() for item in self.items]
+
+    def unsent(self, response: ResponseSnapshot) -> list[ResponsesPayload]:
+        """Returns events for what only the final snapshot has: ends of open items, and whole items."""
+        frames, left = [], list(self.items)
+        index = max((item.index for item in self.items), default=-1)
+        spoke = any(item.type == "message" for item in self.items)
+        for final in objects(response.output):
+            same = [item for item in left if item.type == final.get("type")]
+            if same:
+                item = next((each for each in same if each.id == final.get("id")), same[0])
+                left.remove(item)
+                if item.final is None:
+                    named = final | {"id": item.id} if item.id else final
+                    frames.append(ResponsesPayload(DONE, output_index=item.index, item=named))
+            elif not self.items or items.is_call(final) or (final.get("type") == "message" and not spoke):
+                index += 1
+                frames += [ResponsesPayload(kind, output_index=index, item=final) for kind in (ADDED, DONE)]
+        return frames
 
     def _other(self, frame: ResponsesPayload) -> OutputItem | None:
         if not frame.type.startswith("response."):  # An error may name an item too.
@@ -225,8 +271,10 @@ class OutputItems:
             return None
         return next((each for each in reversed(self.items) if each.type == kind and not each.final), None)
 
-    def _imply(self, frame: ResponsesPayload, kind: PartKind) -> OutputItem:
-        """The item of an event that came with no `output_item.added`."""
+    def _item(self, frame: ResponsesPayload, kind: PartKind) -> OutputItem:
+        """Returns the item of an event about a part. It is added here if no event has announced it."""
+        if item := self._find(frame, frame.item_id, kind.item):
+            return item
         first = {"type": kind.item, "id": frame.item_id or ""}
         return self._add(
             first | ({"role": "assistant"} if kind.item == "message" else {}), frame.output_index

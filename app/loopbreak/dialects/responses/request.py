@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
@@ -21,7 +20,8 @@ from loopbreak.dialects.base import (
     Writer,
 )
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.responses import edits, items, rebuild
+from loopbreak.dialects.errors import http_error
+from loopbreak.dialects.responses import edits, items
 from loopbreak.dialects.responses.input import InputItems
 from loopbreak.dialects.responses.reader import Opening, ResponsesReader
 from loopbreak.dialects.responses.whole import ResponsesWhole
@@ -94,13 +94,14 @@ class ResponsesRequest(Request):
         return {"max_output_tokens": tokens, **extras}
 
     def stream_fields(self) -> Json | None:
-        return rebuild.stream_fields(self._fields)
-
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild.rebuild(frames)
+        # A request in the background is answered at once.
+        return None if self.field("background") else {"stream": True}
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
-        return rebuild.error_of(frame)
+        event = wire.load_event(frame)
+        error = event.get("error") or wire.as_object(event.get("response")).get("error")
+        flat = {key: event[key] for key in ("message", "param", "code") if key in event}
+        return http_error(event | {"error": error or flat})
 
     def link(self, changes: Changes, upstream_id: str, rewrite: Json | None) -> Json | None:
         """`previous` is the stored response to continue, if any, and `input` is what that one lacks."""
@@ -119,8 +120,8 @@ class ResponsesRequest(Request):
         kept = edits.without_cut_items(history, error.decode(errors="replace"))
         return None if kept is None else (wire.dumps({**fields, "input": kept}), {})
 
-    def _reader(self) -> Reader:
-        return ResponsesReader(self._opening)
+    def reader(self, for_body: bool = False) -> Reader:
+        return ResponsesReader(self._opening, for_body)
 
     def writer(self) -> Writer:
         return ResponsesWriter(self._opening, self.model)

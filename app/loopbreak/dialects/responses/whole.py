@@ -13,24 +13,21 @@ from loopbreak_detectors import Message
 
 class ResponsesWhole(Whole):
     def __init__(self, body: bytes) -> None:
-        self._body = wire.load_object(body)
-        if not isinstance(self._body.get("output"), list):
+        self.body = wire.load_object(body)
+        if not isinstance(self.body.get("output"), list):
             raise Unreadable("no output")
-        if self._body.get("status") in ("queued", "in_progress", "failed", "cancelled"):
+        if self.body.get("status") in ("queued", "in_progress", "failed", "cancelled"):
             raise Unreadable("the response holds no finished reply")
-        self._output = objects(self._body["output"])
-        self.id = string(self._body.get("id"))
-        self.usage = items.usage_of(self._body.get("usage"))
-        truncated = items.hit_limit(self._body.get("status"), self._body.get("incomplete_details"))
-        interrupted = self._body.get("status") == "incomplete" and not truncated
-        said, native = items.read_turn(self._output), output.ResponsesNative(self._output, True)
-        self.replies = [Reply(said, native, truncated, interrupted=interrupted)]
+        self._output = objects(self.body["output"])
+        self.id = string(self.body.get("id"))
+        self.usage = items.usage_of(self.body.get("usage"))
+        self.replies = [reply_of(self._output, self.body.get("status"), self.body.get("incomplete_details"))]
         self.opaque = any(map(items.is_opaque, self._output))
 
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
         turn = self._output
         if ending:
-            self._body |= output.ended(ending)
+            self.body |= output.ended(ending)
             dropped = [at for at, item in enumerate(turn) if items.is_call(item)][len(said.calls) :]
             turn = [item for at, item in enumerate(turn) if at not in dropped]
             # Upstreams refuse hidden reasoning without the very item that followed it.
@@ -43,7 +40,18 @@ class ResponsesWhole(Whole):
         self._output = turn
 
     def render(self, closing: Closing) -> bytes:
-        return wire.dumps(output.closed(self._body, self._output, closing))
+        return wire.dumps(output.closed(self.body, self._output, closing))
+
+
+def reply_of(turn: list[Json], status: object, incomplete_details: object) -> Reply:
+    """Reads the output and the status of a whole response, or of a draft."""
+    truncated = (
+        status == "incomplete" and wire.as_object(incomplete_details).get("reason") != "content_filter"
+    )
+    interrupted = status not in (None, "completed") and not truncated
+    return Reply(
+        items.read_turn(turn), output.ResponsesNative(turn, True), truncated, interrupted=interrupted
+    )
 
 
 def _with_answer(turn: list[Json], text: str) -> list[Json]:

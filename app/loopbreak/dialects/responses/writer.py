@@ -23,7 +23,7 @@ from loopbreak.dialects.responses.output import (
     Part,
     ResponsesPayload,
 )
-from loopbreak.dialects.responses.reader import Opening, unsent
+from loopbreak.dialects.responses.reader import ItemStep, Opening
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
@@ -40,10 +40,8 @@ class ResponsesWriter(Writer):
         """A held event that a keep-alive had to send ahead."""
         self._sequence = 0
         self._intervened = False
-        self._theirs = OutputItems()
-        """A later attempt's items, as the upstream numbers them."""
         self._places: dict[OutputItem, tuple[int, str] | None] = {}
-        """For each of those: our index, and a new id if another item has the same. None if it is left out."""
+        """For each item of a later attempt, our index and any new id. It has None if it is left out."""
         self._message: OutputItem | None = None
         """Our open message, which takes all answer text, and `_author` is the item that is writing in it."""
         self._author: OutputItem | None = None
@@ -56,7 +54,7 @@ class ResponsesWriter(Writer):
             return b""
         if self._intervened:
             return self._continue(event)
-        self._record(event.data[0], event.raw)
+        self._record(event.data.event, event.raw, event.data.unsent)
         return event.raw
 
     def keepalive(self) -> bytes:
@@ -73,7 +71,7 @@ class ResponsesWriter(Writer):
 
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
         self._intervened, self._continued, self.joined = True, continued, False
-        self._theirs, self._places, self._author, self._joint = OutputItems(), {}, None, Joint()
+        self._places, self._author, self._joint = {}, None, Joint()
         # Where an item was announced twice, our events would reach only the later one.
         named = {item.id: item for item in self._output.items if item.id}
         messages = [
@@ -93,21 +91,17 @@ class ResponsesWriter(Writer):
         return sent + self._add_text(self._joint.say(text))
 
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
-        last = next((event for event in events if event.data and event.data[0].type in ENDINGS), None)
+        last = next((event for event in events if event.data and event.data.event.type in ENDINGS), None)
         done = b"".join(event.raw for event in events if event.data is None)
         if last is None:
-            return (
-                self.end(
-                    "length" if any(item.final is None for item in self._theirs.items) else "stop", closing
-                )
-                + done
-            )
-        typed: ResponsesPayload = last.data[0]
-        body = wire.load_object(wire.payload(last.raw)) | {"loopbreak": closing.info}
+            is_open = any(item.final is None for item in self._places)
+            return self.end("length" if is_open else "stop", closing) + done
+        step: ItemStep = last.data
+        body = wire.load_event(last.raw) | {"loopbreak": closing.info}
         if not self._intervened:
-            self._record(typed, last.raw)
+            self._record(step.event, last.raw, step.unsent)
             return _frame(body | {"response": _response_of(body) | {"loopbreak": closing.info}}) + done
-        sent = self._begin() + self._catch_up(typed) + self._end_all()
+        sent = self._begin() + b"".join(map(self._catch_up, step.unsent)) + self._end_all()
         response = output.closed(_response_of(body) | self._identity(), self._output.json(), closing)
         return sent + self._emit(body | {"response": response}) + done
 
@@ -132,16 +126,15 @@ class ResponsesWriter(Writer):
     def delivered(self, choice: int = 0) -> Message:
         return items.read_turn(self._output.json())
 
-    def _record(self, typed: ResponsesPayload, raw: bytes) -> None:
+    def _record(self, typed: ResponsesPayload, raw: bytes, unsent: Sequence[ItemStep] = ()) -> None:
         number = typed.sequence_number
         self._sequence = (number if type(number) is int else self._sequence) + 1
         self._output.apply(typed)
         if typed.response is not None:
             self._created = self._created or raw
             self.id = string(typed.response.id) or self.id
-            if typed.type in ENDINGS and not self._intervened:
-                for frame in unsent(self._output.items, typed.response):
-                    self._output.apply(frame)
+            for step in unsent:
+                self._output.apply(step.event)
 
     def _emit(self, event: Json) -> bytes:
         event["sequence_number"] = self._sequence
@@ -151,13 +144,13 @@ class ResponsesWriter(Writer):
 
     def _continue(self, event: StreamEvent) -> bytes:
         """An event of a later attempt, as part of the response that the client already has."""
-        typed: ResponsesPayload = event.data[0]
+        typed: ResponsesPayload = event.data.event
         if typed.type in OPENINGS and self._created:
             return b""
-        return self._take(typed, wire.load_object(wire.payload(event.raw))) if typed.type else event.raw
+        return self._take(event.data, wire.load_event(event.raw)) if typed.type else event.raw
 
-    def _take(self, typed: ResponsesPayload, body: Json) -> bytes:
-        item, text = self._theirs.apply(typed)
+    def _take(self, step: ItemStep, body: Json) -> bytes:
+        typed, item = step.event, step.item
         if item is None:
             if typed.response is not None and self._created:
                 body["response"] |= self._identity() | {"output": self._output.json()}
@@ -174,7 +167,7 @@ class ResponsesWriter(Writer):
             return sent + self._emit(body)
         if item is not self._author:
             return sent
-        sent += self._add_text(self._joint.feed(text), body.get("logprobs"))
+        sent += self._add_text(self._joint.feed(step.text), body.get("logprobs"))
         return sent + (self._end_message(typed.item and body["item"]) if typed.type == DONE else b"")
 
     def _place(self, item: OutputItem) -> bytes:
@@ -196,18 +189,13 @@ class ResponsesWriter(Writer):
             sent += self._add_message(item.first | {"id": name or item.id})
         return sent
 
-    def _catch_up(self, last: ResponsesPayload) -> bytes:
-        """Sends what the last attempt had only in its final snapshot."""
-        sent = []
-        for frame in unsent(self._theirs.items, last.response) if last.response else []:
-            announced = (each for each in self._theirs.items if each.index == frame.output_index)
-            item = next(announced, None)
-            place = self._places.get(item) if item and item.parts and item.type != "message" else None
-            if own := next((each for each in self._open() if place and each.index == place[0]), None):
-                sent.append(self._end_item(own, (frame.item or {}) | {"id": own.id}))
-            else:
-                sent.append(self._take(frame, {"type": frame.type, "item": frame.item}))
-        return b"".join(sent)
+    def _catch_up(self, step: ItemStep) -> bytes:
+        """Sends something that the last attempt had only in its final snapshot."""
+        item, final = step.item, step.event.item or {}
+        place = self._places.get(item) if item and item.parts and item.type != "message" else None
+        if own := next((each for each in self._open() if place and each.index == place[0]), None):
+            return self._end_item(own, final | {"id": own.id})
+        return self._take(step, {"type": step.event.type, "item": final})
 
     def _open(self) -> list[OutputItem]:
         return [item for item in self._output.items if item.final is None]
@@ -256,8 +244,7 @@ class ResponsesWriter(Writer):
             if part.opened_by:
                 ended = part.opened_by.removesuffix("added") + "done"
                 events.append({"type": ended, **address, "part": part.json()})
-        final = final or item.json() | {"status": "completed" if item.type == "message" else "incomplete"}
-        events.append({"type": DONE, "output_index": item.index, "item": final})
+        events.append({"type": DONE, "output_index": item.index, "item": final or item.closed()})
         return b"".join(map(self._emit, events))
 
     def _begin(self) -> bytes:
@@ -265,7 +252,7 @@ class ResponsesWriter(Writer):
         if self._created:
             return b""
         held = self._opening.event
-        response = _response_of(wire.load_object(wire.payload(held.raw))) if held else {}
+        response = _response_of(wire.load_event(held.raw)) if held else {}
         own = {
             "id": f"resp_loopbreak{uuid.uuid4().hex}",
             "object": "response",
@@ -275,7 +262,7 @@ class ResponsesWriter(Writer):
         return self._emit({"type": "response.created", "response": response})
 
     def _head(self) -> Json:
-        return _response_of(wire.load_object(wire.payload(self._created))) | {"id": self.id}
+        return _response_of(wire.load_event(self._created)) | {"id": self.id}
 
     def _identity(self) -> Json:
         head = self._head()
@@ -289,8 +276,7 @@ def _address(item: OutputItem, part: Part) -> Json:
 
 
 def _response_of(event: Json) -> Json:
-    response = event.get("response")
-    return response if isinstance(response, dict) else {}
+    return wire.as_object(event.get("response"))
 
 
 def _frame(event: Json) -> bytes:

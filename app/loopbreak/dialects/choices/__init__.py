@@ -1,0 +1,1 @@
+"""What the APIs share whose streams have choices and no blocks: Chat Completions, Ollama and Gemini."""

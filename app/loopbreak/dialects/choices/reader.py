@@ -1,0 +1,68 @@
+"""The part of reading a stream of choices that is the same in every API."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from loopbreak.dialects.base import Piece, Reader, Reply, StreamEvent
+from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
+from loopbreak_detectors import Call
+
+D = TypeVar("D", bound=ChoiceDraft)
+
+
+class ChoicesReader(Reader, Generic[D]):
+    """Keeps a draft of each choice, and counts the choices that are still open."""
+
+    def __init__(self, new_draft: Callable[[], D], choices: int) -> None:
+        self._new_draft, self._open = new_draft, choices
+        self._drafts: defaultdict[int, D] = defaultdict(new_draft)
+
+    def reply(self, choice: int = 0) -> Reply:
+        draft = self._drafts.get(choice) or self._new_draft()
+        reply, splitter = self._reply(draft), draft.splitter
+        if not splitter.pending:
+            return reply
+        name = "reasoning" if splitter.closer else "text"  # No piece has had this text yet.
+        given = getattr(reply.message, name).removesuffix(splitter.pending)
+        return replace(reply, message=replace(reply.message, **{name: given}))
+
+    def call(self, choice: int, position: int) -> Call:
+        return self._drafts[choice].calls[position].call()
+
+    def drop(self, choice: int) -> bool:
+        self._finish(self._drafts[choice])
+        return self._open <= 0
+
+    def flush(self) -> list[Piece]:
+        drafts = self._drafts.items()
+        return [piece for choice, draft in drafts for piece in draft.splitter.pieces(choice, "", last=True)]
+
+    @abstractmethod
+    def _reply(self, draft: D) -> Reply:
+        """Reads a draft as it would read the same choice in a whole reply."""
+
+    def _report(self, draft: D, step: ChoiceStep, event: StreamEvent, pieces: list[Piece]) -> None:
+        """Adds a step to its event, whose pieces are `pieces`."""
+        event.data.append(step)
+        if step.reasoning:
+            pieces.append((step.choice, "reasoning", step.reasoning, 0))
+        if step.text and draft.splitter.plain:
+            pieces.append((step.choice, "content", step.text, 0))
+        elif step.text:
+            pieces += draft.splitter.pieces(step.choice, step.text)
+            event.leads = event.leads or bool(draft.splitter.pending)
+        if step.calls:
+            pieces += [(step.choice, "tool_arguments", text, position) for position, _, text in step.calls]
+            event.call = True
+        if step.finish:
+            pieces += draft.splitter.pieces(step.choice, "", last=True)
+            self._finish(draft)
+
+    def _finish(self, draft: D) -> None:
+        self._open -= not draft.finished
+        draft.finished = True

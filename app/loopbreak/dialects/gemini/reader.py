@@ -1,0 +1,85 @@
+"""Reads a stream of Gemini's chunks, and assembles its reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loopbreak.dialects.base import Json, Piece, Reply, StreamEvent, Unreadable, Usage
+from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
+from loopbreak.dialects.choices.reader import ChoicesReader
+from loopbreak.dialects.gemini import chunks
+from loopbreak.dialects.gemini.parts import PartsDraft, new_arguments, parts_of, words
+from loopbreak.dialects.gemini.whole import reply_of
+
+
+@dataclass(slots=True)
+class GeminiUpstream:
+    """What one request has learned of its upstream's streams, which the writer needs."""
+
+    first_frame: bytes = b""
+    """The first chunk with a candidate, which names the response."""
+    sends_array: bool = False
+    """The stream is one JSON array, and not SSE."""
+
+
+class CandidateDraft(ChoiceDraft):
+    """A candidate so far: the parts of all chunks, and every other field from the last that has it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fields: Json = {}
+        self.parts = PartsDraft()
+        self.calls = self.parts.calls
+        self.ending: Json = {}
+        """The finish reason, which a later chunk with none must not undo."""
+
+    def json(self) -> Json:
+        return chunks.with_parts(self.fields | self.ending, self.parts.json())
+
+
+class GeminiReader(ChoicesReader[CandidateDraft]):
+    def __init__(self, choices: int, upstream: GeminiUpstream) -> None:
+        super().__init__(CandidateDraft, choices)
+        self._upstream = upstream
+        self._fields: Json = {}
+
+    @property
+    def usage(self) -> Usage | None:
+        """Every chunk may have counts, so they are read only when asked for."""
+        return chunks.usage_of(self._fields)
+
+    def read(self, frame: bytes) -> StreamEvent:
+        try:
+            chunk = chunks.load(frame)
+        except Unreadable:
+            return self._read_other(frame)
+        pieces: list[Piece] = []
+        event = StreamEvent(frame, pieces, False, False, bool(chunk.get("error")), [])
+        for candidate in chunks.candidates_of(chunk):
+            self._upstream.first_frame = self._upstream.first_frame or frame
+            index, parts = chunks.index_of(candidate), parts_of(candidate.get("content"))
+            draft = self._drafts[index]
+            text, thoughts = words(parts)
+            step = ChoiceStep(index, text, thoughts, (), chunks.finish_reason(candidate))
+            if of_calls := draft.parts.add(parts):
+                step.calls = [(at, draft.calls[at], new_arguments(part)) for at, part in of_calls]
+            draft.fields |= candidate
+            if step.finish:
+                draft.ending = {"finishReason": step.finish}
+            event.opaque = event.opaque or chunks.is_opaque(candidate, parts)
+            self._report(draft, step, event, pieces)
+        if type(chunk.get("usageMetadata", {})) is not dict and "usageMetadata" in self._fields:
+            del chunk["usageMetadata"]  # A null must not undo the counts of an earlier chunk.
+        self._fields |= chunk
+        event.ending = self._open <= 0
+        return event
+
+    def body(self) -> Json:
+        if not self._drafts:
+            raise Unreadable("no candidates")
+        drafts = (self._drafts[index] for index in sorted(self._drafts))
+        candidates = [draft.json() for draft in drafts if draft.fields != chunks.BLOCKED]
+        return self._fields | ({"candidates": candidates} if candidates else {})
+
+    def _reply(self, draft: CandidateDraft) -> Reply:
+        return reply_of(draft.fields | draft.ending | {"content": {"parts": draft.parts.json()}})
