@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from loopbreak.dialects.base import Json
+from loopbreak.dialects.base import Json, Reply
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat.fragments import JoinedObject, JoinedParts, is_open
 from loopbreak.dialects.chat.streamed_calls import StreamedCalls
+from loopbreak.dialects.chat.whole import reply_of
 from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
 from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak.dialects.think import split_think
+from loopbreak_detectors import Call
 
 _ASSEMBLED = frozenset(["content", "tool_calls", "function_call", *chat.SIGNED_FIELDS])
 """The fields of a delta that every draft assembles, beside the one that has its reasoning."""
@@ -34,7 +36,6 @@ class ChatDraft(ChoiceDraft):
         self._reasoning_field = ""
         self._signed: Json = {}
         self._calls, self._call_field = StreamedCalls(), "function_call"
-        self.calls = self._calls.all
         self._other_in_choice = JoinedObject()
         self._other_in_message = JoinedObject(lambda name: name not in _LABELS)
 
@@ -44,9 +45,8 @@ class ChatDraft(ChoiceDraft):
         if self.parts or type(content) is list:
             self._add_parts(content, text)
         self.content.write(text)
-        step = ChoiceStep(
-            choice, text, self._add_reasoning(delta) or thinking, (), None, bool(delta.get("role"))
-        )
+        step = ChoiceStep(choice, text, self._add_reasoning(delta) or thinking)
+        step.has_role = bool(delta.get("role"))
         self._reasoning.write(step.reasoning)
         if delta.get("tool_calls"):
             self._call_field = "tool_calls"
@@ -72,8 +72,20 @@ class ChatDraft(ChoiceDraft):
             return calls[-1].is_whole()
         return bool(self._reasoning.tell()) or any(split_think(self.content.getvalue())[:2])
 
-    def message(self, *, finished: bool) -> Json:
-        """Returns the message so far, as a whole reply would have it."""
+    def reply(self) -> Reply:
+        return reply_of({"message": self._message(), "finish_reason": self.finish_reason})
+
+    def call(self, position: int) -> Call:
+        return chat.call_of(self._calls.all[position].json())
+
+    def json(self, index: int, *, legacy: bool) -> Json:
+        """Returns the choice so far, as a whole reply would have it."""
+        choice = self._other_in_choice.json() | {"index": index}
+        usual = self.finish_reason and chat.finish_reason("stop", calls=bool(self._calls.all))
+        choice["finish_reason"] = choice.get("finish_reason") or usual
+        return choice | ({"text": self.content.getvalue()} if legacy else {"message": self._message()})
+
+    def _message(self) -> Json:
         message: Json = {"role": None, "content": None} | self._other_in_message.json()
         message["role"] = "assistant"
         if content := self.parts.json() if self.parts else self.content.getvalue():
@@ -82,24 +94,15 @@ class ChatDraft(ChoiceDraft):
             message[self._reasoning_field] = self._reasoning.getvalue()
         for name, value in self._signed.items():
             message[name] = value.json() if isinstance(value, JoinedParts) else value
-        if "thinking_blocks" in self._signed and not finished:
+        if "thinking_blocks" in self._signed and not self.finish_reason:
             # A block that was cut before its signature would be refused in the next request.
             message["thinking_blocks"] = [each for each in message["thinking_blocks"] if not is_open(each)]
-        calls = [call.json() for call in self.calls]
+        calls = [call.json() for call in self._calls.all]
         if self._call_field == "function_call" and len(calls) == 1:
             message["function_call"] = calls[0]["function"]
         elif calls:
             message["tool_calls"] = calls
         return message
-
-    def choice(self, index: int, *, legacy: bool, complete: bool) -> Json:
-        """Returns the choice of a whole body. A `complete` stream needs no finish reason of its own."""
-        choice = self._other_in_choice.json() | {"index": index}
-        usual = chat.finish_reason("stop", calls=bool(self.calls)) if complete else None
-        choice["finish_reason"] = choice.get("finish_reason") or usual
-        if legacy:
-            return choice | {"text": self.content.getvalue()}
-        return choice | {"message": self.message(finished=bool(choice["finish_reason"]))}
 
     def _add_parts(self, content: Any, text: str) -> None:
         if self.parts is None:

@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Json, Piece, Reply, StreamEvent, Unreadable
+from loopbreak.dialects.base import Json, Piece, StreamEvent, Unreadable
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat.draft import ChatDraft
 from loopbreak.dialects.chat.fragments import JoinedObject
-from loopbreak.dialects.chat.whole import reply_of
 from loopbreak.dialects.choices.draft import ChoiceStep
 from loopbreak.dialects.choices.reader import ChoicesReader
 
@@ -60,7 +59,7 @@ class ChatReader(ChoicesReader[ChatDraft]):
     def __init__(self, choices: int, upstream: ChatUpstream, for_body: bool) -> None:
         super().__init__(ChatDraft, choices)
         self._single, self._upstream, self._for_body = choices == 1, upstream, for_body
-        self._counted = upstream.counted = self._legacy = False
+        upstream.counted = self._legacy = False
         self._head = JoinedObject(appends=False)
         """The fields of the chunks beside their choices, which only a whole body needs."""
         self._identity: Json | None = None
@@ -117,30 +116,21 @@ class ChatReader(ChoicesReader[ChatDraft]):
             raise Unreadable("no choices")
         # A choice is known by its position, so one that has not begun still takes its place.
         indexes = sorted({*self._drafts, *range(min(max(self._drafts), _MOST_CHOICES))})
-        drafts = ((index, self._drafts.get(index) or ChatDraft()) for index in indexes)
-        return (
-            self._head.json()
-            | self._identity
-            | {
-                "object": "text_completion" if self._legacy else "chat.completion",
-                "choices": [
-                    each.choice(at, legacy=self._legacy, complete=self._counted) for at, each in drafts
-                ],
-            }
-        )
-
-    def _reply(self, draft: ChatDraft) -> Reply:
-        finish = draft.finish_reason or ("stop" if self._counted else None)
-        return reply_of({"message": draft.message(finished=draft.finished), "finish_reason": finish})
+        choices = [(self._drafts.get(at) or ChatDraft()).json(at, legacy=self._legacy) for at in indexes]
+        kind = "text_completion" if self._legacy else "chat.completion"
+        return self._head.json() | self._identity | {"object": kind, "choices": choices}
 
     def _read_end_mark(self) -> None:
         self.ends_with_body()
-        self._upstream.counted = self._counted = bool(self._usage and self._usage.output)
+        self._upstream.counted = bool(self._usage and self._usage.output)
+        for draft in self._drafts.values():
+            if self._upstream.counted and not draft.finished:
+                draft.finish_reason = "stop"
         self._open, self.may_go_on = 0, False
 
     def _read_finish(self, draft: ChatDraft, step: ChoiceStep, reason: Any) -> None:
         """Gives the step its finish reason, unless that may be one of those that some gateways send early."""
-        goes_on = step.text or step.reasoning or any(text for _, _, text in step.calls)
+        goes_on = step.text or step.reasoning or any(text for _, text in step.calls)
         if draft.finished and goes_on and self._single and self.may_go_on:
             draft.finished, draft.finish_reason, draft.doubted = False, None, draft.finish_reason
             self._upstream.ends_early = True

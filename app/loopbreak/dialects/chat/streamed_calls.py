@@ -5,7 +5,6 @@ from __future__ import annotations
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json
 from loopbreak.dialects.chat.fragments import JoinedObject
-from loopbreak.dialects.choices.draft import CallDraft
 from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak_detectors import Call
 
@@ -14,7 +13,7 @@ _USUAL_FIELDS = frozenset(["index", "id", "type", "function"])
 _USUAL_INNER_FIELDS = frozenset(["name", "arguments"])
 
 
-class StreamedCall(CallDraft):
+class StreamedCall:
     """One tool call so far."""
 
     __slots__ = ("_arguments", "_sizes", "fields", "id", "name")
@@ -61,9 +60,6 @@ class StreamedCall(CallDraft):
         inner = wire.as_object(call.get(kind)) | {"name": self.name, field: self.arguments}
         return call | {"type": call.get("type") or kind, kind: inner}
 
-    def call(self) -> Call:
-        return Call(self.name, self.arguments, self.id)
-
     def _as_sent(self, text: str) -> str:
         return "".join(text[:size] for size in self._sizes)
 
@@ -77,8 +73,8 @@ class StreamedCalls:
         self.all: list[StreamedCall] = []
         self._places: dict[str, int] = {}
 
-    def add(self, delta: Json) -> tuple[int, StreamedCall, str]:
-        """Takes a piece. Returns the position of its call, that call, and the new arguments."""
+    def add(self, delta: Json) -> tuple[int, str]:
+        """Takes a piece. Returns the position of its call, and the new arguments."""
         inner, index = wire.as_object(delta.get("function") or delta.get("custom")), delta.get("index")
         name, id = wire.string(inner.get("name")), wire.string(delta.get("id"))
         arguments = wire.arguments_text(inner.get("arguments", inner.get("input")))
@@ -95,7 +91,7 @@ class StreamedCalls:
             call.name += name
         if is_new or not (_USUAL_FIELDS.issuperset(delta) and _USUAL_INNER_FIELDS.issuperset(inner)):
             call.fields.add(delta)
-        return position, call, call.add(arguments)
+        return position, call.add(arguments)
 
 
 def _begins_another(call: StreamedCall, part: Call) -> bool:

@@ -8,32 +8,25 @@ from typing import Any
 
 from msgspec import Struct
 
-from loopbreak.dialects.base import Json
+from loopbreak.dialects.base import Reply
 from loopbreak.dialects.think import ThinkSplitter
 from loopbreak_detectors import Call
 
 
-class CallDraft(ABC):
-    """A tool call that may still be arriving."""
-
-    __slots__ = ()
-
-    @abstractmethod
-    def json(self) -> Json:
-        """Returns the call so far, as a whole reply would have it."""
-
-    @abstractmethod
-    def call(self) -> Call:
-        """Returns the call so far, as the rules read it."""
-
-
-class ChoiceDraft:
+class ChoiceDraft(ABC):
     """One choice of a reply so far. Each API's subclass assembles it in that API's own shape."""
 
     def __init__(self) -> None:
-        self.calls: Sequence[CallDraft] = ()
         self.splitter = ThinkSplitter()
         self.finished = False
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """Reads the draft with the function that reads a choice of a whole reply."""
+
+    @abstractmethod
+    def call(self, position: int) -> Call:
+        """Returns one call, with its arguments so far."""
 
 
 class ChoiceStep(Struct, gc=False):
@@ -43,8 +36,10 @@ class ChoiceStep(Struct, gc=False):
     text: str
     """The answer text as it came, with any think tags."""
     reasoning: str = ""
-    calls: Sequence[tuple[int, CallDraft, str]] = ()
-    """For each piece of a call, this has the call's position, the call, and the new arguments."""
+    calls: Sequence[tuple[int, str]] = ()
+    """For each piece of a call, this has the call's position and its new arguments."""
     finish: Any = None
     """The API's reason why the choice ends here, or None if it goes on."""
     has_role: bool = False
+    draft: ChoiceDraft | None = None
+    """If the step has calls, this is the draft that assembles them."""

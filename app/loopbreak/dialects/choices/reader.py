@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,7 +23,7 @@ class ChoicesReader(Reader, Generic[D]):
 
     def reply(self, choice: int = 0) -> Reply:
         draft = self._drafts.get(choice) or self._new_draft()
-        reply, splitter = self._reply(draft), draft.splitter
+        reply, splitter = draft.reply(), draft.splitter
         if not splitter.pending:
             return reply
         name = "reasoning" if splitter.closer else "text"  # No piece has had this text yet.
@@ -32,7 +31,7 @@ class ChoicesReader(Reader, Generic[D]):
         return replace(reply, message=replace(reply.message, **{name: given}))
 
     def call(self, choice: int, position: int) -> Call:
-        return self._drafts[choice].calls[position].call()
+        return self._drafts[choice].call(position)
 
     def drop(self, choice: int) -> bool:
         self._finish(self._drafts[choice])
@@ -41,10 +40,6 @@ class ChoicesReader(Reader, Generic[D]):
     def flush(self) -> list[Piece]:
         drafts = self._drafts.items()
         return [piece for choice, draft in drafts for piece in draft.splitter.pieces(choice, "", last=True)]
-
-    @abstractmethod
-    def _reply(self, draft: D) -> Reply:
-        """Reads a draft as it would read the same choice in a whole reply."""
 
     def _report(self, draft: D, step: ChoiceStep, event: StreamEvent, pieces: list[Piece]) -> None:
         """Adds a step to its event, whose pieces are `pieces`."""
@@ -57,8 +52,8 @@ class ChoicesReader(Reader, Generic[D]):
             pieces += draft.splitter.pieces(step.choice, step.text)
             event.leads = event.leads or bool(draft.splitter.pending)
         if step.calls:
-            pieces += [(step.choice, "tool_arguments", text, position) for position, _, text in step.calls]
-            event.call = True
+            pieces += [(step.choice, "tool_arguments", text, position) for position, text in step.calls]
+            event.call, step.draft = True, draft
         if step.finish:
             pieces += draft.splitter.pieces(step.choice, "", last=True)
             self._finish(draft)

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import defaultdict
 
 from loopbreak.dialects.base import StreamEvent, Writer
-from loopbreak.dialects.choices.draft import CallDraft, ChoiceStep
+from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
 from loopbreak.dialects.joint import Joint
 from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak.dialects.think import split_think
@@ -20,8 +20,8 @@ class SentChoice:
 
     def __init__(self) -> None:
         self.content, self.reasoning = text_buffer(), text_buffer()
-        self.calls: dict[int, CallDraft] = {}
-        """The reader's own drafts, by position. A call is passed on whole, so it needs no copy."""
+        self.calls: dict[int, ChoiceDraft] = {}
+        """A call is passed on whole, so this has only its position and the reader's draft that holds it."""
         self.finished = self.ended_by_us = self.has_role = False
         self.joint: Joint | None = None
         """This is None until the choice is cut."""
@@ -32,9 +32,9 @@ class SentChoice:
             self.content.write(text)
         if step.reasoning:
             self.reasoning.write(step.reasoning)
-        if step.calls:
-            for position, call, _ in step.calls:
-                self.calls[position] = call
+        if step.draft is not None:
+            for position, _ in step.calls:
+                self.calls[position] = step.draft
         if step.finish:
             self.finished = True
         if step.has_role:
@@ -90,7 +90,7 @@ class ChoicesWriter(Writer):
     def delivered(self, choice: int = 0) -> Message:
         sent = self._sent[choice]
         inline, text, _ = split_think(sent.content.getvalue())
-        calls = tuple(each.call() for each in sent.calls.values())
+        calls = tuple(draft.call(position) for position, draft in sent.calls.items())
         return Message("assistant", text, sent.reasoning.getvalue() + inline, calls)
 
     @abstractmethod

@@ -10,8 +10,8 @@ from loopbreak.dialects.base import Json, Usage
 from loopbreak.dialects.wire import as_object, objects
 
 FINISH_REASONS = {"stop": "STOP", "length": "MAX_TOKENS"}
-BLOCKED = {"finishReason": "PROMPT_BLOCKED"}
-"""This stands for the candidate of a reply whose prompt was blocked, which has none. It is never sent."""
+BLOCKED = {"finishReason": "OTHER"}
+"""This stands for the candidate of a reply whose prompt was blocked, which has none."""
 _PLAIN_PART = frozenset(["text", "thought", "thoughtSignature", "functionCall"])
 _OPAQUE_FIELDS = frozenset(["groundingMetadata", "urlContextMetadata", "logprobsResult"])
 _STATUSES = {

@@ -10,7 +10,6 @@ from typing import Any
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json
-from loopbreak.dialects.choices.draft import CallDraft
 from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak.dialects.think import join_think, split_think
 from loopbreak.dialects.wire import as_object, objects, string
@@ -67,7 +66,7 @@ def is_answer(part: Json) -> bool:
     return "text" in part and not part.get("thought")
 
 
-class StreamedCall(CallDraft):
+class StreamedCall:
     """One call so far. Its first part has the name and the signature, and arguments may follow by path."""
 
     def __init__(self, first: Json) -> None:
@@ -97,9 +96,6 @@ class StreamedCall(CallDraft):
             _put(root, ["args", *steps], value.getvalue() if isinstance(value, StringIO) else value)
         named = {name: value for name, value in function_call(self._first).items() if name in ("id", "name")}
         return self._first | {spelled(self._first, "functionCall"): named | root}
-
-    def call(self) -> Call:
-        return call_of(self.json())
 
 
 class PartsDraft:

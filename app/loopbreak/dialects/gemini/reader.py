@@ -8,8 +8,9 @@ from loopbreak.dialects.base import Json, Piece, Reply, StreamEvent, Unreadable,
 from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
 from loopbreak.dialects.choices.reader import ChoicesReader
 from loopbreak.dialects.gemini import chunks
-from loopbreak.dialects.gemini.parts import PartsDraft, new_arguments, parts_of, words
+from loopbreak.dialects.gemini.parts import PartsDraft, call_of, new_arguments, parts_of, words
 from loopbreak.dialects.gemini.whole import reply_of
+from loopbreak_detectors import Call
 
 
 @dataclass(slots=True)
@@ -29,9 +30,14 @@ class CandidateDraft(ChoiceDraft):
         super().__init__()
         self.fields: Json = {}
         self.parts = PartsDraft()
-        self.calls = self.parts.calls
         self.ending: Json = {}
         """The finish reason, which a later chunk with none must not undo."""
+
+    def reply(self) -> Reply:
+        return reply_of(self.fields | self.ending | {"content": {"parts": self.parts.json()}})
+
+    def call(self, position: int) -> Call:
+        return call_of(self.parts.calls[position].json())
 
     def json(self) -> Json:
         return chunks.with_parts(self.fields | self.ending, self.parts.json())
@@ -62,7 +68,7 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
             text, thoughts = words(parts)
             step = ChoiceStep(index, text, thoughts, (), chunks.finish_reason(candidate))
             if of_calls := draft.parts.add(parts):
-                step.calls = [(at, draft.calls[at], new_arguments(part)) for at, part in of_calls]
+                step.calls = [(at, new_arguments(part)) for at, part in of_calls]
             draft.fields |= candidate
             if step.finish:
                 draft.ending = {"finishReason": step.finish}
@@ -80,6 +86,3 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
         drafts = (self._drafts[index] for index in sorted(self._drafts))
         candidates = [draft.json() for draft in drafts if draft.fields != chunks.BLOCKED]
         return self._fields | ({"candidates": candidates} if candidates else {})
-
-    def _reply(self, draft: CandidateDraft) -> Reply:
-        return reply_of(draft.fields | draft.ending | {"content": {"parts": draft.parts.json()}})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reply, StreamEvent, Unreadable
-from loopbreak.dialects.choices.draft import CallDraft, ChoiceDraft, ChoiceStep
+from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
 from loopbreak.dialects.choices.reader import ChoicesReader
 from loopbreak.dialects.ollama.chunks import CHUNK, Chunk, Route, call_of
 from loopbreak.dialects.ollama.whole import reply_of
@@ -12,49 +12,58 @@ from loopbreak.dialects.text_buffer import text_buffer
 from loopbreak_detectors import Call
 
 
-class _WholeCall(CallDraft):
-    """A tool call, which Ollama sends in one piece."""
-
-    def __init__(self, call: Json) -> None:
-        self._call = call
-
-    def json(self) -> Json:
-        return self._call
-
-    def call(self) -> Call:
-        return call_of(self._call)
-
-
 class OllamaDraft(ChoiceDraft):
     """A reply so far. As in Ollama itself, that is the last chunk with the words of all."""
 
-    def __init__(self) -> None:
+    def __init__(self, route: Route) -> None:
         super().__init__()
-        self.text, self.thinking = text_buffer(), text_buffer()
-        self.calls: list[CallDraft] = []
+        self._route, self._text, self._thinking = route, text_buffer(), text_buffer()
+        self._calls: list[Json] = []
         self.logprobs: list[Json] = []
         self.images: list[str] = []
         self.last_frame = b""
 
-    def add_call(self, call: Json) -> tuple[int, CallDraft, str]:
-        self.calls.append(_WholeCall(call))
-        return len(self.calls) - 1, self.calls[-1], call_of(call).arguments
+    def add(self, chunk: Chunk) -> ChoiceStep:
+        """Takes the words and calls of a chunk, and returns them. Ollama sends each call in one piece."""
+        if not self._route.chat:
+            step = ChoiceStep(0, chunk.response or "", chunk.thinking or "")
+        elif message := chunk.message:
+            step = ChoiceStep(0, message.content or "", message.thinking or "")
+            if message.tool_calls:
+                calls = wire.objects(message.tool_calls)
+                step.calls = [
+                    (at, call_of(call).arguments) for at, call in enumerate(calls, len(self._calls))
+                ]
+                self._calls += calls
+        else:
+            step = ChoiceStep(0, "")
+        self._text.write(step.text)
+        self._thinking.write(step.reasoning)
+        return step
 
-    def json(self, route: Route) -> Json:
+    def reply(self) -> Reply:
+        return reply_of(self.json(), self._route)
+
+    def call(self, position: int) -> Call:
+        return call_of(self._calls[position])
+
+    def json(self) -> Json:
         last = wire.load_object(self.last_frame or b"{}")
-        return route.with_words(
+        return self._route.with_words(
             last | ({"logprobs": self.logprobs} if self.logprobs else {}),
-            self.text.getvalue(),
+            self._text.getvalue(),
             images=self.images or None,
-            thinking=self.thinking.getvalue() or None,
-            tool_calls=[call.json() for call in self.calls] or None,
+            thinking=self._thinking.getvalue() or None,
+            tool_calls=self._calls or None,
         )
 
 
 class OllamaReader(ChoicesReader[OllamaDraft]):
+    """Gives each chunk to the draft of the reply's only choice."""
+
     def __init__(self, route: Route, for_body: bool) -> None:
-        super().__init__(OllamaDraft, 1)
-        self._route, self._for_body, self._draft = route, for_body, self._drafts[0]
+        super().__init__(lambda: OllamaDraft(route), 1)
+        self._for_body, self._draft = for_body, self._drafts[0]
 
     def read(self, frame: bytes) -> StreamEvent:
         chunk, draft = wire.load_typed(frame, CHUNK), self._draft
@@ -64,11 +73,7 @@ class OllamaReader(ChoicesReader[OllamaDraft]):
         event = StreamEvent(frame, pieces, False, draft.finished, bool(chunk.error), [])
         if chunk.error:
             return event
-        step = self._step(chunk)
-        draft.text.write(step.text)
-        if step.reasoning:
-            draft.thinking.write(step.reasoning)
-        event.opaque = chunk.is_opaque()
+        step, event.opaque = draft.add(chunk), chunk.is_opaque()
         if event.opaque and self._for_body:
             draft.logprobs += wire.objects(chunk.logprobs)
             draft.images += wire.strings(chunk.message and chunk.message.images)
@@ -82,17 +87,4 @@ class OllamaReader(ChoicesReader[OllamaDraft]):
     def body(self) -> Json:
         if not self._draft.last_frame:
             raise Unreadable("no reply")
-        return self._draft.json(self._route)
-
-    def _step(self, chunk: Chunk) -> ChoiceStep:
-        if not self._route.chat:
-            return ChoiceStep(0, chunk.response or "", chunk.thinking or "")
-        if (message := chunk.message) is None:
-            return ChoiceStep(0, "")
-        calls = (
-            list(map(self._draft.add_call, wire.objects(message.tool_calls))) if message.tool_calls else ()
-        )
-        return ChoiceStep(0, message.content or "", message.thinking or "", calls)
-
-    def _reply(self, draft: OllamaDraft) -> Reply:
-        return reply_of(draft.json(self._route), self._route)
+        return self._draft.json()
