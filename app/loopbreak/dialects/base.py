@@ -25,50 +25,52 @@ from loopbreak_detectors.detection import Channel
 
 Ending = Literal["stop", "length"]
 ServerStop = Literal["", "silent", "repetition"]
-"""How a server may end a reply that repeats: with no finish reason, or with one that says so."""
+"""A server may end a reply that repeats with no finish reason, or with one that says so."""
 Piece = tuple[int, Channel, str, int]
-"""New model text: choice, channel, text, and for arguments the call's position in the reply, else 0."""
+"""A piece is new model text: its choice, channel and text, and for arguments the call's position, else 0."""
 Results = Mapping[int, str]
-"""What to tell the model of some of its calls, by their position in the reply."""
+"""This says what to tell the model of some of its calls, by their position in the reply."""
 NO_RESULTS: Results = MappingProxyType({})
 _USUAL_TEMPERATURE = 1.0
-"""The highest that any server is known to use for a request that gives none."""
+"""This is the highest temperature that any server is known to use for a request that gives none."""
 
 
 class StreamEvent(Struct, gc=False):
     """One frame of a stream, read."""
 
     raw: bytes
-    """The frame as it came, with whatever parts it from the others."""
+    """This is the frame as it came, with whatever parts it from the others."""
     pieces: Sequence[Piece] = ()
-    """Each text once, even if the frame carries it in two fields or an earlier delta carried it."""
+    """Each new text is here once, even if the frame has it in two fields or an earlier delta had it."""
     call: bool = False
-    """Part of a tool call that the client would run. From the first, all frames are held until judged."""
+    """The frame is part of a call that the client would run. From the first, all are held until judged."""
     ending: bool = False
-    """The reply is complete: a finish reason for the last open choice, or anything after it."""
+    """The reply is complete: this frame finishes the last open choice, or comes after the one that did."""
     failed: bool = False
-    """An error inside the stream. It and all that is held pass unjudged."""
+    """The frame is an error inside the stream. It and all that is held pass unjudged."""
     data: Any = None
-    """Whatever the dialect's writer needs."""
+    """The reader leaves here whatever the dialect's writer needs."""
     leads: bool = False
-    """It has no answer text yet, but opens a text part or carries what may turn out to be some."""
+    """The frame has no answer text yet, but opens a text part or carries what may turn out to be some."""
     answer_end: int = 0
-    """The length of the attempt's answer after it. The exchange sets this."""
+    """The exchange sets this to the length of the attempt's answer after this frame."""
     opaque: bool = False
-    """It holds more than reasoning, text and calls for the client, so a retry could lose or repeat it."""
+    """The frame holds more than reasoning, text and client calls, so a retry could lose or repeat it."""
     unread: bool = False
-    """It holds something that we cannot parse."""
+    """The frame holds something that we cannot parse."""
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens that one attempt used, or several together."""
+
     input: int = 0
-    """As the dialect's own main input field counts it."""
+    """The input is counted as the API's own main input field counts it."""
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
     cache_apart: bool = False
-    """`input` leaves those two out."""
+    """The API leaves `cache_read` and `cache_write` out of `input`."""
 
     @property
     def all_input(self) -> int:
@@ -82,12 +84,12 @@ class Reply:
     message: Message
     """Inline think tags are moved to `reasoning`. Each channel's text equals its pieces joined."""
     native: Any = None
-    """What the dialect needs to send it back upstream: signatures, item ids, field names."""
+    """The dialect needs this to send the reply back upstream: signatures, item ids, field names."""
     truncated: bool = False
-    """The upstream stopped it at the token limit."""
+    """The upstream stopped the reply at the token limit."""
     server_stop: ServerStop = ""
     interrupted: bool = False
-    """The upstream ended it for a reason of its own, such as a content filter."""
+    """The upstream ended the reply for a reason of its own, such as a content filter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,13 +97,13 @@ class Edit:
     """What to change at one message of the history."""
 
     before: Sequence[Json] = ()
-    """Hidden turns, from `Request.hidden_turn`, to insert before this assistant message."""
+    """These turns, from `Request.hidden_turn`, are inserted before this assistant message."""
     rewrite: Json | None = None
-    """From `Request.rewrite`: what this assistant message says in place of what the client was sent."""
+    """This assistant message says this, from `Request.rewrite`, in place of what the client was sent."""
     reasoning: str | None = None
-    """Replaces this assistant message's reasoning, unless that is signed or encrypted."""
+    """This replaces the assistant message's reasoning, unless that is signed or encrypted."""
     note: str = ""
-    """Appended to this tool result or user message, after a blank line or as a last text part."""
+    """This is appended to the tool result or user message, after a blank line or as a last text part."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,20 +111,20 @@ class Changes:
     """How an upstream request differs from the client's."""
 
     edits: Mapping[int, Edit] = field(default_factory=dict)
-    """By index in `Request.messages`."""
+    """Each edit is under the index of its message in `Request.messages`."""
     tail: Sequence[Json] = ()
-    """Hidden turns of this request, from `Request.hidden_turn`, after the last message."""
+    """These turns, from `Request.hidden_turn`, follow the request's last message."""
     prefill: str | None = None
-    """The start of the answer, for the model to continue. If empty, the message's fields say what to."""
+    """The model continues this start of an answer. If it is empty, the message's fields say what to."""
     prefill_message_fields: Mapping[str, Any] = field(default_factory=dict)
     sampling: Mapping[str, Any] = field(default_factory=dict)
-    """Chat Completions names. A dialect leaves out those that its API lacks or forbids here."""
+    """These have their Chat Completions names. A dialect leaves out what its API lacks or forbids here."""
     server_takes: Collection[str] = ()
-    """Sampling fields that this server takes, whatever the API's owner does."""
+    """This server takes these sampling fields, whatever the API's owner does."""
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """Top-level fields, set as they are: `model`, or what a prefill or a stream needs."""
+    """These top-level fields are set as they are: `model`, or what a prefill or a stream needs."""
     link: Json | None = None
-    """From `Request.link`, stored for the response that this request continues."""
+    """`Request.link` gave this for the response that this request continues."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,9 +132,9 @@ class Closing:
     """What the end of a response reports after an intervention."""
 
     info: Json
-    """The `loopbreak` object, for the last JSON event or the top level of a whole reply."""
+    """This is the `loopbreak` object, for the last JSON event or the top level of a whole reply."""
     usage: Usage
-    """The last attempt's input and all attempts' output."""
+    """This has the last attempt's input and all attempts' output."""
 
 
 class Request(ABC):
@@ -149,31 +151,31 @@ class Request(ABC):
     json_mode: bool = False
     forced_tool: bool = False
     can_retry: bool = True
-    """False where the upstream keeps state that a retry or an inserted message would corrupt."""
+    """This is False where the upstream keeps state that a retry or an inserted message would corrupt."""
     can_prefill: bool = False
     """Nothing in the request rules out a prefill."""
     standard_prefill: bool = True
-    """A last assistant message is how servers of this API take one, so a setting is enough to try it."""
+    """This API's servers take a prefill as a last assistant message, so a setting is enough to try it."""
     only_prefill: bool = False
     """The API has no turns, so a retry can only continue the text."""
     session: str = ""
-    """What in the body groups requests, for events and controls. Many people may share it."""
+    """The body groups requests by this, for events and controls. Many people may share it."""
     own_session: str = ""
-    """The same, only where it names one conversation, as a cache key or a user id does not."""
+    """This is a session that names one conversation, as a cache key or a user id does not."""
     context: Mapping[int, str] = {}
-    """Digests of what tells conversations apart and is not in `messages`, such as tools or a compaction.
+    """These digest what tells conversations apart beside `messages`, such as tools or a compaction.
 
     Each is under the index of the message that it comes before.
     """
     previous: str = ""
-    """The id of the response that this request continues, if its history lives upstream."""
+    """This is the id of the response that this request continues, if its history lives upstream."""
     stored: bool = False
     """A later request may name this one's response as `previous`."""
     linkable: bool = False
-    """That is also likely, since the client does not send the earlier turns itself."""
+    """A later request is likely to name this response, as the client does not send earlier turns itself."""
     stream_type = b"text/event-stream"
     refuses_in_stream = False
-    """Its agents take an HTTP error badly, so a stream that we refuse ends with an error event."""
+    """This API's agents take an HTTP error badly, so a stream that we refuse ends with an error event."""
 
     @property
     def offers_tools(self) -> bool:
@@ -183,31 +185,31 @@ class Request(ABC):
 
     @property
     def stop_sequences(self) -> list[str]:
-        """The reply ends before any of these, and lacks it."""
+        """Returns the texts before any of which the reply ends."""
         given = wire.field(self._fields, "stop", object) or wire.field(self._fields, "stop_sequences", list)
         return wire.strings(given if isinstance(given, list) else [given])
 
     def field(self, name: str) -> Any:
-        """A top-level field of the client's, or None."""
+        """Returns a top-level field of the client's, or None."""
         return wire.field(self._fields, name, object)
 
     def own_sampling(self, name: str) -> Any:
-        """The client's value for a sampling field, by its name in Chat Completions."""
+        """Returns the client's value for a sampling field, by its name in Chat Completions."""
         return self.field(name)
 
     def no_calls(self) -> Json:
-        """Top-level fields that forbid calls. The tools stay, since caches and signed thinking cover them."""
+        """Returns fields that forbid calls. The tools stay, since caches and signed thinking cover them."""
         return {"tool_choice" if "tools" in self._fields else "function_call": "none"}
 
     def sampling(self, changes: Changes) -> Json:
-        """Those of `changes.sampling` that `render` sets. None lowers the value in effect."""
+        """Returns the sampling fields that `render` sets. It never lowers the value in effect."""
         changed = self.other_sampling(changes)
         if self.own_sampling("temperature") is None and _is_below(changed.get("temperature")):
             del changed["temperature"]
         return changed
 
     def other_sampling(self, changes: Changes) -> Json:
-        """Those of `changes.sampling` that can be set here, and that the client's own values do not reach."""
+        """Returns the sampling changes that can be set here and are above the client's own values."""
         possible = self._possible_sampling(changes) if changes.sampling else {}
         return {
             name: value for name, value in possible.items() if not _reaches(self.own_sampling(name), value)
@@ -218,14 +220,14 @@ class Request(ABC):
 
     @abstractmethod
     def short_reply(self, tokens: int, no_thinking: Json | None) -> Json:
-        """Top-level fields for a reply of at most this many tokens.
+        """Returns top-level fields for a reply of at most this many tokens.
 
         Given `no_thinking`, which may be empty, it has those too and the API's own way to think less.
         """
 
     @abstractmethod
     def stream_fields(self) -> Json | None:
-        """Any top-level fields that make it a streamed request, or None if `rebuild` could not undo that."""
+        """Returns the fields that make this a streamed request, or None if a stream would lose something."""
 
     def rebuild(self, frames: Iterable[bytes]) -> Json:
         """Returns the whole reply that a stream stands for, as far as it got. Raises Unreadable."""
@@ -236,21 +238,21 @@ class Request(ABC):
 
     @abstractmethod
     def error_of(self, frame: bytes) -> tuple[int, Json]:
-        """The HTTP status and body that an error inside a stream stands for."""
+        """Returns the HTTP status and body that an error inside a stream stands for."""
 
     def reasoning_fields(self, reply: Reply, reasoning: str) -> Json:
-        """Fields that give a prefill this reasoning, where the API has a place for it."""
+        """Returns fields that give a prefill this reasoning, where the API has a place for it."""
         return {}
 
     @abstractmethod
     def render(self, changes: Changes) -> bytes:
-        """The upstream body. Equal changes give equal bytes, and none gives `body` itself."""
+        """Returns the upstream body. Equal changes give equal bytes, and no change gives `body` itself."""
 
     @abstractmethod
     def hidden_turn(
         self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
     ) -> list[Json]:
-        """A hidden turn: the model's turn, then the note, in a form that strict upstreams accept.
+        """Returns the model's turn and then the note, in a form that strict upstreams accept.
 
         `said` is the reply with its loop trimmed. If it has calls they are the reply's own, and the note
         is the result of each that has none in `results`. If not, it has text, and the note is a user message.
@@ -258,15 +260,16 @@ class Request(ABC):
 
     @abstractmethod
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:
-        """An `Edit.rewrite`: the last attempt alone, with the text, reasoning and calls of `said`.
+        """Returns an `Edit.rewrite`: the last attempt alone, with the text, reasoning and calls of `said`.
 
         `joined` is the writer's: the client cannot be relied on to send the attempt's own parts back.
         """
 
     def framer(self, content_type: bytes, *, asked: bool) -> Framer | None:
-        """For a reply of this type, or None if it is no stream. `asked` means that one was asked for.
+        """Returns a framer for a reply of this type, or None if it is no stream.
 
-        The type comes first, as some servers ignore `stream`. Others label their events as text.
+        `asked` means that a stream was asked for. The type comes first, as some servers ignore `stream`.
+        Others label their events as text.
         """
         streamed = b"event-stream" in content_type or (asked and b"json" not in content_type)
         return SseFramer() if streamed else None
@@ -280,14 +283,14 @@ class Request(ABC):
 
     @abstractmethod
     def writer(self) -> Writer:
-        """For the streamed client response."""
+        """Returns a writer for the client's streamed response."""
 
     @abstractmethod
     def whole(self, body: bytes) -> Whole:
-        """One attempt that was not streamed. Raises Unreadable."""
+        """Reads one attempt that was not streamed. Raises Unreadable."""
 
     def link(self, changes: Changes, upstream_id: str, rewrite: Json | None) -> Json | None:
-        """How a later request continues this response after an intervention.
+        """Returns how a later request continues this response after an intervention.
 
         `changes` made the last attempt. If that attempt was delivered whole, `upstream_id` is its id.
         If not, the id is empty and `rewrite` stands for it.
@@ -295,7 +298,7 @@ class Request(ABC):
         return None
 
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
-        """A body, and comma-list header values to add, that get past a 400 caused by a lost edit."""
+        """Returns a body, and header values to add to lists, that get past a 400 caused by a lost edit."""
         return None
 
 
@@ -303,12 +306,12 @@ class Reader(ABC):
     """Folds the frames of one streamed attempt into its reply. It keeps no frames."""
 
     id: str = ""
-    """The upstream's id for this response."""
+    """This is the upstream's id for the response."""
     may_go_on = False
     """More of the reply may follow what looks like its ending, as some gateways end every chunk."""
     _usage: Usage | None = None
     _open: int
-    """How many choices the upstream has yet to finish."""
+    """The upstream has yet to finish this many choices."""
 
     @property
     def usage(self) -> Usage | None:
@@ -363,17 +366,17 @@ class Writer(ABC):
     """Writes the client's stream, and knows which parts are open, so it can end validly from any state."""
 
     id: str = ""
-    """The response id that the client was given."""
+    """This is the response id that the client was given."""
     joined: bool = False
     """The last attempt's text went into an earlier part or was fitted, or its reasoning was left out."""
     frame_end = b"\n\n"
-    """Ends a frame that stopped halfway."""
+    """These bytes end a frame that stopped halfway."""
     error_pause = 0.0
-    """Seconds between the text and an error, for clients that see one only if it arrives by itself."""
+    """An error waits this many seconds after the text, for clients that see one only if it comes alone."""
 
     @abstractmethod
     def relay(self, event: StreamEvent) -> bytes:
-        """Pass on an event. Until one of the methods that intervene is called, that is `event.raw`.
+        """Passes on an event. Until one of the methods that intervene is called, the result is `event.raw`.
 
         Events come in order, and an attempt's held events may never come. `StreamEvent.ending` events come
         here only if nothing intervened, and otherwise go to `close`.
@@ -381,11 +384,11 @@ class Writer(ABC):
 
     @abstractmethod
     def keepalive(self) -> bytes:
-        """An event that changes nothing, valid in any state, also before the first relayed one."""
+        """Returns an event that changes nothing. It is valid in any state, also before the first event."""
 
     @abstractmethod
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
-        """Intervene: later events are of a new attempt and continue this response.
+        """Intervenes, so that later events are of a new attempt and continue this response.
 
         An open text part stays open for more text, since many clients read only one. If the answer is to be
         `continued`, reasoning that would close that part is left out.
@@ -393,38 +396,38 @@ class Writer(ABC):
 
     @abstractmethod
     def fit(self, skip: int, lead: str) -> None:
-        """Leave out the first `skip` characters of this attempt's answer, and put `lead` before the rest."""
+        """Drops the first `skip` characters of this attempt's answer, and puts `lead` before the rest."""
 
     @abstractmethod
     def say(self, text: str, choice: int = 0) -> bytes:
-        """Intervene: add exactly this answer text, after `cut`."""
+        """Adds exactly this answer text, after `cut`."""
 
     def end_choice(self, choice: int, ending: Ending) -> bytes:
-        """Intervene: finish one of several choices after `cut`, and drop its later events."""
+        """Finishes one of several choices after `cut`, and drops its later events."""
         return b""
 
     @abstractmethod
     def close(self, events: Sequence[StreamEvent], closing: Closing) -> bytes:
-        """End with the last attempt's own `StreamEvent.ending` events, patched. There may be none.
+        """Ends with the last attempt's own `StreamEvent.ending` events, patched. There may be none.
 
         After advice alone there was no `cut`, and only the `loopbreak` object is new.
         """
 
     @abstractmethod
     def end(self, ending: Ending, closing: Closing) -> bytes:
-        """End the response ourselves, after `cut`. With calls, a `stop` is the API's ending for those."""
+        """Writes an ending of our own, after `cut`. With calls, `stop` is the API's ending for those."""
 
     def complete(self) -> bytes:
-        """Close what is open, after `cut`, so that clients keep it although an error follows."""
+        """Closes what is open, after `cut`, so that clients keep it although an error follows."""
         return b""
 
     @abstractmethod
     def fail(self, code: str, message: str, info: Json | None) -> bytes:
-        """End with the dialect's error event, valid in any state."""
+        """Ends with the dialect's error event, which is valid in any state."""
 
     @abstractmethod
     def delivered(self, choice: int = 0) -> Message:
-        """The message that the client has so far, as the request view will read it when it comes back."""
+        """Returns the message that the client has so far, as a later request's view will read it."""
 
 
 class Whole(ABC):
@@ -435,35 +438,37 @@ class Whole(ABC):
     usage: Usage | None = None
     replies: Sequence[Reply]
     opaque = False
-    """As `StreamEvent.opaque`."""
+    """The reply holds more than reasoning, text and client calls, so a retry could lose or repeat it."""
 
     @abstractmethod
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:
-        """Give a choice this text and reasoning. With an ending, it keeps only the calls of `said`."""
+        """Gives a choice this text and reasoning. With an ending, it keeps only the calls of `said`."""
 
     @abstractmethod
     def render(self, closing: Closing) -> bytes:
-        """The body after an intervention."""
+        """Returns the upstream body. Equal changes give equal bytes, and no change gives `body` itself."""
 
 
 class Dialect(ABC):
+    """One API: the paths that it serves, how its requests are read, and the shape of its errors."""
+
     name: str
     path: str
-    """The end of the path that it serves, such as `/chat/completions`."""
+    """The dialect serves paths that end so, as in `/chat/completions`."""
     stream_path = ""
-    """Another such end, where streams have their own."""
+    """Where streams have a path of their own, it ends so."""
     prefix = "/v1"
-    """What usually comes before those."""
+    """This usually comes before `path` and `stream_path`."""
     key_header = b"authorization"
     counting_paths: tuple[str, ...] = ()
-    """Routes that take the same history but make no reply. They get the edits, and are not judged."""
+    """These routes take the same history but make no reply. They get the edits, and are not judged."""
 
     @abstractmethod
     def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
-        """`address` is the request's path with its query. Raises Unreadable."""
+        """Reads a client's body. `address` is the request's path with its query. Raises Unreadable."""
 
     def address(self, own: str, model: str, like: str = "", *, streams: bool = False) -> str:
-        """The path and query `own`, changed where an API has the model or the choice to stream in its URL.
+        """Returns the path and query `own`, changed where the URL has the model or the choice to stream.
 
         An empty model changes none. It asks for a stream if it `streams`, or as the address `like` does.
         """
@@ -471,11 +476,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
-        """An HTTP error body of our own."""
+        """Returns an HTTP error body of our own."""
 
     @abstractmethod
     def question(self, model: str, text: str) -> bytes:
-        """A body that asks a model one question, not streamed."""
+        """Returns a body that asks a model one question, not streamed."""
 
 
 def pieces_of(message: Message, choice: int = 0) -> list[Piece]:

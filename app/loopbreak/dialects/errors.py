@@ -20,7 +20,7 @@ _STATUSES = {
     "timeout": 504,
     **dict.fromkeys(("invalid", "context_length", "context_size", "content_filter", "policy", "image"), 400),
 }
-"""For an error that names no status, by the first of these words that is in its code, or else its type."""
+"""An error that names no status gets that of the first of these words in its code, or else its type."""
 
 
 def http_error(event: Json) -> tuple[int, Json]:

@@ -22,10 +22,10 @@ class Framer(ABC):
     def __init__(self) -> None:
         self._buffer = bytearray()
         self.pending = 0
-        """Bytes of the frame that is not yet complete."""
+        """The frame that is not yet complete has this many bytes."""
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The frames that `data` completes."""
+        """Returns the frames that `data` completes."""
         buffer = self._buffer
         buffer += data
         frames, start = [], 0
@@ -37,7 +37,7 @@ class Framer(ABC):
         return frames
 
     def rest(self) -> bytes:
-        """At the end of the body, whatever is in no frame."""
+        """Returns whatever is in no frame, at the end of the body."""
         rest = bytes(self._buffer)
         self._buffer.clear()
         self.pending = 0
@@ -49,7 +49,7 @@ class Framer(ABC):
 
     @abstractmethod
     def _next_end(self, start: int, seen: int) -> int:
-        """Where the frame that begins at `start` ends, or 0. The bytes before `seen` were searched before."""
+        """Returns the end of the frame that begins at `start`, or 0. Bytes before `seen` were searched."""
 
 
 class SseFramer(Framer):

@@ -14,13 +14,13 @@ class Joint:
 
     def __init__(self) -> None:
         self.skip = 0
-        """Characters of answer text that are still to be left out."""
+        """This many characters of answer text are still to be left out."""
         self.lead = ""
-        """Comes before the first character that is not."""
+        """This text comes before the first character that is not left out."""
         self.begin("")
 
     def begin(self, sent: str) -> None:
-        """Start on a part, of which the client has `sent`."""
+        """Starts on a part, of which the client has `sent`."""
         self._splitter, self._empty = ThinkSplitter(), not sent.strip()
         closer = TAGS.get(split_think(sent)[2], "")
         begun = max((size for size in range(len(closer)) if sent.endswith(closer[:size])), default=0)
@@ -28,7 +28,7 @@ class Joint:
         self._thinking = bool(self._closer) and not begun
 
     def feed(self, raw: str, *, last: bool = False) -> str:
-        """With `last`, the part ends here, so it gets all that was kept back."""
+        """Returns what to send for raw text. With `last`, the part ends and gets what was kept back."""
         parts = []
         for channel, text in self._splitter.feed(raw) + (self._splitter.flush() if last else []):
             if channel == "content":
@@ -44,7 +44,7 @@ class Joint:
         return "".join(parts) + (self.say("") if last else "")
 
     def say(self, text: str) -> str:
-        """Answer text, after the end of any think block that is open."""
+        """Returns this answer text, after the end of any think block that is open."""
         closer, self._closer = self._closer, ""
         self._thinking = self._empty = False
         return closer + text

@@ -18,7 +18,7 @@ DIALECTS: dict[str, Dialect] = {
 
 
 def dialect_for(path: str) -> tuple[Dialect, bool] | None:
-    """The dialect of a POST to this path, and whether the route makes a reply or only counts tokens."""
+    """Returns the dialect of a POST to this path, and whether the route makes a reply or only counts."""
     path = path.rstrip("/")
     if "/threads/" in path:  # The Assistants API has a `/messages` of its own.
         return None

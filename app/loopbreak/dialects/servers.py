@@ -21,20 +21,20 @@ class ModelServer:
     """Each mapping has the request fields that it takes, for each dialect in which it can."""
 
     name: str = ""
-    """As the setting `retry.server` has it."""
+    """The setting `retry.server` calls the server this."""
     sign: bytes = b""
-    """A pattern for its `Server` header or a reply's JSON. A model's text has its quotes escaped."""
+    """This pattern finds its `Server` header or its replies' JSON. A model's text has its quotes escaped."""
     sampling: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """Where it takes more than the API's owner does, or takes it while the model thinks."""
+    """The server takes these, though the API's owner does not, or not while the model thinks."""
     prefill: Mapping[str, Json] = field(default_factory=dict)
-    """To continue a last assistant message."""
+    """These fields make the server continue a last assistant message."""
     reasoning_prefill: Mapping[str, Json] = field(default_factory=dict)
-    """To continue inside that message's reasoning."""
+    """These fields make the server continue inside a last assistant message's reasoning."""
     no_thinking: Mapping[str, Json] = field(default_factory=dict)
     job_header: bytes = b""
-    """With this request header it goes on generating after the connection closes."""
+    """With this request header, the server goes on generating after the connection closes."""
     job_paths: Sequence[str] = ()
-    """Where a DELETE stops that, in one version or another. The header's value goes in the braces."""
+    """A DELETE to one of these stops such a job. The value of `job_header` goes in the braces."""
 
 
 UNKNOWN = ModelServer()
@@ -82,17 +82,17 @@ _ENDS = 1024
 
 
 def recognise(data: bytes) -> ModelServer | None:
-    """The server that sent this `Server` header, event or whole reply."""
+    """Returns the server that sent this `Server` header, event or whole reply."""
     if len(data) > 2 * _ENDS:
         data = data[:_ENDS] + data[-_ENDS:]
     return next((server for sign, server in _SIGNS if sign.search(data)), None)
 
 
 def reports_repetition(error: bytes) -> bool:
-    """Whether this is Ollama's error for a model that repeats one token."""
+    """Tells whether this is Ollama's error for a model that repeats one token."""
     return b"token repeat limit reached" in error
 
 
 def fresh_request_ids(own: Callable[[str], Any], number: int) -> Json:
-    """A server refuses the id of a request that it is still stopping. SGLang aborts by an id's start."""
+    """Returns new ids, as a server refuses one that it is still stopping. SGLang aborts by an id's start."""
     return {name: f"{own(name)}-{number}" for name in _REQUEST_IDS if isinstance(own(name), str)}

@@ -32,7 +32,7 @@ class ThinkSplitter:
         self.closer = ""
         """The tag that would close the open block, if one is open."""
         self.pending = ""
-        """Kept back, since it may be the start of a tag."""
+        """This text is kept back, since it may be the start of a tag."""
 
     def feed(self, text: str) -> list[tuple[Channel, str]]:
         if self.plain:
@@ -41,7 +41,7 @@ class ThinkSplitter:
         return self._inside(text) if self.closer else self._at_start(text)
 
     def flush(self) -> list[tuple[Channel, str]]:
-        """At the end, what was kept back because it might have been a tag."""
+        """Returns what was kept back because it might have been a tag, at the end of the text."""
         text, self.pending = self.pending, ""
         return [("reasoning" if self.closer else "content", text)] if text else []
 
@@ -76,7 +76,7 @@ class ThinkSplitter:
 
 
 def split_think(text: str) -> tuple[str, str, str]:
-    """A whole text's reasoning, answer and opening tag."""
+    """Returns a whole text's reasoning, answer and opening tag."""
     splitter = ThinkSplitter()
     found = {"reasoning": "", "content": ""}
     for channel, piece in splitter.feed(text) + splitter.flush():
@@ -85,5 +85,5 @@ def split_think(text: str) -> tuple[str, str, str]:
 
 
 def join_think(reasoning: str, answer: str, opener: str) -> str:
-    """The reverse of `split_think`."""
+    """Puts reasoning back between its tags before the answer, which undoes `split_think`."""
     return f"{opener}{reasoning}{TAGS[opener]}{answer}" if opener and reasoning else answer

@@ -19,7 +19,7 @@ def edited_turns(
     edited: Callable[[msgspec.Raw, Edit], Json],
     text_of: Callable[[Any], str] = wire.string,
 ) -> list[Any]:
-    """`text_of` reads the `content` of an entry."""
+    """Returns the history with the changes made. `text_of` reads the `content` of an entry."""
     entries: list[Any] = []
     for index, raw in enumerate(raws):
         edit = changes.edits.get(index)

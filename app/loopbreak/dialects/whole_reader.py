@@ -9,6 +9,8 @@ from loopbreak_detectors import Call
 
 
 class WholeReader(Reader):
+    """A reader whose only frame is a whole body."""
+
     whole: Whole
 
     def __init__(self, request: Request) -> None:
@@ -16,7 +18,7 @@ class WholeReader(Reader):
         self._replies: Sequence[Reply] = ()
 
     def read(self, frame: bytes) -> StreamEvent:
-        """Raises Unreadable."""
+        """Reads the whole body. Raises Unreadable."""
         self.whole = self._request.whole(frame)
         self.id, self._usage, self._replies = self.whole.id, self.whole.usage, self.whole.replies
         pieces = [piece for at, reply in enumerate(self._replies) for piece in pieces_of(reply.message, at)]

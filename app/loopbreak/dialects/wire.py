@@ -20,7 +20,7 @@ _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _NO_DATA = re.compile(rb"(?:(?::|event:|id:|retry:)[^\r\n]*+|data:|\s++|\xef\xbb\xbf)*+")
 _FILLED_ARRAY = re.compile(rb"\[\s*+[^\]]")
 _MOST_NORMALISED = 1 << 20
-"""Bytes of JSON that are parsed only to be digested. That can take sixty times their size."""
+"""At most this many bytes of JSON are parsed only to be digested, which can take sixty times as many."""
 _CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
@@ -30,7 +30,7 @@ class Unreadable(ValueError):
 
 
 def loads(data: bytes | msgspec.Raw) -> Any:
-    """Parse JSON. Raises Unreadable."""
+    """Parses JSON. Raises Unreadable."""
     try:
         try:
             return msgspec.json.decode(data)
@@ -44,7 +44,7 @@ def loads(data: bytes | msgspec.Raw) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    """Compact JSON, in the given key order. A msgspec.Raw inside is copied as it is."""
+    """Returns compact JSON, in the given key order. A msgspec.Raw inside is copied as it is."""
     try:
         return msgspec.json.encode(value)
     except UnicodeError:
@@ -52,7 +52,7 @@ def dumps(value: Any) -> bytes:
 
 
 def dumps_line(value: Any) -> bytes:
-    """For a stream. Clients on httpx also split its lines at these three characters."""
+    """Returns JSON for a stream, with the three characters escaped at which httpx also splits lines."""
     data = dumps(value)
     for each in () if data.isascii() else "\x85\u2028\u2029":
         data = data.replace(each.encode(), b"\\u%04x" % ord(each))
@@ -60,7 +60,7 @@ def dumps_line(value: Any) -> bytes:
 
 
 def load_object(data: bytes | msgspec.Raw) -> Json:
-    """Parse a JSON object. Raises Unreadable."""
+    """Parses a JSON object. Raises Unreadable."""
     value = loads(data)
     if not isinstance(value, dict):
         raise Unreadable("not a JSON object")
@@ -77,7 +77,7 @@ def is_object(text: str) -> bool:
 
 
 def load_typed(data: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """Parse JSON as leniently as `loads`, into the decoder's type. None if it is not of that type."""
+    """Parses JSON as leniently as `loads`, into the decoder's type. Returns None for another type."""
     try:
         return decoder.decode(data)
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
@@ -88,7 +88,7 @@ def load_typed(data: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
 
 
 def raw_fields(body: bytes) -> dict[str, msgspec.Raw]:
-    """A JSON object's fields, unparsed, so that those we leave alone keep their bytes. Raises Unreadable."""
+    """Returns an object's fields unparsed, so that those we leave keep their bytes. Raises Unreadable."""
     try:
         return _FIELDS.decode(body)
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
@@ -106,7 +106,7 @@ def has_items(value: msgspec.Raw) -> bool:
 
 
 def raw_items(array: msgspec.Raw) -> list[msgspec.Raw]:
-    """A JSON array's items, unparsed. Raises Unreadable."""
+    """Returns a JSON array's items, unparsed. Raises Unreadable."""
     try:
         return _ITEMS.decode(array)
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
@@ -117,7 +117,7 @@ def raw_items(array: msgspec.Raw) -> list[msgspec.Raw]:
 
 
 def field(fields: Mapping[str, msgspec.Raw], name: str, kind: type[Any]) -> Any:
-    """One of `raw_fields`, parsed, or None if it is absent or of another type."""
+    """Returns one of `raw_fields`, parsed, or None if it is absent or of another type."""
     value = loads(fields[name]) if name in fields else None
     return value if isinstance(value, kind) else None
 
@@ -127,7 +127,7 @@ def string(value: Any) -> str:
 
 
 def count(value: Any) -> int:
-    """A number of tokens, or 0 for whatever cannot be one."""
+    """Returns a number of tokens, or 0 for whatever cannot be one."""
     return value if type(value) is int and 0 < value < 1 << 40 else 0
 
 
@@ -136,13 +136,13 @@ def strings(value: Any) -> list[str]:
 
 
 def error_status(value: Any) -> int:
-    """The HTTP error status that a field of an error names, or 0."""
+    """Returns the HTTP error status that a field of an error names, or 0."""
     digits = str(value)
     return int(digits) if len(digits) == 3 and digits.isdecimal() and 400 <= int(digits) <= 599 else 0
 
 
 def error_in(body: bytes) -> Any:
-    """The `error` field of a body, if it has one."""
+    """Returns the `error` field of a body, if it has one."""
     try:
         return field(raw_fields(body), "error", object)
     except Unreadable:
@@ -150,7 +150,7 @@ def error_in(body: bytes) -> Any:
 
 
 def error_message(body: bytes) -> str:
-    """An error's own words, in whichever API's shape it comes."""
+    """Returns an error's own words, in whichever API's shape it comes."""
     try:
         found = loads(body)
     except Unreadable:
@@ -170,7 +170,7 @@ def objects(value: Any) -> list[Json]:
 
 
 def arguments_text(value: Any) -> str:
-    """Arguments as text, though some servers send an object or null."""
+    """Returns arguments as text, though some servers send an object or null."""
     return value if isinstance(value, str) else "" if value is None else dumps(value).decode()
 
 
@@ -179,12 +179,12 @@ def with_note(text: str, note: str) -> str:
 
 
 def by_program(call: Json) -> bool:
-    """Whether code that the model wrote made this call, as Messages and Responses both mark it."""
+    """Tells whether code that the model wrote made this call, as Messages and Responses both mark it."""
     return string(as_object(call.get("caller")).get("type")) not in ("", "direct")
 
 
 def merged(fields: Mapping[str, msgspec.Raw], changed: Mapping[str, Any]) -> Json:
-    """The changed fields, where an object keeps the other keys that the request gave it."""
+    """Returns the changed fields, where an object keeps the other keys that the request gave it."""
     return {
         name: (field(fields, name, dict) or {}) | value if isinstance(value, dict) else value
         for name, value in changed.items()
@@ -192,12 +192,12 @@ def merged(fields: Mapping[str, msgspec.Raw], changed: Mapping[str, Any]) -> Jso
 
 
 def digest(value: Any) -> str:
-    """A short digest of an image, a file or another part that is not text."""
+    """Returns a short digest of an image, a file or another part that is not text."""
     return hashlib.sha256(dumps(value)).hexdigest()[:24]
 
 
 def stable_digest(raw: bytes) -> str:
-    """A digest of JSON that holds across turns, between which clients reorder keys and move cache marks."""
+    """Digests JSON alike across turns, between which clients reorder keys and move cache marks."""
     if len(raw) > _MOST_NORMALISED:
         return hashlib.sha256(raw).hexdigest()[:24]
     value = loads(raw)
@@ -212,7 +212,7 @@ def stable_digest(raw: bytes) -> str:
 
 
 def payload(frame: bytes) -> bytes:
-    """An SSE frame's data, which may have white space around it. Empty for a comment."""
+    """Returns an SSE frame's data, which may have white space around it. A comment has none."""
     if _CR in frame:
         frame = frame.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     line, _, rest = frame.partition(b"\n")
@@ -240,13 +240,13 @@ def has_content(value: Any) -> bool:
 
 
 def sse(data: Any, name: str = "") -> bytes:
-    """One SSE frame."""
+    """Returns one SSE frame."""
     head = b"event: %s\n" % name.encode() if name else b""
     return b"%sdata: %s\n\n" % (head, dumps_line(data))
 
 
 def openai_error(status: int, code: str, message: str, info: Json | None = None) -> Json:
-    """An error in OpenAI's shape."""
+    """Returns an error in OpenAI's shape."""
     kind = "invalid_request_error" if status < 500 else "server_error"
     error: Json = {"error": {"message": message, "type": kind, "param": None, "code": code}}
     return error | {"loopbreak": info} if info else error

@@ -9,6 +9,8 @@ from loopbreak.dialects.wire import dumps, openai_error
 
 
 class Chat(Dialect):
+    """The Chat Completions API."""
+
     name = "chat"
     path = "/chat/completions"
 

@@ -43,14 +43,14 @@ class ChatNative:
 
     reasoning_field: str = ""
     opener: str = ""
-    """The inline think tag that it used."""
+    """The reply opened its reasoning with this inline think tag."""
     calls: list[Json] = field(default_factory=list)
     signed: Json = field(default_factory=dict)
-    """Fields that are valid only beside the untouched reasoning."""
+    """These fields are valid only beside the untouched reasoning."""
 
 
 def content_of(content: Any) -> tuple[str, str]:
-    """The answer text and the thinking in `content`, which Mistral sends as a list of parts."""
+    """Returns the answer text and the thinking in `content`, which Mistral sends as a list of parts."""
     if not isinstance(content, list):
         return string(content), ""
     text, thinking = [], []
@@ -75,7 +75,7 @@ def call_of(call: Json) -> Call:
 
 
 def calls_of(message: Json) -> list[Json]:
-    """A message's tool calls, with the older `function_call` in the same shape."""
+    """Returns a message's tool calls, with the older `function_call` in the same shape."""
     legacy = message.get("function_call")
     return objects(message.get("tool_calls")) or ([{"function": legacy}] if isinstance(legacy, dict) else [])
 
@@ -163,7 +163,7 @@ def read(message: Json) -> Message:
 
 
 def add_note(message: Json, note: str) -> None:
-    """It goes inside the last text part, since Ollama makes a message of each part."""
+    """Appends a note inside the last text part, since Ollama makes a message of each part."""
     holder, name = message, "content"
     if isinstance(parts := message.get("content"), list):
         if not (objects(parts[-1:]) and parts[-1].get("type") == "text"):
@@ -173,7 +173,7 @@ def add_note(message: Json, note: str) -> None:
 
 
 def set_text(message: Json, text: str, reasoning: str) -> None:
-    """Replace an assistant message's words, in whichever fields and shapes it has them."""
+    """Replaces an assistant message's words, in whichever fields and shapes it has them."""
     content = message.get("content")
     _, _, opener = split_think(content_of(content)[0])
     text = join_think(reasoning, text, opener)

@@ -103,6 +103,8 @@ class ChoicesRequest(Request):
 
 
 class ChatRequest(ChoicesRequest):
+    """A Chat Completions request, whose history has one entry for each message."""
+
     can_prefill = True
 
     def __init__(self, body: bytes, cache: MessageCache) -> None:
@@ -150,7 +152,7 @@ class ChatRequest(ChoicesRequest):
         return {"text": said.text, "reasoning": said.reasoning, "signed": {"thinking_blocks": []} | signed}
 
     def _reasoning_field(self) -> str:
-        """The field in which the client sends reasoning back, if it does."""
+        """Returns the field in which the client sends reasoning back, if it does."""
         for index in reversed(range(len(self.messages))):
             if self.messages[index].reasoning:
                 message = wire.load_object(wire.raw_items(self._fields["messages"])[index])
@@ -177,7 +179,7 @@ def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
 
 
 def _sendable(call: Json, position: int) -> Json:
-    """A blocked call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
+    """Returns a blocked call as history. Upstreams refuse one with no id, or whose arguments are not JSON."""
     call = {key: value for key, value in call.items() if value and key != "index"}
     call["id"] = call.get("id") or wire.digest([call, position])[:9]  # Mistral wants nine alphanumerics.
     if "custom" not in call:

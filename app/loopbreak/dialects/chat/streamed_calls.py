@@ -23,11 +23,11 @@ class StreamedCall:
         self.id = self.name = ""
         self._arguments = text_buffer()
         self._sizes: list[int] = []
-        """Of the latest pieces, while each has begun with all the arguments so far."""
+        """These are the sizes of the latest pieces, while each has begun with all the arguments so far."""
 
     @property
     def arguments(self) -> str:
-        """An object that has itself as its first value looks like a piece that was sent again."""
+        """Returns the arguments so far. An object whose first value is itself only looks sent again."""
         text = self._arguments.getvalue()
         if 1 < len(self._sizes) <= _FEW_PIECES and wire.is_object(joined := self._as_sent(text)):
             return joined

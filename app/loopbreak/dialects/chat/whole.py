@@ -10,6 +10,8 @@ from loopbreak_detectors import Message
 
 
 class ChatWhole(Whole):
+    """A whole reply, with one message or one text for each choice."""
+
     def __init__(self, body: bytes) -> None:
         self.body = wire.load_object(body)
         self._choices = wire.objects(self.body.get("choices"))

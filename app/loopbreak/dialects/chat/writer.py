@@ -74,7 +74,7 @@ class ChatWriter(ChoicesWriter):
         return wire.sse(chunk) if chunk["choices"] or chunk.get("usage") else b""
 
     def _patched(self, event: StreamEvent) -> Json:
-        """A chunk as part of our response: our id, one role, and nothing of a choice that we ended."""
+        """Returns a chunk as part of our response: our id, one role, and nothing of a choice we ended."""
         chunk = wire.load_event(event.raw)
         if not event.data and not chunk.get("usage"):
             return chunk
@@ -125,7 +125,7 @@ class ChatWriter(ChoicesWriter):
         return b"".join(map(wire.sse, chunks)) + _DONE
 
     def _chunk(self, index: int | None, text: str | None = None, finish: str | None = None) -> Json:
-        """A chunk of our own, for one choice or for none."""
+        """Returns a chunk of our own, for one choice or for none."""
         if not self._head:
             first = self._first_chunk()
             self._head = {

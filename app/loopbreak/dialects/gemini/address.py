@@ -11,6 +11,8 @@ _SSE = "alt=sse"
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """The path and query of a Gemini request, in parts."""
+
     folder: str
     name: str
     method: str
@@ -36,7 +38,7 @@ class Address:
 
     @property
     def sse(self) -> bool:
-        """Otherwise a stream is one JSON array."""
+        """Tells whether a stream is asked for as SSE, and not as one JSON array."""
         return any(unquote(each).removeprefix("$") == _SSE for each in self.query)
 
     def with_model(self, model: str) -> Address:

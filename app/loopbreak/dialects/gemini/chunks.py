@@ -49,7 +49,7 @@ def index_of(candidate: Json) -> int:
 
 
 def with_parts(candidate: Json, parts: list[Json]) -> Json:
-    """The SDK's chat forgets a whole turn if one chunk of it has no part."""
+    """Returns a candidate with these parts. The SDK's chat forgets a turn if one chunk of it has none."""
     content = {"role": "model"} | as_object(candidate.get("content")) | {"parts": parts or [{"text": ""}]}
     return candidate | {"content": content}
 

@@ -19,7 +19,7 @@ from loopbreak_detectors.transcript.pictures import lend_picture
 
 _RESULT_FIELDS = ("output", "error", "result", "content")
 _UNCHECKED = base64.b64encode(b"skip_thought_signature_validator").decode()
-"""Google's stand-in for a signature. It costs quality, so it is the last resort."""
+"""This is Google's stand-in for a signature. It costs quality, so it is the last resort."""
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -30,9 +30,9 @@ _HEADS = msgspec.json.Decoder(list[_Head])
 
 
 def grouped(contents: msgspec.Raw) -> list[tuple[bool, list[msgspec.Raw]]]:
-    """Each content alone, but the model's neighbours together, since chat helpers keep one for each chunk.
+    """Groups the model's neighbouring contents, since chat helpers keep one for each chunk.
 
-    With each comes whether it is the model's. Raises Unreadable.
+    Any other content is a group alone. With each group comes whether it is the model's. Raises Unreadable.
     """
     if wire.first_byte(contents) == b"{":
         contents = msgspec.Raw(b"[%b]" % contents)
@@ -60,7 +60,7 @@ def parse_system(raw: bytes) -> Message:
 
 
 def parse_prompt(raw: bytes) -> tuple[Message, ...]:
-    """Each tool result, and then the rest as a user's message."""
+    """Returns each tool result, and then the rest as a user's message."""
     parts = parts_of(wire.loads(raw))
     results = tuple(_result(_response(part)) for part in parts if _response(part))
     rest = [part for part in parts if not _response(part)]
@@ -74,7 +74,7 @@ def _response(part: Json) -> Json:
 
 
 def _text_field(response: Json) -> str:
-    """The field that has all of a result, as text."""
+    """Returns the field that has all of a result, as text."""
     names = [name for name, value in response.items() if value is not None]
     return names[0] if len(names) == 1 and names[0] in _RESULT_FIELDS and string(response[names[0]]) else ""
 
@@ -95,7 +95,7 @@ def _with_media(message: Message, parts: list[Json]) -> Message:
 
 
 def add_note(content: Json, position: int, note: str) -> None:
-    """To the content's tool result at this position, or past the last of those, to its prompt."""
+    """Adds a note to the content's tool result at this position, or past the last of those, to its prompt."""
     parts = content["parts"] = parts_of(content)
     results = [_response(part) for part in parts if _response(part)]
     if position >= len(results):
@@ -107,7 +107,7 @@ def add_note(content: Json, position: int, note: str) -> None:
 
 
 def refusing(call: Json, note: str) -> Json:
-    """The result of a call that was not run."""
+    """Returns the result of a call that was not run."""
     named = {name: value for name, value in part_rules.function_call(call).items() if name in ("id", "name")}
     return {"functionResponse": named | {"response": {"error": note}}}
 
@@ -117,7 +117,7 @@ def model_turn(parts: list[Json]) -> Json:
 
 
 def edited_turn(parts: list[Json], edit: Edit) -> Json:
-    """The calls stay the client's own, with their signatures. Thoughts that it has dropped stay out."""
+    """Returns an edited model turn. It keeps the client's own calls, and dropped thoughts stay out."""
     if edit.rewrite is not None:
         thinks = bool(part_rules.words(parts)[1])
         words = [part for part in edit.rewrite["parts"] if thinks or not part.get("thought")]
@@ -130,7 +130,7 @@ def edited_turn(parts: list[Json], edit: Edit) -> Json:
 
 
 def with_stand_ins(raws: list[msgspec.Raw], *, distrust: bool) -> Json:
-    """A model's turn whose first call passes the check. With `distrust`, no signature of its own stays."""
+    """Returns a model turn whose first call passes the check. With `distrust`, its own signatures go."""
     parts = part_rules.joined(all_parts(raws))
     for part in parts if distrust else ():
         part.pop(spelled(part, SIGNATURE), None)

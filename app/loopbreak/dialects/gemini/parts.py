@@ -17,7 +17,7 @@ from loopbreak_detectors import Call, Message
 
 SIGNATURE = "thoughtSignature"
 FILLER = "..."
-"""Stands where the API refuses a content with no parts."""
+"""This text stands where the API refuses a content with no parts."""
 _PLAIN_TEXT = frozenset(["text", "thought"])
 _PATH_STEP = re.compile(r"\[([0-9]{1,6})\]|\['([^']*)'\]|\.([^.\[]+)")
 
@@ -28,7 +28,7 @@ def _snake(name: str) -> str:
 
 
 def spelled(holder: Iterable[str], name: str) -> str:
-    """A camelCase field as this object spells it. The API takes snake_case too, and the SDK sends both."""
+    """Returns a camelCase field as this object spells it, since the API also takes snake_case."""
     return _snake(name) if _snake(name) in holder else name
 
 
@@ -38,13 +38,13 @@ def get(holder: Json, name: str) -> Any:
 
 
 def parts_of(content: Any) -> list[Json]:
-    """One part may stand for a list of one."""
+    """Returns a content's parts, where one part may stand for a list of one."""
     parts = as_object(content).get("parts")
     return [parts] if isinstance(parts, dict) else objects(parts)
 
 
 def words(parts: Sequence[Json]) -> tuple[str, str]:
-    """The answer text and the thoughts."""
+    """Returns the answer text and the thoughts."""
     text = thoughts = ""
     for part in parts:
         if part.get("thought"):
@@ -156,7 +156,7 @@ def _partial_arguments(pieces: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _put(holder: Any, path: Sequence[int | str], value: Any) -> None:
-    """A path that contradicts an earlier one is ignored."""
+    """Sets the value at a path, unless that path contradicts an earlier one."""
     for step, following in zip(path, [*path[1:], None], strict=True):
         new = value if following is None else [] if isinstance(following, int) else {}
         if isinstance(holder, dict) and isinstance(step, str):
@@ -190,7 +190,7 @@ def read_turn(parts: Sequence[Json]) -> Message:
 
 
 def saying(parts: Sequence[Json], said: Message) -> list[Json]:
-    """A reply's parts, changed as little as possible so that they say `said`.
+    """Returns a reply's parts, changed as little as possible so that they say `said`.
 
     A signature is valid only on its own part as it came, so words that change lose theirs.
     """

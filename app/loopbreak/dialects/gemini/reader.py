@@ -44,6 +44,8 @@ class CandidateDraft(ChoiceDraft):
 
 
 class GeminiReader(ChoicesReader[CandidateDraft]):
+    """Gives each candidate to its draft, and keeps every other field from the last chunk that has it."""
+
     def __init__(self, choices: int, upstream: GeminiUpstream) -> None:
         super().__init__(CandidateDraft, choices)
         self._upstream = upstream
@@ -51,7 +53,7 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
 
     @property
     def usage(self) -> Usage | None:
-        """Every chunk may have counts, so they are read only when asked for."""
+        """Reads the counts only when they are asked for, since every chunk may have some."""
         return chunks.usage_of(self._fields)
 
     def read(self, frame: bytes) -> StreamEvent:

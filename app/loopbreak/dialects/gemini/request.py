@@ -40,11 +40,13 @@ _SAMPLING = {
     "frequency_penalty": "frequencyPenalty",
 }
 _WHOLE_ONLY = ("responseLogprobs", "speechConfig", "imageConfig")
-"""They ask for something that we cannot join from chunks."""
+"""These settings ask for something that we cannot join from chunks."""
 _SIGNATURE_ERROR = re.compile(rb"thought.?signature", re.IGNORECASE)
 
 
 class GeminiRequest(Request):
+    """A Gemini request, whose model and choice to stream are in its address."""
+
     def __init__(self, body: bytes, cache: MessageCache, address: Address) -> None:
         self.body, self.model, self.stream = body, address.model, address.streams
         self._fields = fields = wire.raw_fields(body)
@@ -100,7 +102,7 @@ class GeminiRequest(Request):
         return {_CONFIG: config}
 
     def stream_fields(self) -> Json | None:
-        """The address says it."""
+        """Returns no fields, since it is the address that asks for a stream, or None for media."""
         media = any(each.upper() != "TEXT" for each in wire.strings(get(self._config, "responseModalities")))
         return None if media or any(get(self._config, name) for name in _WHOLE_ONLY) else {}
 
@@ -132,7 +134,7 @@ class GeminiRequest(Request):
         return {"parts": [part for part in parts.saying(reply.native, said) if not parts.is_call(part)]}
 
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
-        """One model's calls lack the signatures that another demands, or have ones that it cannot read."""
+        """Gives stand-in signatures to calls that have none, or have ones that this model cannot read."""
         if not _SIGNATURE_ERROR.search(error):
             return None
         fields, distrust = wire.raw_fields(body), b"missing" not in error.lower()
@@ -156,7 +158,7 @@ class GeminiRequest(Request):
         return GeminiWhole(body)
 
     def _possible_sampling(self, changes: Changes) -> Json:
-        """Few models take penalties, and under a temperature of 1 Gemini 3 is more apt to loop."""
+        """Avoids penalties, which few models take, and temperatures under 1, where Gemini 3 loops more."""
         possible = {
             name: value
             for name, value in changes.sampling.items()
@@ -173,7 +175,7 @@ class GeminiRequest(Request):
         return as_object(self.field(spelled(self._fields, name)))
 
     def _edited(self, changes: Changes) -> list[list[Any]]:
-        """The contents of each group."""
+        """Returns the contents of each group."""
         groups: list[list[Any]] = []
         for (by_model, raws), start, end in zip(self._groups, self._starts, self._starts[1:], strict=False):
             edits = {at - start: changes.edits[at] for at in range(start, end) if at in changes.edits}

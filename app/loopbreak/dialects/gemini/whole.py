@@ -15,6 +15,8 @@ _ABOUT_THE_TEXT = ("avgLogprobs", "logprobsResult", "citationMetadata")
 
 
 class GeminiWhole(Whole):
+    """A whole reply, which has the shape of one chunk."""
+
     def __init__(self, body: bytes) -> None:
         self.body = wire.load_object(body)
         candidates = chunks.candidates_of(self.body)

@@ -13,6 +13,8 @@ from loopbreak.dialects.gemini.reader import GeminiUpstream
 
 
 class GeminiWriter(ChunkWriter):
+    """Writes chunks as SSE events or as the items of an array, whichever the upstream sends."""
+
     error_pause = 0.25
     """The JavaScript SDK reads an error only from a network read that holds nothing else."""
 

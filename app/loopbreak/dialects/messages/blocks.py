@@ -15,9 +15,9 @@ CUT_MARK = "\n\n[loopbreak cut this thinking short]"
 """Ends a thinking block that we cut. It identifies the block in later requests, even if the client has
 turned it into text or the journal is lost, so it must never change."""
 BLANK_MARK = "[loopbreak cut a blank text]"
-"""Fills a text block that we cut before its first word, which the API would refuse. Never changes either."""
+"""This fills a text block cut before its first word, which the API would refuse. It must never change."""
 FILLER = "..."
-"""Stands where the API refuses an empty message."""
+"""This text stands where the API refuses an empty message."""
 THINKING = ("thinking", "redacted_thinking")
 PLAIN = ("text", "tool_use", *THINKING)
 """The types of block that a retry can do without."""
@@ -29,7 +29,7 @@ def text_block(text: str) -> Json:
 
 
 def blocks_of(content: Any) -> list[Json]:
-    """`content` as blocks. A string is short for one text block."""
+    """Returns `content` as blocks. A string is short for one text block."""
     return [text_block(content)] if isinstance(content, str) else objects(content)
 
 
@@ -39,7 +39,7 @@ def is_signed(block: Json) -> bool:
 
 
 def is_cut(block: Json) -> bool:
-    """Whether this is what a cut left over, in any form in which clients send it back."""
+    """Tells whether this is what a cut left over, in any form in which clients send it back."""
     kind = block.get("type")
     text = string(block.get(kind)) if kind in ("thinking", "text") else ""
     return text.endswith(CUT_MARK) or text.strip() == BLANK_MARK
@@ -50,7 +50,7 @@ def is_blank(block: Json) -> bool:
 
 
 def words(block: Json) -> tuple[str, str, str]:
-    """A block's reasoning, its answer text, and the inline think tag that it opens with."""
+    """Returns a block's reasoning, its answer text, and the inline think tag that it opens with."""
     if block.get("type") == "thinking":
         return string(block.get("thinking")), "", ""
     if block.get("type") != "text":
@@ -66,7 +66,7 @@ def call_of(block: Json, arguments: str) -> Call:
 
 
 def refusing(call: Json, note: str) -> Json:
-    """The result of a call that was not run. That of a toolset's member must name the toolset."""
+    """Returns the result of a call that was not run. That of a toolset's member must name the toolset."""
     result = {"type": "tool_result", "tool_use_id": call.get("id"), "content": note, "is_error": True}
     return result | ({"toolset_name": call["toolset_name"]} if call.get("toolset_name") else {})
 
@@ -83,7 +83,7 @@ def stop_reason(ending: Ending, *, calls: bool) -> str:
 
 
 def usage_of(usage: Any, known: Usage | None = None) -> Usage | None:
-    """The counts in a `usage` object. Those that it lacks stay as `known` has them."""
+    """Returns the counts in a `usage` object. Those that it lacks stay as `known` has them."""
     if not isinstance(usage, dict):
         return known
     known = known or Usage()
@@ -102,12 +102,12 @@ def with_usage(usage: Any, totals: Usage) -> Json:
 
 
 def sendable(blocks: Sequence[Json]) -> list[Json]:
-    """Without what the API refuses in any history: cut thinking, blank text, and no content at all."""
+    """Returns the blocks less what the API refuses in any history: cut thinking, blank text, or nothing."""
     return [block for block in blocks if not (is_cut(block) or is_blank(block))] or [text_block(FILLER)]
 
 
 def saying(blocks: Sequence[Json], said: Message) -> list[Json]:
-    """A reply's blocks, changed as little as possible so that they say `said`.
+    """Returns a reply's blocks, changed as little as possible so that they say `said`.
 
     A signature covers its block and all before it. So signed thinking is kept whole or left out, and is
     left out after any change. Before tool calls it is kept even if it looped, since the API demands it.
@@ -140,7 +140,7 @@ def saying(blocks: Sequence[Json], said: Message) -> list[Json]:
 
 
 def _without_unanswered(blocks: list[Json]) -> list[Json]:
-    """A server's own call needs its result, unless the server put it off until the client's calls are run."""
+    """Drops a server's own call that has no result, unless it waits for the client's calls to run."""
     if any(block.get("type") == "tool_use" for block in blocks):
         return blocks
     answered = {string(block.get("tool_use_id")) for block in blocks}

@@ -29,6 +29,8 @@ class BlockDelta(msgspec.Struct, gc=False):
 
 
 class MessagesPayload(msgspec.Struct, gc=False):
+    """The fields that we read of any Messages event."""
+
     type: str = ""
     index: int = 0
     delta: BlockDelta | None = None
@@ -44,9 +46,9 @@ class BlockDraft:
     def __init__(self, start: Json, place: int, position: int) -> None:
         self.start, self.kind = dict(start), string(start.get("type"))
         self.place, self.position = place, position
-        """Its index among the message's blocks, and among its calls if it is one."""
+        """These are the block's index among the message's blocks, and among its calls if it is one."""
         self.body = text_buffer()
-        """Its text, thinking or input JSON."""
+        """This has the block's text, thinking or input JSON."""
         self.splitter = ThinkSplitter()
         self.opaque = self.kind not in PLAIN
         self.is_models_call = self.kind == "tool_use" and not by_program(start)

@@ -42,7 +42,7 @@ def error_of(event: Json) -> tuple[int, Json]:
 
 
 def rescue(body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
-    """Remove unsigned thinking, and let the upstream drop thinking that no longer fits its prefix."""
+    """Removes unsigned thinking, and lets the upstream drop thinking that does not fit its prefix."""
     if b"thinking" not in error or not _INVALID.search(error):
         return None
     try:

@@ -34,6 +34,8 @@ _RIVALS = {"temperature": "top_p", "top_p": "temperature", "top_k": ""}
 
 
 class MessagesRequest(Request):
+    """A Messages request, in which one entry of the history may hold several messages."""
+
     refuses_in_stream = True
 
     def __init__(self, body: bytes, cache: MessageCache) -> None:
@@ -162,7 +164,7 @@ class MessagesRequest(Request):
 
 
 def _session(user_id: str) -> str:
-    """Claude Code packs its session id into `metadata.user_id`: as JSON, or earlier after `_session_`."""
+    """Returns the session id that Claude Code packs into `metadata.user_id`, as JSON or after `_session_`."""
     if not user_id.startswith("{"):
         return user_id.rpartition("_session_")[2] if "_session_" in user_id else ""
     try:

@@ -15,6 +15,8 @@ _USUAL_STOPS = (None, "end_turn", "tool_use", "stop_sequence", *_TRUNCATED)
 
 
 class MessagesWhole(Whole):
+    """A whole message, whose blocks are the reply's `native`."""
+
     def __init__(self, body: bytes) -> None:
         self.body = wire.load_object(body)
         if not isinstance(self.body.get("content"), list):

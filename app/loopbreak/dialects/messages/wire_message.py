@@ -17,13 +17,15 @@ _UNMIXABLE = ("tool_reference", "search_result")  # A result that holds these ma
 
 @dataclass(frozen=True, slots=True)
 class WireMessage:
+    """What one entry of `messages` says, and what an edit needs to know of it."""
+
     messages: tuple[Message, ...] = ()
     """A model turn, or each tool result and then the prompt. None for a `system` entry."""
     aside: bool = False
-    """It holds only a harness's reminders."""
+    """The entry holds only a harness's reminders."""
     signed: bool = False
     cut: bool = False
-    """It holds what a cut left over."""
+    """The entry holds what a cut left over."""
     only_text: bool = False
     unread: str = ""
     """A digest of the words that the model reads and `messages` leaves out: a system text, or reminders."""
@@ -68,7 +70,7 @@ def _result(block: Json) -> Message:
 
 
 def _read(blocks: list[Json]) -> tuple[str, tuple[str, ...]]:
-    """The text without reminders, and a digest of each other block."""
+    """Returns the text without reminders, and a digest of each other block."""
     texts = (_without_reminders(string(block.get("text"))) for block in blocks if block.get("type") == "text")
     others = (block for block in blocks if block.get("type") != "text")
     media = tuple(wire.digest({k: v for k, v in block.items() if k != "cache_control"}) for block in others)
@@ -76,7 +78,7 @@ def _read(blocks: list[Json]) -> tuple[str, tuple[str, ...]]:
 
 
 def _without_reminders(text: str) -> str:
-    """Claude Code puts reminders around results and prompts. They are neither progress nor an instruction."""
+    """Strips the reminders that Claude Code puts around results and prompts, which are no progress."""
     if _CLOSE not in text:
         return text
     start, end = 0, len(text)
@@ -93,7 +95,7 @@ def _without_reminders(text: str) -> str:
 
 
 def add_note(entry: Json, part: int, note: str) -> None:
-    """Append to the entry's tool result at this position, or past the last of those, to its prompt."""
+    """Appends to the entry's tool result at this position, or past the last of those, to its prompt."""
     results = [
         block for block in content.blocks_of(entry.get("content")) if block.get("type") == "tool_result"
     ]
@@ -104,7 +106,7 @@ def add_note(entry: Json, part: int, note: str) -> None:
 
 
 def append_text(holder: Json, text: str, gap: str = "") -> None:
-    """Clients switch between a string and one text block as they move `cache_control`. Both end up alike."""
+    """Appends text alike to a string and to a text block, between which clients switch."""
     own = holder.get("content")
     blocks = content.blocks_of(own)
     if not blocks or blocks[-1].get("type") != "text":
@@ -128,7 +130,7 @@ def edit_turn(entry: Json, edit: Edit) -> None:
 
 
 def stored(blocks: list[Json], *, has_thinking: bool) -> list[Json | str]:
-    """Blocks for the journal. For calls, and signed thinking that the client has, a name is enough."""
+    """Returns blocks for the journal. A name is enough for calls, and signed thinking that the client has."""
     return [
         block if content.is_signed(block) and not has_thinking else _name(block) or block for block in blocks
     ]
@@ -141,7 +143,7 @@ def _name(block: Json) -> str:
 
 
 def _rewritten(own: list[Json], rewrite: list[Json | str]) -> list[Json]:
-    """Thinking that the client has dropped stays out. A call that it has renamed stays in."""
+    """Applies a rewrite. Thinking that the client dropped stays out, and a call that it renamed stays in."""
     named = {_name(block): block for block in own}
     found = (named.get(block) if isinstance(block, str) else block for block in rewrite)
     blocks = [block for block in found if block]
@@ -149,7 +151,7 @@ def _rewritten(own: list[Json], rewrite: list[Json | str]) -> list[Json]:
 
 
 def _with_reasoning(blocks: list[Json], reasoning: str) -> list[Json]:
-    """The first block that has reasoning gets this instead, and the others lose theirs."""
+    """Puts this reasoning in the first block that has any, and takes it out of the others."""
     changed = []
     for block in blocks:
         own, text, opener = content.words(block)

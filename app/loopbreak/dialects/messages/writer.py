@@ -102,7 +102,7 @@ class MessagesWriter(Writer):
         return content.read_turn([block.json() for block in self._sent.blocks])
 
     def _continue(self, frame: MessagesPayload, raw: bytes) -> bytes:
-        """An event of a later attempt, as part of the message that the client already has."""
+        """Returns an event of a later attempt, as part of the message that the client already has."""
         if frame.type == "message_start":
             return self._start()
         if frame.type == "content_block_start":
@@ -120,7 +120,7 @@ class MessagesWriter(Writer):
         return wire.sse(wire.load_event(raw) | {"index": block.place}, frame.type)
 
     def _start(self) -> bytes:
-        """The message's first event, unless the client has it."""
+        """Returns the message's first event, unless the client has it."""
         if self._started:
             return b""
         own = {"id": "msg_loopbreak", "type": "message", "role": "assistant", "model": self._model}
@@ -130,7 +130,7 @@ class MessagesWriter(Writer):
         return _event("message_start", message=message)
 
     def _take(self, index: int, start: Json) -> bytes:
-        """The start of a later attempt's block."""
+        """Starts a later attempt's block, or lets it continue the open text."""
         kind, out = start.get("type"), b""
         if kind in content.THINKING and self._tail is not None and self._continued:
             self.joined = True
@@ -173,7 +173,7 @@ class MessagesWriter(Writer):
         return out
 
     def _last(self, delta: Json, closing: Closing) -> bytes:
-        """The SDK's helper rebuilds `message_stop`, so `message_delta` has the `loopbreak` object too."""
+        """Ends the message. The SDK rebuilds `message_stop`, so `message_delta` has our object too."""
         out = b""
         if self._intervened:
             first, last = self._head.message.get("usage"), delta.get("usage")

@@ -20,6 +20,8 @@ _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "tool": "to
 
 
 class OllamaChatRequest(OllamaRequest):
+    """A request to `/api/chat`, whose history has one entry for each message."""
+
     can_prefill = True
 
     def __init__(self, body: bytes, cache: MessageCache) -> None:
@@ -78,7 +80,7 @@ def _edited(raw: msgspec.Raw, edit: Edit) -> Json:
 
 
 def _set_words(message: Json, text: str, reasoning: str) -> None:
-    """Reasoning that the client has dropped stays out."""
+    """Replaces an assistant message's words. Reasoning that the client has dropped stays out."""
     message["content"] = join_think(reasoning, text, split_think(string(message.get("content")))[2])
     if message.get("thinking"):
         message["thinking"] = reasoning

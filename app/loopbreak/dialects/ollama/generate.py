@@ -36,7 +36,7 @@ class GenerateRequest(OllamaRequest):
     def hidden_turn(
         self, reply: Reply, said: Message, note: str, results: Results = NO_RESULTS
     ) -> list[Json]:
-        """The quote has no tags around it, since a model would write them too."""
+        """Quotes the reply with no tags around it, since a model would write them too."""
         return [{"text": f"Your reply so far:\n\n{said.text}\n\n{note}"}]
 
     def rewrite(self, reply: Reply, said: Message, *, joined: bool = False) -> Json:

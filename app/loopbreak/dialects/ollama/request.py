@@ -18,6 +18,8 @@ from loopbreak_detectors.transcript.pictures import lend_picture
 
 
 class OllamaRequest(Request):
+    """A request to Ollama's own API, which streams unless it is told not to."""
+
     stream_type = b"application/x-ndjson"
 
     def __init__(self, body: bytes, *, chat: bool) -> None:
@@ -49,7 +51,7 @@ class OllamaRequest(Request):
         return {"options": {"num_predict": tokens}} | ({} if no_thinking is None else less | no_thinking)
 
     def stream_fields(self) -> Json | None:
-        """None for a request that only loads or unloads the model."""
+        """Returns None for a request that only loads or unloads the model."""
         return {"stream": True} if any(each.text or each.media for each in self.messages) else None
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:

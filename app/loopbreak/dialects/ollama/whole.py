@@ -21,6 +21,8 @@ class OllamaNative:
 
 
 class OllamaWhole(Whole):
+    """A whole reply, which has the shape of a last chunk."""
+
     def __init__(self, body: bytes, route: Route) -> None:
         chunk = wire.load_typed(body, CHUNK)
         if chunk is None or chunk.error or chunk.done is None:

@@ -12,6 +12,8 @@ from loopbreak.dialects.ollama.chunks import Route, error_object, with_usage
 
 
 class OllamaWriter(ChunkWriter):
+    """Writes each chunk as one line of JSON."""
+
     frame_end = b"\n"
 
     def __init__(self, route: Route, model: str) -> None:

@@ -24,7 +24,7 @@ _REFUSED_ID = re.compile(
 
 
 def hidden_turn(reply: Reply, said: Message, note: str, notes: Results) -> list[Json]:
-    """The model's turn and the note, as `Request.hidden_turn` describes."""
+    """Returns the model's turn and the note, as `Request.hidden_turn` describes."""
     native: ResponsesNative = reply.native
     calls = [_sendable(item, position) for position, item in enumerate(native.items) if is_call(item)]
     if said.calls and all(type_of(call) in (*_TEXT_RESULTS, "shell_call") for call in calls):
@@ -39,7 +39,7 @@ def hidden_turn(reply: Reply, said: Message, note: str, notes: Results) -> list[
 
 
 def rewrite(reply: Reply, said: Message, *, joined: bool) -> Json:
-    """`items` stand for the attempt. If it was delivered whole, `marks` find the client's own copy of it."""
+    """Returns the `items` that stand for an attempt, and if it was delivered whole, `marks` to find it by."""
     native: ResponsesNative = reply.native
     words = _words(native, said.reasoning, said.text)
     if _untouched(reply, said) and not joined:
@@ -49,12 +49,12 @@ def rewrite(reply: Reply, said: Message, *, joined: bool) -> Json:
 
 
 def prefill(text: str) -> Json:
-    """The start of an answer. vLLM continues a last message only if it has this status."""
+    """Returns the start of an answer. vLLM continues a last message only if it has this status."""
     return with_text({"type": "message", "role": "assistant", "status": "incomplete"}, text)
 
 
 def rewritten(turn: list[Json], change: Json) -> list[Json]:
-    """The client's items of a spliced turn, less those of the attempts that were cut."""
+    """Returns the client's items of a spliced turn, less those of the attempts that were cut."""
     if "marks" in change:
         return _last_attempt(turn, change)
     keeps_reasoning = any(type_of(item) == "reasoning" for item in turn)
@@ -67,7 +67,7 @@ def rewritten(turn: list[Json], change: Json) -> list[Json]:
 
 
 def trimmed(turn: list[Json], reasoning: str) -> list[Json]:
-    """A turn with this in place of its readable reasoning."""
+    """Returns a turn with this in place of its readable reasoning."""
     changed, left = [], reasoning
     for item in turn:
         _, answer, opener = split_think(text_of(item.get("content")))
@@ -80,7 +80,7 @@ def trimmed(turn: list[Json], reasoning: str) -> list[Json]:
 
 
 def noted(item: Json, note: str) -> list[Json]:
-    """A prompt or a tool result with the note at its end, or after it if it can hold no text."""
+    """Returns a prompt or a tool result with the note at its end, or after it if it can hold no text."""
     kind = type_of(item)
     name = "content" if kind == "message" else "output"
     value = item.get(name)
@@ -96,7 +96,7 @@ def noted(item: Json, note: str) -> list[Json]:
 
 
 def with_text(message: Json, text: str) -> Json:
-    """A message with this text, in the shape that it had."""
+    """Returns a message with this text, in the shape that it had."""
     content = message.get("content")
     if isinstance(content, str):
         return message | {"content": text}
@@ -106,7 +106,7 @@ def with_text(message: Json, text: str) -> Json:
 
 
 def without_cut_items(history: list[Json], error: str) -> list[Json] | None:
-    """The input less what cuts left in it, if the error is about one of those items."""
+    """Returns the input less what cuts left in it, if the error is about one of those items."""
     match = _REFUSED_ID.search(error)
     if match is None:
         return None
@@ -130,7 +130,7 @@ def _left_by_cut(item: Json, following: Json, refused: str) -> bool:
 
 
 def _last_attempt(turn: list[Json], change: Json) -> list[Json]:
-    """Goes backwards, since the last attempt is the end of the turn however the client reshaped it."""
+    """Finds the last attempt's items, which are the end of the turn however the client reshaped it."""
     marks = [set(each) for each in change["marks"]]
     text = "".join(text_of(item["content"]) for item in change["items"] if item["type"] == "message")
     missing, kept = _squeezed(split_think(text)[1]), []
@@ -159,7 +159,7 @@ def _take(marks: list[set[str]], item: Json) -> bool:
 
 
 def _marks(item: Json) -> list[str]:
-    """What tells an item from others. Clients keep different parts of it: Codex, for one, drops the id."""
+    """Returns what tells an item from others. Clients keep different parts of it: Codex drops the id."""
     signs = [item.get("id"), item.get("encrypted_content")]
     if type_of(item) == "reasoning":
         signs.append(_squeezed(items.reasoning_of(item)))
@@ -177,7 +177,7 @@ def _self_contained(item: Json) -> bool:
 
 
 def _words(native: ResponsesNative, reasoning: str, text: str) -> list[Json]:
-    """A turn's words without ids. Only readable reasoning can be trimmed, and some upstreams demand it."""
+    """Returns a turn's words without ids. Only readable reasoning can be trimmed, and some demand it."""
     words: list[Json] = []
     if any(map(is_plain_reasoning, native.items)):
         words.append({"type": "reasoning", "summary": [], "content": [_thought(reasoning)]})
@@ -198,7 +198,7 @@ def _as_input(item: Json, position: int) -> Json:
 
 
 def _sendable(call: Json, position: int) -> Json:
-    """A blocked call as history. Upstreams refuse one with no id, or with arguments that are not JSON."""
+    """Returns a blocked call as history. Upstreams refuse one with no id, or whose arguments are not JSON."""
     call = call | {"call_id": items.call_of(call).id or f"call_{wire.digest([call, position])}"}
     if "status" in call:
         call["status"] = "completed"

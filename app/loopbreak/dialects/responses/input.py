@@ -77,7 +77,7 @@ class InputItems:
 
 
 def _as_array(value: msgspec.Raw | None) -> msgspec.Raw:
-    """A string is short for one user message, and a stored prompt needs no input at all."""
+    """Returns the input as an array. A string is one user message, and a stored prompt needs no input."""
     if value is None or (first := wire.first_byte(value)) == b"n":
         return msgspec.Raw(b"[]")
     return msgspec.Raw(b'[{"role":"user","content":%b}]' % value) if first == b'"' else value

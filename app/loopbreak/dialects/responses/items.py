@@ -36,28 +36,28 @@ _TEXT_PARTS = ("input_text", "output_text", "text")
 
 
 def type_of(item: Json) -> str:
-    """An item's type, which a message and a reference may leave out."""
+    """Returns an item's type, which a message and a reference may leave out."""
     return string(item.get("type")) or ("message" if "role" in item else "item_reference")
 
 
 def is_model_type(kind: str) -> bool:
-    """Whether items of this type, other than messages, are the model's own."""
+    """Tells whether items of this type, other than messages, are the model's own."""
     return kind.endswith("_call") or kind in _MODEL_TYPES
 
 
 def is_aside(item: Json) -> bool:
-    """Whether an item is no part of any turn, as a list of tools or a compaction is not."""
+    """Tells whether an item is no part of any turn, as a list of tools or a compaction is not."""
     kind = type_of(item)
     return not (kind == "message" or is_model_type(kind) or kind.endswith("_output"))
 
 
 def in_container(environment: Any) -> bool:
-    """Whether a shell call runs at the provider."""
+    """Tells whether a shell call runs at the provider."""
     return isinstance(environment, dict) and environment.get("type") != "local"
 
 
 def is_call(item: Json) -> bool:
-    """Whether the client runs this item. The provider's own tools are no calls of the agent."""
+    """Tells whether the client runs this item. The provider's own tools are no calls of the agent."""
     kind = type_of(item)
     if kind == "tool_search_call":
         return item.get("execution") == "client"
@@ -83,23 +83,23 @@ def call_of(item: Json) -> Call:
 
 
 def text_of(content: Any) -> str:
-    """The text of a string or of a list of parts."""
+    """Returns the text of a string or of a list of parts."""
     return string(content) or "".join(string(part.get("text")) for part in objects(content))
 
 
 def reasoning_of(item: Json) -> str:
-    """A reasoning item's own text, or else its summary."""
+    """Returns a reasoning item's own text, or else its summary."""
     return text_of(item.get("content")) or text_of(item.get("summary"))
 
 
 def is_plain_reasoning(item: Json) -> bool:
-    """Whether this is reasoning that the upstream reads from its text, so that it can be trimmed."""
+    """Tells whether this is reasoning that the upstream reads from its text, so that it can be trimmed."""
     readable = type_of(item) == "reasoning" and text_of(item.get("content"))
     return bool(readable) and not item.get("encrypted_content")
 
 
 def read_turn(items: Iterable[Json]) -> Message:
-    """The items of one model turn, as one message."""
+    """Returns the items of one model turn, as one message."""
     text, reasoning, calls = [], [], []
     for item in items:
         if type_of(item) == "message":
@@ -122,7 +122,7 @@ def parse_instructions(raw: bytes) -> Message:
 
 
 def parse_item(raw: bytes) -> Message:
-    """A prompt or a tool result."""
+    """Returns a prompt or a tool result."""
     item = load_object(raw)
     if type_of(item) == "message":
         content = item.get("content")

@@ -15,7 +15,7 @@ from loopbreak.dialects.think import ThinkSplitter
 from loopbreak.dialects.wire import as_object, by_program, objects, string
 
 OWN_MESSAGE = "msg_loopbreak"
-"""How the id of a message of our own begins."""
+"""The id of a message of our own begins with this."""
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
 ENDINGS = ("response.completed", "response.incomplete", "response.done")
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
@@ -25,12 +25,12 @@ class PartKind(NamedTuple):
     """A kind of text that streams."""
 
     event: str
-    """Its events are this with `.delta` and `.done`."""
+    """The kind's events are named this with `.delta` and `.done`."""
     item: str
     field: str
-    """Where its `.done` event and its part have the text."""
+    """The `.done` event and the part have the text in this field."""
     holder: str = ""
-    """The item's field that has the text inside it: a list of parts, or an object."""
+    """This field of the item has the text inside it, as a list of parts or an object."""
     part: str = ""
 
 
@@ -63,6 +63,8 @@ class ResponseSnapshot(msgspec.Struct, gc=False):
 
 
 class ResponsesPayload(msgspec.Struct, gc=False):
+    """The fields that we read of any Responses event."""
+
     type: str = ""
     sequence_number: Any = None
     output_index: int | None = None
@@ -95,6 +97,8 @@ class ResponsesNative:
 
 
 class Part:
+    """One streamed text of an item so far."""
+
     __slots__ = ("head", "index", "kind", "opened_by", "text", "text_done")
 
     def __init__(self, kind: PartKind, index: int) -> None:
@@ -145,7 +149,7 @@ class OutputItem:
         return "".join(part.text.getvalue() for part in self.parts.values() if part.kind is self.source)
 
     def json(self) -> Json:
-        """The item as it stands. Encrypted content is valid only once its item is done."""
+        """Returns the item as it stands. Encrypted content is valid only once its item is done."""
         if self.final is not None:
             return self.final
         item = {key: value for key, value in self.first.items() if key != "encrypted_content"}
@@ -261,7 +265,7 @@ class OutputItems:
         return item
 
     def _find(self, frame: ResponsesPayload, name: str | None, kind: str) -> OutputItem | None:
-        """By index, as Copilot changes ids between events. Or by id, as llama-server sends no index."""
+        """Finds an item by index, as Copilot changes ids, or by id, as llama-server sends no index."""
         item = self._by_index.get(frame.output_index)
         if item is None or item.id != name:
             item = self._by_id.get(name) or item
@@ -297,14 +301,14 @@ def own_message(text: str) -> Json:
 
 
 def ended(ending: Ending) -> Json:
-    """The fields of a response that ends so."""
+    """Returns the fields of a response that has this ending."""
     if ending == "length":
         return {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     return {"status": "completed", "incomplete_details": None}
 
 
 def closed(response: Json, output: list[Json], closing: Closing) -> Json:
-    """A response after an intervention. Codex demands integer counts, and the Agents SDK their details."""
+    """Returns a response after an intervention. Codex demands counts, and the Agents SDK their details."""
     usage = response.get("usage")
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     used, wrote = closing.usage.input, closing.usage.output

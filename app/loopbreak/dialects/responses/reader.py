@@ -55,7 +55,7 @@ class ResponsesReader(Reader):
         self._response: Json = {}
         """The fields of the response, which only a whole body needs. They echo the request's tools."""
         self._is_final = False
-        """Those are the fields of the upstream's last event."""
+        """The response's fields are those of the upstream's last event."""
 
     def read(self, frame: bytes) -> StreamEvent:
         typed = wire.load_typed(wire.payload(frame), _EVENT)

@@ -36,6 +36,8 @@ _REFUSES_SAMPLING = re.compile(r"(?:openai/)?(?:o\d|gpt-[5-9]|codex)")
 
 
 class ResponsesRequest(Request):
+    """A Responses request, whose history may be held upstream."""
+
     refuses_in_stream = True
 
     standard_prefill = False
@@ -104,7 +106,7 @@ class ResponsesRequest(Request):
         return http_error(event | {"error": error or flat})
 
     def link(self, changes: Changes, upstream_id: str, rewrite: Json | None) -> Json | None:
-        """`previous` is the stored response to continue, if any, and `input` is what that one lacks."""
+        """Returns `previous`, the stored response to continue if any, and `input`, which that one lacks."""
         if upstream_id:
             return {"previous": upstream_id, "input": []}
         previous = changes.link["previous"] if changes.link else self.previous
@@ -144,7 +146,7 @@ class ResponsesRequest(Request):
         return [*changed, *raws[done:], *changes.tail, *prefill]
 
     def _possible_sampling(self, changes: Changes) -> Json:
-        """The API has no penalties. A field that the client itself sent shows that this server takes it."""
+        """Leaves out penalties, which the API lacks, unless the client's own use shows that they work."""
         thinks = (wire.field(self._fields, "reasoning", dict) or {}).get("effort") != "none"
         refused = thinks and _REFUSES_SAMPLING.match(str(changes.fields.get("model", self.model)))
         taken = {*self._fields, *changes.server_takes, *(() if refused else ("temperature", "top_p"))}

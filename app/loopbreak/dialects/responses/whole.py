@@ -12,6 +12,8 @@ from loopbreak_detectors import Message
 
 
 class ResponsesWhole(Whole):
+    """A whole response that the upstream has finished."""
+
     def __init__(self, body: bytes) -> None:
         self.body = wire.load_object(body)
         if not isinstance(self.body.get("output"), list):
@@ -55,7 +57,7 @@ def reply_of(turn: list[Json], status: object, incomplete_details: object) -> Re
 
 
 def _with_answer(turn: list[Json], text: str) -> list[Json]:
-    """The last message takes the text, and the others go, each with the reasoning that led to it."""
+    """Gives the last message this text, and drops the others with the reasoning that led to each."""
     places = [position for position, item in enumerate(turn) if type_of(item) == "message"]
     if not places:
         return [*turn, output.own_message(text)]

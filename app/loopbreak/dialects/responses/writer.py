@@ -143,7 +143,7 @@ class ResponsesWriter(Writer):
         return raw
 
     def _continue(self, event: StreamEvent) -> bytes:
-        """An event of a later attempt, as part of the response that the client already has."""
+        """Returns an event of a later attempt, as part of the response that the client already has."""
         typed: ResponsesPayload = event.data.event
         if typed.type in OPENINGS and self._created:
             return b""
@@ -171,7 +171,7 @@ class ResponsesWriter(Writer):
         return sent + (self._end_message(typed.item and body["item"]) if typed.type == DONE else b"")
 
     def _place(self, item: OutputItem) -> bytes:
-        """Decide where an item goes, at its first event."""
+        """Decides where an item goes, at its first event."""
         waiting = None if self._author else self._message
         if waiting and item.type == "reasoning" and self._continued:
             self._places[item], self.joined = None, True
@@ -220,7 +220,7 @@ class ResponsesWriter(Writer):
         return sent + self._emit({"type": f"{TEXT.event}.delta", **_address(message, part), **delta})
 
     def _end_message(self, theirs: Json | None = None) -> bytes:
-        """The upstream's own item, with its annotations, stands for ours if it has the same text."""
+        """Ends our message. The upstream's item, with annotations, stands for it if the text is equal."""
         message = self._message
         if message is None:
             return b""
@@ -248,7 +248,7 @@ class ResponsesWriter(Writer):
         return b"".join(map(self._emit, events))
 
     def _begin(self) -> bytes:
-        """`response.created`, if the client has had none."""
+        """Returns `response.created`, if the client has had none."""
         if self._created:
             return b""
         held = self._opening.event
