@@ -79,7 +79,8 @@ def stream(dialect, data):
 
 
 def whole(dialect, data):
-    _crosses_unchanged_or_is_acted_on(dialect, data, b"application/json")
+    if not data.isspace():  # White space alone is a heartbeat, which is no part of the body.
+        _crosses_unchanged_or_is_acted_on(dialect, data, b"application/json")
 
 
 def request(dialect, data):

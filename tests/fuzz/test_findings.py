@@ -15,6 +15,11 @@ ODD_BODIES = [
     # A message was announced twice, and only the second was ended.
     b'data: {"type":"response.output_item.added","output_index":0,"item":{"type":"message","id":"m"}}\n\n' * 2
     + b'data: {"type":"response.output_item.done","output_index":0,"item":{"type":"message","id":"m"}}\n\n',
+    # Two messages had one index, and the first had no id.
+    b'data: {"type":"response.output_item.added","output_index":1,"item":{"type":"message"}}\n\n'
+    b'data: {"type":"response.output_item.added","output_index":1,"item":{"type":"message","id":"m"}}\n\n'
+    b'data: {"type":"response.content_part.done","output_index":1,"item_id":"m","content_index":1,'
+    b'"part":{"type":"output_text"}}\n\n',
     b'data: {"choices":[{"index":-1,"delta":{"reasoning":"\\ud83d long enough"}}],"usage":"x"}\n\n',
     b'event: x\rdata: {"type":"content_block_delta","index":null,"delta":{"type":"text_delta"}}\r\r',
     b'data: {"type":"response.completed","response":{"output":[{}, null],"usage":[]}}',

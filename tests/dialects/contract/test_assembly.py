@@ -8,6 +8,7 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.registry import DIALECTS
 from tests.dialects.contract.rebuilding import frames_of
 from tests.dialects.contract.recorded import asked_in, request_for, scripted
+from tests.support.formats import gemini
 from tests.support.upstream import Say, format_for
 
 WORDS = " ".join(f"word{number}" for number in range(6000))
@@ -96,3 +97,22 @@ def test_deep_fields_that_come_twice_are_kept():
     frames = frames_of(*[{"choices": [{"delta": {"content": "a", "own": deep}}]}] * 2)
     message = request_for("chat").rebuild(frames)["choices"][0]["message"]
     assert message == {"role": "assistant", "content": "aa", "own": deep}
+
+
+def test_gemini_arguments_are_joined_by_their_paths():
+    values = [("$.text", "stringValue", each) for each in ("", "a", "b")] + [("$.at[0]", "numberValue", 2)]
+    pieces = [{"partialArgs": [{"jsonPath": path, kind: value}]} for path, kind, value in values]
+    calls = [each | {"willContinue": True} for each in ({"name": "write"}, *pieces)] + [{}]
+    body = request_for("gemini").rebuild(
+        frames_of(*(gemini.chunk([{"functionCall": each}]) for each in calls))
+    )
+    call = {"name": "write", "args": {"text": "ab", "at": [2]}}
+    assert body["candidates"][0]["content"]["parts"] == [{"functionCall": call}]
+
+
+def test_a_blocked_gemini_prompt_is_interrupted_and_has_no_candidate():
+    blocked, request = {"promptFeedback": {"blockReason": "SAFETY"}}, request_for("gemini")
+    reader = request.reader(for_body=True)
+    assert reader.read(*frames_of(blocked)).ending
+    assert reader.body() == blocked
+    assert reader.reply().interrupted and request.whole(wire.dumps(blocked)).replies[0].interrupted

@@ -233,6 +233,10 @@ class OutputItems:
     def json(self) -> list[Json]:
         return [item.json() for item in self.items]
 
+    def is_reachable(self, item: OutputItem) -> bool:
+        """Tells whether events can name this item. Where one was announced twice, they reach the later."""
+        return item is (self._by_id[item.id] if item.id else self._by_index[item.index])
+
     def whole(self) -> list[Json]:
         """Returns the output of a whole response, in which no item is open."""
         return [item.final or _EMPTY.get(item.type, {}) | item.closed() for item in self.items]

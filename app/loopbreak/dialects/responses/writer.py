@@ -72,10 +72,8 @@ class ResponsesWriter(Writer):
     def cut(self, choice: int = 0, *, continued: bool = False) -> bytes:
         self._intervened, self._continued, self.joined = True, continued, False
         self._places, self._author, self._joint = {}, None, Joint()
-        # Where an item was announced twice, our events would reach only the later one.
-        named = {item.id: item for item in self._output.items if item.id}
         messages = [
-            item for item in self._open() if item.type == "message" and named.get(item.id, item) is item
+            item for item in self._open() if item.type == "message" and self._output.is_reachable(item)
         ]
         writable = [item for item in messages if not any(part.text_done for part in item.parts.values())]
         self._message = writable[-1] if writable else None
