@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from loopbreak.dialects import wire
@@ -21,7 +20,8 @@ from loopbreak.dialects.base import (
     Writer,
 )
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.responses import edits, items, rebuild
+from loopbreak.dialects.errors import http_error
+from loopbreak.dialects.responses import edits, items
 from loopbreak.dialects.responses.input import InputItems
 from loopbreak.dialects.responses.reader import Opening, ResponsesReader
 from loopbreak.dialects.responses.whole import ResponsesWhole
@@ -36,6 +36,8 @@ _REFUSES_SAMPLING = re.compile(r"(?:openai/)?(?:o\d|gpt-[5-9]|codex)")
 
 
 class ResponsesRequest(Request):
+    """A Responses request, whose history may be held upstream."""
+
     refuses_in_stream = True
 
     standard_prefill = False
@@ -94,16 +96,17 @@ class ResponsesRequest(Request):
         return {"max_output_tokens": tokens, **extras}
 
     def stream_fields(self) -> Json | None:
-        return rebuild.stream_fields(self._fields)
-
-    def _rebuild(self, frames: Sequence[bytes]) -> Json:
-        return rebuild.rebuild(frames)
+        # A request in the background is answered at once.
+        return None if self.field("background") else {"stream": True}
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
-        return rebuild.error_of(frame)
+        event = wire.load_event(frame)
+        error = event.get("error") or wire.as_object(event.get("response")).get("error")
+        flat = {key: event[key] for key in ("message", "param", "code") if key in event}
+        return http_error(event | {"error": error or flat})
 
     def link(self, changes: Changes, upstream_id: str, rewrite: Json | None) -> Json | None:
-        """`previous` is the stored response to continue, if any, and `input` is what that one lacks."""
+        """Returns `previous`, the stored response to continue if any, and `input`, which that one lacks."""
         if upstream_id:
             return {"previous": upstream_id, "input": []}
         previous = changes.link["previous"] if changes.link else self.previous
@@ -119,8 +122,8 @@ class ResponsesRequest(Request):
         kept = edits.without_cut_items(history, error.decode(errors="replace"))
         return None if kept is None else (wire.dumps({**fields, "input": kept}), {})
 
-    def _reader(self) -> Reader:
-        return ResponsesReader(self._opening)
+    def reader(self, for_body: bool = False) -> Reader:
+        return ResponsesReader(self._opening, for_body)
 
     def writer(self) -> Writer:
         return ResponsesWriter(self._opening, self.model)
@@ -143,7 +146,7 @@ class ResponsesRequest(Request):
         return [*changed, *raws[done:], *changes.tail, *prefill]
 
     def _possible_sampling(self, changes: Changes) -> Json:
-        """The API has no penalties. A field that the client itself sent shows that this server takes it."""
+        """Leaves out penalties, which the API lacks, unless the client's own use shows that they work."""
         thinks = (wire.field(self._fields, "reasoning", dict) or {}).get("effort") != "none"
         refused = thinks and _REFUSES_SAMPLING.match(str(changes.fields.get("model", self.model)))
         taken = {*self._fields, *changes.server_takes, *(() if refused else ("temperature", "top_p"))}
