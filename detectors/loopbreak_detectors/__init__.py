@@ -2,7 +2,7 @@
 
 from loopbreak_detectors.config import Config, ConfigError
 from loopbreak_detectors.detection import Detection, Mark, Span
-from loopbreak_detectors.history.judge import Transcript, check, review
+from loopbreak_detectors.history.runner import Transcript, check, review
 from loopbreak_detectors.message import Call, Message
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
 

@@ -248,6 +248,14 @@ def one_looping_choice_of_several_is_dropped():
 
 
 @script
+def a_stream_that_fails_after_a_choice_was_dropped_gets_no_ending_of_ours():
+    error = b'data: {"error": {"message": "overloaded"}}\n\n'
+    for happened, kind in ((ENDED, Finish()), (error, Write(error))):
+        play = reading(n=2).then(LOOPING, READING, Write).then(happened, SAVING, Save)
+        assert play.play(True) == [kind] and LAST not in play.sent
+
+
+@script
 def a_held_json_value_is_delivered_if_only_what_follows_it_loops():
     play = reading(response_format={"type": "json_object"}, settings={"hold": "reply"})
     play.then(chunk({"content": '{"a": 1}' + " \n" * 9000}), SAVING, Hangup, Save)

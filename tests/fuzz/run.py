@@ -1,6 +1,6 @@
 """Fuzz one target with atheris (`pip install atheris`).
 
-    python -m tests.fuzz.run framer|stream|whole|request|importer [-max_total_time=60] [other libFuzzer flags]
+    python -m tests.fuzz.run framer|stream|rebuilt|whole|request|importer [-max_total_time=60] [libFuzzer flags]
 
 A finding is written to the current folder. Once it is mended, add it to test_findings.py.
 """

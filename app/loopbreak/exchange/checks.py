@@ -58,8 +58,8 @@ class Checks:
         """Works out what to hold of the reply, and puts a doubtful history to the judge."""
         context = self._context
         self.holds_answer = (
-            self._review.judges_text(decisions)
-            or self.judge.judges_text()
+            self._review.holds_text(decisions)
+            or self.judge.holds_text()
             or release.holds_answer(context.profile.behaviour, context.history, context.clock.date())
         )
         self.judge.ask_about_turns()

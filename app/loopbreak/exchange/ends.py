@@ -16,6 +16,8 @@ class Answered(Struct, frozen=True):
     """Nothing speaks against the reply, so the client gets it as far as the upstream wrote it."""
 
     attempt: Attempt
+    complete: bool = True
+    """This is false for a stream that stopped short or failed, which must get no ending of ours."""
 
 
 class Looped(Struct, frozen=True):

@@ -45,10 +45,10 @@ class Finish:
 
     # A reply gets through
 
-    async def deliver(self, attempt: Attempt) -> None:
+    async def deliver(self, attempt: Attempt, *, complete: bool) -> None:
         """Gives the client this attempt's reply. After an intervention, its ending says what we did."""
         context, incidents = self._context, self._incidents
-        if not (incidents.latest and (attempt.finished or incidents.stops)):
+        if not (incidents.latest and complete):
             return await self._deliver_as_it_came(attempt)
         server = attempt.recognise_server() if incidents.stops else None
         self._meter.end_attempt()

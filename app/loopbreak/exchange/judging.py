@@ -45,14 +45,14 @@ class Judging:
         if question and not context.allows(question.detection):
             context.work.on_loop(lambda: context.judge.begin(question))
 
-    def judges_text(self) -> bool:
+    def holds_text(self) -> bool:
         """Tells whether the reply of an agent that acts in text may be blocked, and so must be held."""
         return self._with_history(lambda judged: judged.is_warned, False) and self._review.acts_by() == "text"
 
     # About a text that is being written
 
     def begin_attempt(self) -> None:
-        self._texts, self._open = {}, {}
+        self._texts, self._open, self.waiting = {}, {}, None
 
     def wrote(self, pieces: Sequence[Piece], attempt: Attempt) -> None:
         if not self.is_on:

@@ -147,7 +147,8 @@ class Reading:
         queue, suspect = attempt.queue, attempt.watch.suspect
         hold = self._hold if attempt.joined or self._hold == "all" else "answer"
         while queue and not release.waits(queue[0], hold, suspect, newest):
-            self._response.write(self._response.release(queue[0]))
+            if data := self._response.release(queue[0]):
+                self._context.client.unsent.append(data)
             attempt.queued -= len(queue.popleft().raw)
             released = True
         return released
@@ -314,7 +315,7 @@ class Reading:
         if end := self._server_gave_up(stated=False):
             return end
         if self._response.streamed:
-            return Answered(attempt)
+            return Answered(attempt, complete=False)
         return _upstream_broken("the upstream's reply ended before it was complete")
 
     # Failures
@@ -349,8 +350,7 @@ class Reading:
             return Refused()
         if error and isinstance(response, RebuiltResponse):
             return Unread(response.as_error(error), complete=True)
-        attempt.finished = False
-        return Answered(attempt)
+        return Answered(attempt, complete=False)
 
     def _unusable_body(self, body: bytes) -> End | None:
         """Looks at a whole reply to our edits, which may be an error under 200, or not be the stream."""

@@ -64,8 +64,8 @@ class Exchange:
         loop: Loop | None = None  # The latest one, which the retries try to mend.
         while not (loop and loop.decision.stop):
             match await self._make_attempt(loop):
-                case Answered(attempt):
-                    return await finish.deliver(attempt)
+                case Answered(attempt, complete):
+                    return await finish.deliver(attempt, complete=complete)
                 case Unread(head, complete):
                     return await finish.pass_unread(self._attempt, head, complete=complete)
                 case Broken(cause, abrupt) if not (loop and loop.decision.ran_out):
@@ -151,16 +151,17 @@ class Exchange:
         context, attempt, finish = self._context, self._attempt, self._finish
         if finish.is_sending:
             raise error
-        response = attempt.response if attempt else None
-        context.report_fault("request" if not response else "stream" if response.streamed else "reply", error)
+        streamed = bool(attempt and attempt.response.streamed)
+        context.report_fault("stream" if streamed else "reply" if attempt else "request", error)
         if attempt and not attempt.can_pass_unread:
-            if attempt.response.spliced or attempt.opaque or attempt.response.streamed:
+            if streamed or attempt.response.spliced or attempt.opaque:
                 words = "loopbreak failed while it continued this response."
                 return await finish.fail(attempt, ProxyError(502, "internal_error", words))
-            attempt = None
+            attempt = None  # The client has had nothing, so its own request can still go.
         head = None
         if attempt is None:
-            self._meter.sent(context.request.body, None)
+            if context.makes_reply:
+                context.guarded("budget", lambda: self._meter.sent(context.request.body, None), None)
             with self._waits.ticking():
                 head = await context.upstream.send(UpstreamRequest())
         return await finish.pass_unread(attempt, head)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Json, Reader, StreamEvent, Whole
@@ -32,6 +33,8 @@ class Response(ABC):
     """It is no longer the upstream's own, so the upstream's bytes cannot simply follow."""
     quiet_since = 0.0
     """The client last got something at this time, which is noted only once it is kept waiting."""
+    release: Callable[[StreamEvent], bytes] = attrgetter("raw")
+    """This returns an event as the client is to get it."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._client = context, context.client
@@ -67,10 +70,6 @@ class Response(ABC):
     @abstractmethod
     def join(self, draft: str, fit: Fit) -> None:
         """Makes one answer of the draft and this attempt's text, none of which is released yet."""
-
-    @abstractmethod
-    def release(self, event: StreamEvent) -> bytes:
-        """Returns the event as the client is to get it."""
 
     @abstractmethod
     def end_choice(self, choice: int, stop: Stop) -> None:
@@ -110,6 +109,7 @@ class StreamedResponse(Response):
         """Starts the response with these headers of the upstream's, if it has one behind it."""
         super().__init__(context)
         self.writer = context.request.writer()
+        self.release = self.writer.relay
         self.ending = self._error = b""
         if headers is not None:
             self._client.start(200, _without(headers, b"content-length"))
@@ -139,9 +139,6 @@ class StreamedResponse(Response):
         self.writer.fit(fit.skip, fit.lead)
         if fit.joins:
             self.extend(draft)
-
-    def release(self, event: StreamEvent) -> bytes:
-        return self.writer.relay(event)
 
     def end_choice(self, choice: int, stop: Stop) -> None:
         self.write(self._rest_of(stop.text, choice) + self.writer.end_choice(choice, stop.ending))
@@ -216,9 +213,6 @@ class WholeResponse(Response):
 
     def join(self, draft: str, fit: Fit) -> None:
         self._fitted = draft, fit
-
-    def release(self, event: StreamEvent) -> bytes:
-        return event.raw
 
     def end_choice(self, choice: int, stop: Stop) -> None:
         self._said[choice] = stop.said

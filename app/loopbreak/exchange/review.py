@@ -76,8 +76,8 @@ class Review:
         found = [at for at, call in enumerate(calls) if (call.name, call.arguments) not in earlier]
         return found if len(found) < len(calls) else []
 
-    def judges_text(self, decisions: Sequence[Decision]) -> bool:
-        """Tells whether the reply's text is held, to be judged as an action."""
+    def holds_text(self, decisions: Sequence[Decision]) -> bool:
+        """Tells whether the reply's text is held, to be checked as an action."""
         one = self._context.request.choices == 1 and self._context.profile.inspects and self._history.last > 0
         decisions = [each for each in decisions if each.detection.rule != BUDGET]
         return one and self._context.guarded(

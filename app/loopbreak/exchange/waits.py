@@ -124,4 +124,8 @@ class Waits:
         except Exception as error:
             context.report_fault("stream", error)
         if client.unsent and not self._reason:
-            self._keepalive = asyncio.create_task(client.flush())
+            self._keepalive = asyncio.create_task(self._send_keepalive())
+
+    async def _send_keepalive(self) -> None:
+        if not self._context.work.busy:  # A job may be adding to the client's bytes.
+            await self._context.client.flush()

@@ -39,7 +39,10 @@ class Anchors:
         for index, message in enumerate(request.messages):
             prefix = _extended(prefix, context.get(index, ""), message)
             self.prefixes.append(prefix)
-            self.keys.append("" if message.role == "system" else self._advance(message, prefix))
+            self.keys.append(key := "" if message.role == "system" else self._key(message, prefix))
+            if message.role == "assistant":
+                self._random = set(random_ids(message)) if key[0] == "r" else ()
+                self._seen.update(self._random)
         self._end = prefix, context.get(len(request.messages), "")
         # Nobody prunes a history that lives upstream, and the id of its last response is its own.
         self.thread = Thread(request, session, self.keys) if session and not request.previous else None
@@ -73,21 +76,14 @@ class Anchors:
         return _extended(*self._end, reply)
 
     def _key(self, message: Message, prefix: str) -> str:
-        return "r:" + identity(message)[0] if self._is_unique(message) else "h:" + prefix
-
-    def _is_unique(self, message: Message) -> bool:
         """An id that comes twice in one history is not random, whatever it looks like."""
         if message.calls:
-            ids = random_ids(message)
-            return bool(ids) and self._seen.isdisjoint(ids)
-        return bool(self._random) and message.role == "tool" and call_id(message.call_id) in self._random
-
-    def _advance(self, message: Message, prefix: str) -> str:
-        key = self._key(message, prefix)
-        if message.role == "assistant":
-            self._random = set(random_ids(message)) if key.startswith("r:") else ()
-            self._seen.update(self._random)
-        return key
+            is_unique = bool(ids := random_ids(message)) and self._seen.isdisjoint(ids)
+        else:
+            is_unique = (
+                bool(self._random) and message.role == "tool" and call_id(message.call_id) in self._random
+            )
+        return "r:" + identity(message)[0] if is_unique else "h:" + prefix
 
 
 def _extended(prefix: str, context: str, message: Message) -> str:

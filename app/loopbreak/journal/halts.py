@@ -29,7 +29,7 @@ def last_steps(messages: Sequence[Message]) -> Iterator[int]:
     """Yields the messages that a request since the last tool result can have ended with, newest first."""
     for at in reversed(range(len(messages))[-_REACH:]):
         message = messages[at]
-        if message.role == "tool" or (message.role == "user" and words_of(message)):
+        if message.role == "tool" or (message.role == "user" and (message.media or own_words(message.text))):
             yield at
         if message.role == "tool":
             return

@@ -8,7 +8,7 @@ from typing import Literal
 from loopbreak.policy.decision import Action, Decision
 from loopbreak_detectors import Detection, Mark, Message, Transcript
 from loopbreak_detectors.history.base import KEEP, RANK
-from loopbreak_detectors.history.judge import check, review
+from loopbreak_detectors.history.runner import check, review
 
 Allows = Callable[[Detection, Message | None], bool]
 """Tells whether a detection, about the history or about this reply, is one that the operator lets through."""

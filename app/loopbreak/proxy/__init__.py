@@ -1,1 +1,1 @@
-"""The async driver: sockets, headers and the upstream client."""
+"""All the I/O of a request: sockets, headers, the upstream client and calls to the store."""

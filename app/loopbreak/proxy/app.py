@@ -34,21 +34,14 @@ _OLLAMA_ROUTE = re.compile(r"/api/[a-z]+$")
 
 
 class Proxy:
+    """Sends each request to our own routes, to an exchange or straight to the upstream."""
+
     def __init__(self, services: Services, admin: App, choose: ChooseUpstream | None = None) -> None:
         self._services, self._admin, self._choose = services, admin, choose
         self._browsers = BrowserGuard(services.settings)
         self._open: set[Downstream] = set()
         self._warned: set[str] = set()
         self._tasks: set[asyncio.Task[object]] = set()
-
-    async def __call__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
-        task = asyncio.current_task()
-        assert task
-        self._tasks.add(task)
-        try:
-            await self._route(scope, receive, send)
-        finally:
-            self._tasks.discard(task)
 
     async def drop_stalled_readers(self) -> None:
         """Runs until it is cancelled."""
@@ -59,13 +52,13 @@ class Proxy:
                 client.passed(period)
 
     async def break_off(self) -> None:
-        """End the requests that are still open, and wait while they record that."""
+        """Ends the requests that are still open, and waits while they record that."""
         for task in (tasks := list(self._tasks)):
             if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _route(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
+    async def __call__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend) -> None:
         # A request line may hold a whole URL. Its host picks no upstream, and nor does the Host header.
         path = _ORIGIN.sub("", scope["raw_path"].decode("latin-1"), count=1) or "/"
         client = Downstream(scope, receive, send, self._services.settings.timeouts)
@@ -79,6 +72,10 @@ class Proxy:
             self._count(failure)
             await client.refuse(dialect, failure)
             return
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(NAMED)):
             await self._admin(scope, receive, send)
             return

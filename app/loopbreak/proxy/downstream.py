@@ -92,22 +92,21 @@ class Downstream:
         unsent = self.unsent
         if not (unsent or self._head or last):
             return
-        data: bytes | memoryview = b"".join(unsent)
+        data, sent = b"".join(unsent), 0
         unsent.clear()
         self.blocked, self._blocked_for = True, 0.0
         try:
             if head := self._head:
                 await self._send({"type": "http.response.start", "status": head[0], "headers": head[1]})
                 self._head, self.started = None, True
-            while len(data) > _PIECE:  # In pieces, so that the socket's buffer holds no second copy.
-                await self._send(
-                    {"type": "http.response.body", "body": bytes(data[:_PIECE]), "more_body": True}
-                )
-                data, self._blocked_for = memoryview(data)[_PIECE:], 0.0
+            while len(data) > sent + _PIECE:  # In pieces, so that the socket's buffer holds no second copy.
+                piece = data[sent : sent + _PIECE]
+                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+                sent, self._blocked_for = sent + _PIECE, 0.0
             if data or last:
-                await self._send({"type": "http.response.body", "body": bytes(data), "more_body": not last})
+                await self._send({"type": "http.response.body", "body": data[sent:], "more_body": not last})
         except asyncio.CancelledError:
-            unsent.insert(0, bytes(data))
+            unsent.insert(0, data[sent:])
             raise
         finally:
             self.blocked = False

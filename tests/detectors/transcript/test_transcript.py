@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from loopbreak_detectors import Call, Config, Mark, Message, Transcript
-from loopbreak_detectors.history.judge import check, review
+from loopbreak_detectors.history.runner import check, review
 from tests.detectors.runs import AGENT, Run, bash
 
 ASKED = Message("assistant", calls=(Call("ls", "{}", "1"),))
