@@ -73,7 +73,7 @@ class ChatDraft(ChoiceDraft):
         return bool(self._reasoning.tell()) or any(split_think(self.content.getvalue())[:2])
 
     def reply(self) -> Reply:
-        return reply_of({"message": self._message(), "finish_reason": self.finish_reason})
+        return reply_of({"message": self._message(self.finish_reason), "finish_reason": self.finish_reason})
 
     def call(self, position: int) -> Call:
         return chat.call_of(self._calls.all[position].json())
@@ -83,9 +83,11 @@ class ChatDraft(ChoiceDraft):
         choice = self._other_in_choice.json() | {"index": index}
         usual = self.finish_reason and chat.finish_reason("stop", calls=bool(self._calls.all))
         choice["finish_reason"] = choice.get("finish_reason") or usual
-        return choice | ({"text": self.content.getvalue()} if legacy else {"message": self._message()})
+        if legacy:
+            return choice | {"text": self.content.getvalue()}
+        return choice | {"message": self._message(choice["finish_reason"])}
 
-    def _message(self) -> Json:
+    def _message(self, finish_reason: Any) -> Json:
         message: Json = {"role": None, "content": None} | self._other_in_message.json()
         message["role"] = "assistant"
         if content := self.parts.json() if self.parts else self.content.getvalue():
@@ -94,7 +96,7 @@ class ChatDraft(ChoiceDraft):
             message[self._reasoning_field] = self._reasoning.getvalue()
         for name, value in self._signed.items():
             message[name] = value.json() if isinstance(value, JoinedParts) else value
-        if "thinking_blocks" in self._signed and not self.finish_reason:
+        if "thinking_blocks" in self._signed and not finish_reason:
             # A block that was cut before its signature would be refused in the next request.
             message["thinking_blocks"] = [each for each in message["thinking_blocks"] if not is_open(each)]
         calls = [call.json() for call in self._calls.all]
