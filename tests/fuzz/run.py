@@ -1,8 +1,9 @@
 """Fuzz one target with atheris (`pip install atheris`).
 
-    python -m tests.fuzz.run framer|stream|rebuilt|whole|request|importer [-max_total_time=60] [libFuzzer flags]
+    python -m tests.fuzz.run framer|stream|rebuilt|whole|request|importer [-max_total_time=60] [FLAG...]
 
-A finding is written to the current folder. Once it is mended, add it to test_findings.py.
+The flags are libFuzzer's. A finding is written to the current folder. Once it is mended, add it to
+test_findings.py.
 """
 
 import json
