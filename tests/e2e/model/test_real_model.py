@@ -107,7 +107,7 @@ def test_a_reasoning_loop_is_resumed_in_one_response(thinking_model, tmp_path):
             lambda prompt: chat(proxy, prompt, extra_body=thinking),
             lambda agent: (agent.info or {}).get("rule") == "thinking_loop",
         )
-        event = next(each for each in proxy.events(1) if each["rule"] == "thinking_loop")
+        event = eventually(lambda: [each for each in proxy.events(1) if each["rule"] == "thinking_loop"])[0]
         eventually(lambda: not thinking_model.busy())
         assert proxy.stats()["retries"] > 0 and not proxy.stats()["upstream_errors"]
     # This model cannot close a think block, so it may never reach an answer.
