@@ -65,16 +65,6 @@ class Attempt:
     request: Json
     tokens: int = 0
     """Generated until it ended, or until the proxy hung up."""
-    text: str = ""
-
-    def wrote(self, answer: str) -> bool:
-        """Whether the answer is this attempt alone, or what it was shown of itself plus its continuation."""
-        shown = "".join(each["content"] for each in self.request["messages"] if each["role"] == "assistant")
-        if prefill_of(self.request):
-            return answer.split() == (shown + self.text).split()
-        rest = answer.removeprefix(shown)
-        continued = answer.startswith(shown) and bool(shown and rest.strip()) and self.text.endswith(rest)
-        return continued or answer.strip() == self.text.strip()
 
 
 class CountingRelay:
@@ -87,12 +77,6 @@ class CountingRelay:
 
     def begin(self, seed: int) -> None:
         self.attempts, self._seed = [], seed
-
-    def attempts_at(self, prompt: str) -> list[Attempt]:
-        """A proxy may add its note to the user's message, on a line of its own."""
-        return [
-            each for each in self.attempts if each.request["messages"][0]["content"].split("\n")[0] == prompt
-        ]
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[int]:
@@ -138,7 +122,7 @@ class CountingRelay:
 
     async def _chunks(self, recording: Recording, attempt: Attempt) -> AsyncGenerator[Json]:
         for chunk, tokens in zip(recording.chunks, recording.tokens, strict=True):
-            attempt.tokens, attempt.text = tokens, attempt.text + text_of([chunk])
+            attempt.tokens = tokens
             yield chunk
             if attempt.request.get("stream"):
                 await asyncio.sleep(PACE)
@@ -162,7 +146,6 @@ class CountingRelay:
                     continue
                 if timings := chunk.get("timings") if "usage" in chunk else chunk.pop("timings", None):
                     attempt.tokens = timings["predicted_n"]
-                attempt.text += text_of([chunk])
                 recording.chunks.append(chunk | {"id": (recording.chunks or [chunk])[0]["id"]})
                 recording.tokens.append(attempt.tokens)
                 yield recording.chunks[-1]

@@ -1,4 +1,4 @@
-"""Download a Llama-architecture model and write it as an 8-bit GGUF file: convert.py REPOSITORY FILE."""
+"""Download SmolLM2 or Granite, and write it as a quantised GGUF file: convert.py REPOSITORY FILE."""
 
 import json
 import sys
@@ -11,8 +11,10 @@ import ml_dtypes  # noqa: F401  Teaches numpy the bfloat16 of the weights.
 import numpy as np
 from safetensors.numpy import load_file
 
-NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 EIGHT_BIT = gguf.GGMLQuantizationType.Q8_0
+FAMILIES = {"llama": ("smollm", EIGHT_BIT), "granite": ("refact", gguf.GGMLQuantizationType.Q4_0)}
+"""These are llama.cpp's name for each family's way to split words, and the precision of its layers."""
 
 
 def describe_network(writer, config):
@@ -25,16 +27,22 @@ def describe_network(writer, config):
         (writer.add_head_count_kv, "num_key_value_heads"),
         (writer.add_layer_norm_rms_eps, "rms_norm_eps"),
         (writer.add_rope_freq_base, "rope_theta"),
+        (writer.add_attention_scale, "attention_multiplier"),
+        (writer.add_embedding_scale, "embedding_multiplier"),
+        (writer.add_residual_scale, "residual_multiplier"),
+        (writer.add_logit_scale, "logits_scaling"),
     ]:
-        add(config[key])
+        if key in config:
+            add(config[key])
 
 
-def describe_tokenizer(writer, folder):
-    vocabulary = gguf.BpeVocab(folder)
-    control = {token["id"] for token in json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]}
-    tokens = [text for text, _, _ in vocabulary.all_tokens()]
-    writer.add_tokenizer_model(vocabulary.tokenizer_model)
-    writer.add_tokenizer_pre("smollm")
+def describe_tokenizer(writer, folder, splitter):
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids, control = tokenizer["model"]["vocab"] | added, set(added.values())
+    tokens = sorted(ids, key=ids.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(splitter)
     writer.add_token_list(tokens)
     writer.add_token_types(
         [
@@ -54,7 +62,7 @@ def pair_rotary_rows(matrix, heads):
     return matrix[[head * size + row for head in range(heads) for row in within_head]]
 
 
-def add_weights(writer, config, weights):
+def add_weights(writer, config, weights, precision):
     names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for source, stored in sorted(weights.items()):
         name, values = names.get_name(source, try_suffixes=[".weight"]), stored.astype(np.float32)
@@ -63,21 +71,34 @@ def add_weights(writer, config, weights):
         elif ".attn_k." in name:
             values = pair_rotary_rows(values, config["num_key_value_heads"])
         if values.ndim == 2:
-            writer.add_tensor(name, gguf.quantize(values, EIGHT_BIT), raw_dtype=EIGHT_BIT)
+            bits = precision if name.startswith("blk.") else EIGHT_BIT
+            writer.add_tensor(name, gguf.quantize(values, bits), raw_dtype=bits)
         else:
             writer.add_tensor(name, values)
+
+
+def weight_files(config, fetch):
+    if config["model_type"] == "llama":
+        return ["model.safetensors"]
+    return sorted(set(json.loads(fetch("model.safetensors.index.json").read_bytes())["weight_map"].values()))
 
 
 def convert(repository, target):
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         folder = Path(scratch)
-        for name in NEEDED:  # One by one, since a mirror may serve a model's files without listing them.
-            huggingface_hub.hf_hub_download(repository, name, local_dir=folder)
+
+        def fetch(name):  # One by one, since a mirror may serve a model's files without listing them.
+            return Path(huggingface_hub.hf_hub_download(repository, name, local_dir=folder))
+
+        for name in NEEDED:
+            fetch(name)
         config = json.loads((folder / "config.json").read_bytes())
-        writer = gguf.GGUFWriter(folder / target.name, "llama")
+        splitter, precision = FAMILIES[config["model_type"]]
+        writer = gguf.GGUFWriter(folder / target.name, config["model_type"])
         describe_network(writer, config)
-        describe_tokenizer(writer, folder)
-        add_weights(writer, config, load_file(folder / "model.safetensors"))
+        describe_tokenizer(writer, folder, splitter)
+        for name in weight_files(config, fetch):
+            add_weights(writer, config, load_file(fetch(name)), precision)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

@@ -13,6 +13,7 @@ from rig.process import ServerProcess, free_port
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 FOLDER = Path(os.environ.get("MODEL_DIR") or CACHE / "loopbreak-tests" / "model")
 PROGRAM, WEIGHTS = FOLDER / "llama" / "bin" / "llama-server", FOLDER / "smollm2-135m.gguf"
+LARGER = {"granite": FOLDER / "granite-2b.gguf", "360m": FOLDER / "smollm2-360m.gguf"}
 OLLAMA = FOLDER / "ollama" / "bin" / "ollama"
 MISSING = "needs a model server and its model: run .ci/rig/model/install.sh"
 
@@ -80,8 +81,11 @@ class LlamaServer(_ModelServer):
         self.command += ["--model", weights, "--host", "127.0.0.1", "--port", str(self.port)]
         self.command += ["--threads", "1", "--threads-batch", "1", "--parallel", str(slots)]
         self.command += ["--ctx-size", str(context * slots), "--no-cache-prompt", "--cache-ram", "0"]
-        # conda-forge's build has no half-precision instructions, so attention is quicker in full precision.
-        self.command += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
+        if weights in LARGER.values():
+            native = FOLDER / "native" / "libggml-cpu.so", FOLDER / "native" / "libggml.so"
+            self.env["LD_PRELOAD"] = ":".join(map(str, [FOLDER / "llama/lib/libggml-base.so", *native]))
+        else:  # conda-forge's build has no half-precision instructions, so full precision is quicker.
+            self.command += ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
         self.command += ["--jinja", "--offline", "--no-webui", *flags]
 
     def slots(self):
