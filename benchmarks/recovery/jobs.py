@@ -12,7 +12,6 @@ from typing import Any
 
 Record = dict[str, Any]
 FORMS = "schema", "object", "fence", "lines", "csv", "table"
-TOKEN_LIMIT = 1800
 _SYSTEM = "You turn text into data. Reply with the data alone."
 _FENCED = re.compile(r"```\w*\n(.*?)```", re.DOTALL)
 _GOODS = "hinge", "bracket", "washer", "gasket", "pulley", "spring", "valve", "clamp", "rivet", "nozzle"
@@ -42,7 +41,8 @@ class Job:
 
     def request(self) -> dict[str, Any]:
         messages = [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": self.prompt}]
-        request = {"model": "m", "messages": messages, "temperature": 0, "max_tokens": TOKEN_LIMIT}
+        limit = 1800 if len(self.right) < 75 else 3000  # A right answer fits, so only a loop reaches it.
+        request = {"model": "m", "messages": messages, "temperature": 0, "max_tokens": limit}
         kinds = {str: "string", int: "integer"}
         item = _object({name: {"type": kinds[type(value)]} for name, value in self.right[0].items()})
         schema = {"name": "items", "schema": _object({"items": {"type": "array", "items": item}})}

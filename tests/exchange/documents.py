@@ -16,6 +16,12 @@ class Document:
     unit: str
     tail: str
     check: Callable[[str], object]
+    is_data: bool = False
+    """Its unit is records, which are cut later, and which a retry must keep."""
+
+    @property
+    def looping(self):
+        return self.head + self.unit * (9000 // len(self.unit) if self.is_data else 60)
 
     def named(self, name):
         return replace(self, head=self.head.replace("@", name))
@@ -80,12 +86,14 @@ DOCUMENTS = {
         '    {"kind": "colour", "value": "red"},\n',
         '    {"kind": "size"}\n  ]\n}',
         lambda text: json.loads(text if text.startswith("{") else text[text.index("\n{") :]),
+        is_data=True,
     ),
     "json on one line": Document(
         '```json\n{"name": "@", "tags": [',
         '"dark red", "light blue", ',
         '"green"]}\n```',
         lambda text: json.loads(_fenced(text)),
+        is_data=True,
     ),
     "xml call": Document(
         "I will write it.\n<write_file>\n<path>@.sh</path>\n<content>\n",

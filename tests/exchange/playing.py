@@ -32,17 +32,15 @@ def shown_text(asked):
     return "".join(part.get("text", "") for part in content), turns[-1].get("role") == "assistant"
 
 
-def play(dialect, model, *, stream, settings=None, server=b"", **fields):
+def play(dialect, model, *, stream, settings=None, server=b"", prompt="Write it.", **fields):
     """`model` maps an Asked to a Say. `server` is the upstream's header of that name."""
     api, asked = APIS[dialect], []
     memory = {"takes": ("presence_penalty", "frequency_penalty") if server == b"llama.cpp" else ()}
-    turns = {"input" if dialect == "responses" else "messages": [{"role": "user", "content": "Write it."}]}
+    turns = {"input" if dialect == "responses" else "messages": [{"role": "user", "content": prompt}]}
     limit = {"max_tokens": 4000} if dialect == "messages" else {}
     body = json.dumps({"model": "m", "stream": stream} | turns | limit | fields).encode()
     if dialect == "gemini":
-        body = json.dumps(
-            {"contents": [{"role": "user", "parts": [{"text": "Write it."}]}]} | fields
-        ).encode()
+        body = json.dumps({"contents": [{"role": "user", "parts": [{"text": prompt}]}]} | fields).encode()
     script = Script(dialect=dialect, body=body, settings=settings, address=address_of(dialect, stream=stream))
     script.play(BEGIN)
     while script.state != DONE:

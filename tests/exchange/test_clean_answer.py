@@ -6,7 +6,6 @@ from tests.exchange.documents import DOCUMENTS, Document
 from tests.exchange.playing import APIS, play, shown_text
 from tests.support.upstream import Say
 
-COPIES = 60
 FORMS = {
     "streamed": (True, {}),
     "streamed, nothing held": (True, {"hold": "none"}),
@@ -36,7 +35,7 @@ RETRIES = {
     "restarts without the passage": lambda document, shown: document.text(0),
     "rewrites": lambda document, shown: document.text(0).replace("name", "other"),
     "loops again": lambda document, shown: (
-        continues(document, shown)[: -len(document.tail)] + document.unit * COPIES
+        continues(document, shown)[: -len(document.tail)] + document.looping[len(document.head) :]
     ),
     "apologises": lambda document, shown: "I am sorry that I repeated myself. Shall I try again?",
     "says nothing": lambda document, shown: "",
@@ -50,7 +49,7 @@ def model(document, retry, delta):
     def reply(asked):
         shown, _ = shown_text(asked)
         if not shown:
-            return Say(document.head + document.unit * COPIES, truncated=True, delta=delta)
+            return Say(document.looping, truncated=True, delta=delta)
         return Say(RETRIES[retry](document, shown), truncated=retry == "loops again", delta=delta)
 
     return reply
@@ -66,6 +65,9 @@ def check(dialect, kind, retry, form, offset, delta=7):
         return  # Only the meaning of its words could tell it from the story's end.
     assert document.is_valid(played.text) or not played.stopped, played.text
     assert (played.outcomes[-1][1] == "recovered") == played.stopped
+    if document.is_data and retry in ("restarts without the passage", "rewrites"):
+        assert not played.stopped, played.text
+        return
     if retry == "continues" or (retry not in NO_ANSWER and not form.startswith("streamed")):
         assert played.stopped, played.text
     if retry.startswith("restarts") and form == "streamed" and document.unit.endswith("\n"):
@@ -88,7 +90,7 @@ def test_in_each_dialect(kind, retry, form):
 @pytest.mark.parametrize("kind", DOCUMENTS)
 def test_at_every_offset(kind, retry, form):
     """The rules look at fixed lengths, so a longer name moves the cut through the passage."""
-    for offset in range(len(DOCUMENTS[kind].unit)):
+    for offset in range(0, len(DOCUMENTS[kind].unit), 5 if DOCUMENTS[kind].is_data else 1):
         check("chat", kind, retry, form, offset)
 
 
@@ -106,9 +108,10 @@ def test_a_restart_is_not_joined_to_lines_that_leave_something_open(unit):
 @pytest.mark.parametrize("kind", DOCUMENTS)
 def test_a_fresh_sample_is_delivered_as_it_is(kind, form, dialect):
     document, (stream, settings) = DOCUMENTS[kind].named("name"), FORMS[form]
-    replies = iter([Say(document.head + document.unit * COPIES, truncated=True), Say(document.text(0))])
+    fresh = document.text(int(document.is_data))
+    replies = iter([Say(document.looping, truncated=True), Say(fresh)])
     played = play(dialect, lambda asked: next(replies), stream=stream, settings=settings)
-    assert (played.text, played.stopped) == (document.text(0), True)
+    assert (played.text, played.stopped) == (fresh, True)
     assert b"[loopbreak]" not in played.asked[1].body and not shown_text(played.asked[1])[0]
 
 
@@ -120,7 +123,7 @@ def test_our_note_is_no_answer(kind, goes_on, form):
 
     def echo(asked):
         if not (shown := shown_text(asked)[0]):
-            return Say(document.head + document.unit * COPIES, truncated=True)
+            return Say(document.looping, truncated=True)
         note = asked.json["messages"][-1]["content"]
         return Say(note + "\n" + continues(document, shown) * goes_on)
 

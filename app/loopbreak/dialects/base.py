@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
-from loopbreak.dialects import wire
+from loopbreak.dialects import schemas, wire
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.framer import Framer, SseFramer
 from loopbreak.dialects.wire import Json as Json
@@ -149,6 +149,8 @@ class Request(ABC):
     choices: int = 1
     token_limit: int | None = None
     json_mode: bool = False
+    schema_paths: Sequence[str] = ()
+    """The schema of the answer is at one of these places in the body."""
     forced_tool: bool = False
     can_retry: bool = True
     """This is False where the upstream keeps state that a retry or an inserted message would corrupt."""
@@ -192,6 +194,12 @@ class Request(ABC):
     def field(self, name: str) -> Any:
         """Returns a top-level field of the client's, or None."""
         return wire.field(self._fields, name, object)
+
+    def schema(self, tool: str | None = None) -> Json | None:
+        """Returns the JSON schema of the answer, or of this tool's arguments."""
+        if tool is None:
+            return schemas.of_answer(self._fields, self.schema_paths)
+        return schemas.of_tool(self._fields, tool)
 
     def own_sampling(self, name: str) -> Any:
         """Returns the client's value for a sampling field, by its name in Chat Completions."""

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from loopbreak.dialects.base import Reply, Request
 from loopbreak.policy import fit as fitting
-from loopbreak.policy import recovery
+from loopbreak.policy import good_records, recovery
 from loopbreak.policy.asks import Ask
 from loopbreak.policy.decision import Decision
 from loopbreak.policy.fit import Draft, Fit, Flaw
+from loopbreak.policy.good_records import GoodCall
 from loopbreak.policy.situation import ReplySoFar, without_loop
 from loopbreak.policy.text_actions import repeats_an_action
 from loopbreak.settings.model import Behaviour
 from loopbreak_detectors import Message
+from loopbreak_detectors.repetition import looped_text
 
 _AS_IT_IS = Fit()
 
@@ -33,6 +35,8 @@ class Answer:
         """There was this much at the last loop."""
         self._spare = ""
         """A finished attempt failed its check with this text, which is still better than a part."""
+        self._call: GoodCall | None = None
+        """A call that was data has been cut."""
 
     @property
     def continues(self) -> bool:
@@ -66,6 +70,9 @@ class Answer:
         if self._ask is None:
             return None
         message, draft = reply.message, self.draft
+        if complete and self._call and not self._call.is_kept_by(message.calls):
+            self.fit = self.fit or Fit(len(message.text), joins=True)
+            return "broken"
         result = self.fit or (None if complete else self._fitted(message, final=False))
         result = result or self._fitted(message, final=True)
         if isinstance(result, Fit):
@@ -73,7 +80,7 @@ class Answer:
             checked = complete and not message.calls and self.unfinished
             if not checked or fitting.is_whole(draft, text := result.applied(draft.text, message.text)):
                 return None
-            self._spare = text
+            self._spare = "" if draft.records else text  # Other data that parses is worse than none.
             return "broken"
         self.fit = Fit(len(message.text), joins=draft.sent or self.continues)
         if not message.calls:
@@ -135,18 +142,27 @@ class Answer:
         loop_at = (
             len(fit.applied(self.draft.text, message.text[: span.start])) if span and in_text else len(text)
         )
-        opening = recovery.opening(self._request)
+        opening = recovery.opening(request := self._request)
+        opening = "" if text.startswith(opening) else opening
+        records = None
+        if unfinished and (loop.in_records or request.json_mode or self.draft.records):
+            records = good_records.of_answer(opening + text, request.schema(), json_mode=request.json_mode)
+        self._call = self._call or _good_call(loop, message, request)
         self.draft = Draft(
             text,
             bool(sent.strip()),
             min(loop_at, self.draft.loop_at) if fit.joins and self.continues else loop_at,
-            "" if text.startswith(opening) else opening,
-            self._request.stop_sequences,
-            not self._request.only_prefill,
+            opening,
+            request.stop_sequences,
+            not request.only_prefill,
+            records,
         )
         unit = message.text[span.start : span.keep] if span and in_text else ""
-        broken = repeats_an_action(once, text[len(once) :], unit, lines=not self._shows_loops)
-        self._before = ReplySoFar(written, good, text, source, turn, self.draft.sent, unfinished, broken)
+        broken = not records and repeats_an_action(once, text[len(once) :], unit, lines=not self._shows_loops)
+        is_data = bool(records or self._call)
+        self._before = ReplySoFar(
+            written, good, text, source, turn, self.draft.sent, unfinished, broken, is_data
+        )
         return self._before
 
     def abandoned(self, sent: str, flaw: Flaw | None = None) -> ReplySoFar:
@@ -154,8 +170,9 @@ class Answer:
         assert self._before
         if not sent.strip():
             return self._before
+        broken = flaw == "broken" and not self.draft.records  # A retry of data is held whole.
         self.draft = replace(self.draft, text=sent, sent=True)
-        self._before = replace(self._before, text=sent, sent=True, broken=flaw == "broken")
+        self._before = replace(self._before, text=sent, sent=True, broken=broken)
         return self._before
 
     def best(self, reply: ReplySoFar) -> ReplySoFar:
@@ -171,3 +188,14 @@ class Answer:
         if ask.prefill and self.draft.has_turns and message.reasoning.strip() not in ask.reasoning:
             return "new turn"
         return fitting.fit(self.draft, ask.method, ask.note, message.text, final=final)
+
+
+def _good_call(loop: Decision, message: Message, request: Request) -> GoodCall | None:
+    span = loop.detection.span
+    if not (span and span.channel == "tool_arguments" and (loop.in_records or request.forced_tool)):
+        return None
+    arguments = looped_text(loop.detection, message)
+    name = next((call.name for call in message.calls if call.arguments == arguments), "")
+    if not arguments.lstrip().startswith("{"):
+        return None  # A custom tool takes plain text.
+    return GoodCall(name, arguments[: span.keep], request.schema(name), loop.in_records, request.forced_tool)

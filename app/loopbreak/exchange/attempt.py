@@ -38,7 +38,8 @@ class Attempt:
         """The upstream's reply is a stream, whatever the client's response is."""
         behaviour = context.profile.behaviour
         suspects = self.response.streamed and release.holds_suspects(behaviour, context.request)
-        self.watch = Watch(context, self.reader, suspects=suspects)
+        patience = release.PATIENCE if self.response.rebuilt and not retries.count else 0
+        self.watch = Watch(context, self.reader, suspects=suspects, patience=patience)
         self.opening = b""
         """These are the first bytes of the body."""
         self.frames: deque[bytes] = deque()

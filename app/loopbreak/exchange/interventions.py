@@ -257,7 +257,8 @@ class Interventions:
         asking = Asking(decision, loop.reply, at, self._incidents.cuts, loop.advice, role)
         method, plain = recovery.methods(decision, loop.reply, at, self._failed)
         asks = asking.ask(method), asking.ask(plain, plain=True)
-        self._retries.add(*asks, resample=recovery.changes_sampling(decision, at))
+        resample, unfit = recovery.changes_sampling(decision, at), recovery.unfit_sampling(loop.reply, at)
+        self._retries.add(*asks, resample=resample, without=unfit)
         self._concluded = self._concluded or decision.concludes
         self._context.count("retries")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ class KnownModel:
     """Some servers show themselves only at the end of a reply, which a cut never reaches."""
     heartbeats: bool = False
     """It sends white space while a whole reply is written, which its clients' timeouts may rely on."""
+    timed_out: float = -math.inf
+    """At this time, a client gave up waiting for one of its whole replies."""
     _refusals: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def refused(self, dialect: str, now: float) -> set[str]:

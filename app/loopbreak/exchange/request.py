@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+
 from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.checks import Checks
@@ -31,6 +33,7 @@ from loopbreak.exchange.review import Review
 from loopbreak.exchange.sending import send
 from loopbreak.exchange.spending import Spending
 from loopbreak.exchange.waits import Waits
+from loopbreak.policy import release
 from loopbreak_detectors import Message
 
 
@@ -89,7 +92,7 @@ class Exchange:
 
     async def serve(self) -> None:
         """Runs the request, whatever stops it or fails. Raises ProxyError for an HTTP error of our own."""
-        context = self._context
+        context, began = self._context, self._context.clock.monotonic()
         try:
             try:
                 await self.run()
@@ -99,6 +102,10 @@ class Exchange:
                 await self._fail_open(error)
         except Stopped as stopped:
             await self._finish.stop(self._attempt, stopped.found)
+        except (asyncio.CancelledError, ProxyError) as error:
+            if not isinstance(error, ProxyError) or error.status == 504:
+                self._note_timeout(began)
+            raise
         finally:
             self._waits.close()
             context.guarded("budget", self._meter.close, None)
@@ -145,6 +152,13 @@ class Exchange:
             context.can_edit = await context.store.can_write()
             advice = await context.advisor.paragraphs(loop.decision.detection) if context.can_edit else ()
         await self._interventions.retry(loop, advice)
+
+    def _note_timeout(self, began: float) -> None:
+        """Has this model's next replies streamed, if a whole one that nobody waits for may have no end."""
+        context, attempt, now = self._context, self._attempt, self._context.clock.monotonic()
+        is_whole = context.makes_reply and not context.request.stream
+        if is_whole and now - began >= release.LEAST_TIMEOUT and not (attempt and attempt.finished):
+            context.known(self._retries.route).timed_out = now
 
     async def _fail_open(self, error: Exception) -> None:
         """Lets the traffic flow although our own code has raised."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Set
 from dataclasses import replace
 
 from msgspec import structs
@@ -42,6 +43,7 @@ class Retries:
         self._told = _NOTHING
         """These notes of earlier retries stay in the request."""
         self._resample = False
+        self._without: Set[str] = frozenset()
         self._first_size = 0
         self._token_limit = 0
         """A retry that did not fit the context gets this lower limit."""
@@ -111,11 +113,12 @@ class Retries:
             None if body is request.body else body, self.route, headers, self.streams, bool(self.count)
         )
 
-    def add(self, ask: Ask, plain: Ask, *, resample: bool) -> None:
-        """Sets up a retry. `plain` is for an upstream that refuses the fields of `ask`."""
+    def add(self, ask: Ask, plain: Ask, *, resample: bool, without: Set[str]) -> None:
+        """Sets up a retry, `without` some options. `plain` is for an upstream that refuses those of `ask`."""
         self.count += 1
         self._resample, self._token_limit, self._lessons = resample, 0, set()
-        self._options = RetryOptions(ask, plain, self._context.refused(self.route))
+        self._options = RetryOptions(ask, plain, {*self._context.refused(self.route), *without})
+        self._without = without
 
     def finish(self, *, keep: bool) -> None:
         """Ends the latest retry. Unless it is kept, its note is in no later request."""
@@ -200,8 +203,11 @@ class Retries:
 
     def _stream_fields(self, *, again: bool) -> Json | None:
         context = self._context
-        wanted = self._may_stream and release.streams_upstream(
-            context.profile.behaviour, self._history, context.clock.date(), retry=again
+        if self._request.stream or not self._may_stream:
+            return None
+        timed_out = context.clock.monotonic() - context.known(self.route).timed_out < release.RECENT
+        wanted = release.streams_upstream(
+            context.profile.behaviour, self._history, context.clock.date(), has_cause=again or timed_out
         )
         return self._request.stream_fields() if wanted and STREAM not in context.refused(self.route) else None
 
@@ -233,7 +239,9 @@ class Retries:
         route, options = self.route, self._options
         self.route, self._token_limit, self._lessons = None, 0, set()
         if route and options:
-            self._options = RetryOptions(options.wanted, options.plain, self._context.refused(None))
+            self._options = RetryOptions(
+                options.wanted, options.plain, {*self._context.refused(None), *self._without}
+            )
         return bool(route)
 
     def _rescue(self, refusal: Head) -> bool:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from loopbreak.dialects.base import Piece, Reader, pieces_of
+from loopbreak.dialects.base import Json, Piece, Reader, pieces_of
 from loopbreak.exchange.context import Context
+from loopbreak.policy import schema
 from loopbreak_detectors import Detection, StreamWatcher
+from loopbreak_detectors.detection import Channel
+from loopbreak_detectors.stream.prompt_context import ItemCount
 
 
 class Watch:
@@ -16,7 +19,9 @@ class Watch:
     __slots__ = (
         "_calls",
         "_context",
+        "_patience",
         "_reader",
+        "_schemas",
         "_suspects",
         "_watchers",
         "answer",
@@ -25,9 +30,10 @@ class Watch:
         "suspect",
     )
 
-    def __init__(self, context: Context, reader: Reader, *, suspects: bool) -> None:
-        self._context, self._reader, self._suspects = context, reader, suspects
+    def __init__(self, context: Context, reader: Reader, *, suspects: bool, patience: int) -> None:
+        self._context, self._reader, self._suspects, self._patience = context, reader, suspects, patience
         self._watchers: dict[int, StreamWatcher | None] = {}
+        self._schemas: dict[str | None, Json | None] = {}
         self._calls: dict[int, int] = {}
         """Each choice's watcher has been given this many of its calls whole."""
         self.found: dict[int, list[Detection]] = {}
@@ -79,7 +85,7 @@ class Watch:
             try:
                 reply = self._reader.reply(choice)
                 self._complete_calls(watcher, choice, len(reply.message.calls))
-                self._keep(choice, watcher.finish())
+                self._keep(choice, watcher.finish(ran_out=reply.truncated))
                 if reply.truncated and choice not in self.found:
                     self._keep(choice, watcher.truncated(reply.message, self._context.request.token_limit))
                 if reply.server_stop == "repetition" or (whole and reply.server_stop):
@@ -111,8 +117,20 @@ class Watch:
                 json_mode=context.request.json_mode,
                 suspects=self._suspects,
                 excuse=partial(_is_allowed, context, self._reader, choice) if context.allowances else None,
+                bounds=partial(self._item_count, choice),
+                patience=self._patience,
             )
         return self._watchers[choice]
+
+    def _item_count(self, choice: int, channel: Channel, position: int, end: int) -> ItemCount | None:
+        call = self._reader.call(choice, position) if channel == "tool_arguments" else None
+        tool = call.name if call else None
+        if tool not in self._schemas:
+            self._schemas[tool] = schema.if_bounded(self._context.request.schema(tool))
+        if not (bounded := self._schemas[tool]):
+            return None
+        text = call.arguments if call else self._reader.reply(choice).message.text
+        return schema.item_count(text[:end], bounded)
 
     def _complete_calls(self, watcher: StreamWatcher, choice: int, count: int) -> None:
         for position in range(self._calls.get(choice, 0), count):

@@ -35,10 +35,12 @@ def is_too_late(loop: Decision, reply: Reply, at: Situation, *, sent: bool) -> b
     message = reply.message
     if loop.ran_out:
         return at.request.choices > 1 or at.request.only_prefill or not _may_retry(loop, at)
-    if at.request.json_mode and sent:
+    if loop.runs_on:
         return True
     if reply.truncated or loop.by_server:
         return False
+    if loop.in_records or (at.request.json_mode and sent):
+        return True
     if loop.channel not in ("content", "reasoning"):
         return "rows" in loop.detection.details and all(_is_json(call.arguments) for call in message.calls)
     if loop.channel == "reasoning":
@@ -97,7 +99,7 @@ def switch_route(found: Detection, at: Situation) -> Route | None:
 
 def _next_step(loop: Decision, at: Situation, *, may_switch: bool) -> Action:
     budget = at.profile.behaviour.retry.budget
-    if loop.in_stream and (at.opaque or not budget):
+    if loop.in_stream and (at.opaque or loop.runs_on or not budget):
         return "cut"
     if not _may_retry(loop, at):
         return "halt"

@@ -63,6 +63,16 @@ class Decision:
         return self.detection.span.channel if self.detection.span else ""
 
     @property
+    def in_records(self) -> bool:
+        """Records repeat exactly, so a retry must keep those that came before."""
+        return self.detection.details.get("records") == "repeat"
+
+    @property
+    def runs_on(self) -> bool:
+        """Data has passed its bound. It may all be good, so no retry takes its place."""
+        return self.detection.details.get("records") == "run on"
+
+    @property
     def ran_out(self) -> bool:
         """The reasoning used up the token limit. That ending is better than the failure of our retry."""
         return self.detection.rule == UNFINISHED

@@ -37,7 +37,7 @@ def stop_for(loop: Decision, reply: ReplySoFar, at: Situation, *, halt: bool, re
     text, setting = reply.text if loop.in_stream or reply.sent else "", at.profile.behaviour.halt
     if setting == "stop":
         return _explained(said, text, reason if halt or not said.text.strip() else "", at)
-    runs_out = loop.in_stream and (not at.acts_by or request.json_mode or request.forced_tool)
+    runs_out = loop.in_stream and (not at.acts_by or request.json_mode or request.forced_tool or loop.runs_on)
     if request.choices > 1 or (runs_out and setting == "auto"):
         return Stop(replace(said, text=said.text if text else ""), text, "length")
     return failure("loop_detected", said, text, reason, at, _without_calls(report))
@@ -53,8 +53,6 @@ def early_stop(loop: Decision, reply: ReplySoFar, at: Situation) -> Stop | None:
         return Stop(said, reply.text, usable=True)
     if request.json_mode and loop.in_stream and not at.opaque and (end := _complete_value(written.text)):
         return Stop(replace(said, text=written.text[:end]), written.text[:end], usable=True)
-    if request.json_mode and reply.sent and loop.in_stream:
-        return Stop(said, reply.text, "length")  # The server would make a retry begin a new value.
     return None
 
 

@@ -10,6 +10,7 @@ from itertools import takewhile
 from os.path import commonprefix
 from typing import Literal
 
+from loopbreak.policy.good_records import GoodRecords, GoodRows
 from loopbreak.policy.structure import Structure, blocks, finished_blocks, open_block, stands_alone
 from loopbreak.policy.text_actions import actions
 
@@ -45,6 +46,8 @@ class Draft:
     stops: Sequence[str] = ()
     has_turns: bool = True
     """The API has turns, so a server can take a prefill for a finished one."""
+    records: GoodRecords | None = None
+    """The draft is data, and has these."""
 
     @property
     def block(self) -> Structure | None:
@@ -77,12 +80,33 @@ def cut_point(text: str, earliest: int) -> int:
 
 def fit(draft: Draft, method: Method, note: str, text: str, *, final: bool) -> Fit | Flaw | None:
     """None until there is enough of the text to tell. `final` means that no more will come."""
+    if draft.records:
+        return _fit_data(draft, draft.records, method, note, text) if final else None
     sent = actions(draft.text) if draft.sent else []
     if sent and not final:
         return None  # Only the whole retry shows that it does none of those again.
     found = _fit(draft, method, note, text, final=final)
     return (
         _each_once(draft, {key for key, _ in sent}, found, text) if sent and isinstance(found, Fit) else found
+    )
+
+
+def _fit_data(draft: Draft, records: GoodRecords, method: Method, note: str, text: str) -> Fit | Flaw:
+    """Takes a whole retry, since only that shows whether its data is sound."""
+    if not text.strip() and method != "prefill":
+        return "no answer"
+    if records.begin(text) and (records.are_in(text) or method != "prefill"):
+        if not draft.sent and (method != "prefill" or records.end_in(text)):
+            return Fit(_echo(note, text, final=True) or 0)
+        if (end := records.end_in(text)) is not None:
+            return Fit(end, joins=True)
+    if method in ("afresh", "tell"):
+        return "broken"
+    found = _fit(draft, method, note, text, final=True)
+    goes_on = isinstance(found, Fit) and found.joins and not found.lead
+    starts_again = isinstance(records, GoodRows) and records.start_again_in(text)
+    return (
+        found if found and goes_on and not starts_again else "new turn" if found == "new turn" else "broken"
     )
 
 
@@ -129,6 +153,8 @@ def _fit(draft: Draft, method: Method, note: str, text: str, *, final: bool) -> 
 
 def is_whole(draft: Draft, answer: str) -> bool:
     """Whether the structure that the loop fell in is sound, if the finished answer has it at all."""
+    if draft.records:
+        return draft.records.is_valid(draft.opening + answer)
     looped = draft.block
     if looped is None:
         return True

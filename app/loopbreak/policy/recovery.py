@@ -10,6 +10,7 @@ from loopbreak.policy.decision import UNFINISHED, Decision
 from loopbreak.policy.fit import Method
 from loopbreak.policy.rejections import PREFILL
 from loopbreak.policy.situation import ReplySoFar, Situation
+from loopbreak.settings.model import Retry
 from loopbreak.settings.profile import Profile
 
 
@@ -19,8 +20,12 @@ def methods(loop: Decision, reply: ReplySoFar, at: Situation, failed: Set[Method
     `failed` has the ways that were tried for this request in vain.
     """
     settings = at.profile.behaviour.retry
+    # A model that is shown several copies of a record would take them all for good ones.
+    starts_over = loop.in_records and reply.text != reply.good.text and at.profile.behaviour.hold != "none"
     if at.request.only_prefill:
-        return "prefill", "prefill"
+        return ("afresh", "afresh") if starts_over or at.request.json_mode else ("prefill", "prefill")
+    if starts_over and reply.unfinished:
+        return "afresh", "afresh"
     if not loop.in_stream or loop.ran_out:
         return "tell", "tell"
     has_text = reply.unfinished and bool(reply.text.strip())
@@ -30,15 +35,15 @@ def methods(loop: Decision, reply: ReplySoFar, at: Situation, failed: Set[Method
     if has_text and settings.prefill is True and prefill_fields(reply, at) is not None:
         return "prefill", plain
     # With the same sampling, a model that is told nothing goes the same way again.
-    if settings.note != "auto" or not at.request.other_sampling(
-        sampling(at.profile, at.server, at.dialect, at.refused)
-    ):
+    changes = sampling(at.profile, at.server, at.dialect, {*at.refused, *unfit_sampling(reply, at)})
+    is_random = (at.request.own_sampling("temperature") or 0) and reply.is_data
+    if settings.note != "auto" or not (at.request.other_sampling(changes) or is_random):
         return plain, plain
     # A prefill comes first: it gave the most usable answers for the fewest tokens (docs/recovery.md).
     ways: list[Method] = []
     if (has_text or loop.channel == "reasoning") and prefill_fields(reply, at) is not None:
         ways.append("prefill")
-    if reply.unfinished and not reply.sent:
+    if reply.unfinished and (reply.is_data or not reply.sent):
         ways.append("afresh")
     last_resort = "prefill" if has_text and "prefill" in ways else plain
     return next((way for way in ways if way not in failed), last_resort), plain
@@ -67,6 +72,13 @@ def opening(request: Request) -> str:
 def sampling(profile: Profile, server: ModelServer, dialect: str, refused: Set[str]) -> Changes:
     wanted = {name: value for name, value in profile.behaviour.retry.sampling.items() if name not in refused}
     return Changes(sampling=wanted, server_takes=server.sampling.get(dialect, ()))
+
+
+def unfit_sampling(reply: ReplySoFar, at: Situation) -> Set[str]:
+    """Returns the default fields that data does without. A penalty pushes a model off the label just used."""
+    is_default = at.profile.behaviour.retry.sampling == Retry.model_fields["sampling"].default
+    is_data = reply.is_data or at.request.json_mode or at.request.forced_tool
+    return {"presence_penalty", "frequency_penalty"} if is_data and is_default else set()
 
 
 def changes_sampling(loop: Decision, at: Situation) -> bool:

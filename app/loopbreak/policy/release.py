@@ -13,6 +13,11 @@ Hold = Literal["nothing", "calls", "answer", "all"]
 """This waits for the check of a reply, beside its ending. Reasoning waits only behind one of these."""
 RECENT = 600
 """For this many seconds a loop changes how later requests are sent and held."""
+PATIENCE = 4000
+"""A reply that we stream on a client's behalf may repeat this many characters, and still be judged as if it
+had come whole. Otherwise its result would depend on whether another request has looped."""
+LEAST_TIMEOUT = 0.5
+"""A client that gives up on a whole reply after this many seconds may have waited for a loop."""
 
 
 def hold(*, enforcing: bool, streamed: bool, answer: bool) -> Hold:
@@ -34,15 +39,15 @@ def holds_answer(behaviour: Behaviour, history: History, now: float) -> bool:
     return bool(history.entries) and any(record.unmended for _, record in history.records())
 
 
-def streams_upstream(behaviour: Behaviour, history: History, now: float, *, retry: bool) -> bool:
-    """Tells whether we stream for a client that did not ask for it, so that a loop can be cut early."""
+def streams_upstream(behaviour: Behaviour, history: History, now: float, *, has_cause: bool) -> bool:
+    """Tells whether we stream for a client that did not ask for it. A retry or a time-out is a cause."""
     setting, request = behaviour.stream_upstream, history.request
     if request.stream or setting == "never" or behaviour.mode != "enforce":
         return False
     # Some servers repeat a client's own prefill in a whole reply, and leave it out of a stream.
     if request.choices > 1 or (request.messages and request.messages[-1].role == "assistant"):
         return False
-    if retry or setting == "always":
+    if has_cause or setting == "always":
         return True
     if not history.model_looped or now - history.model_looped.time >= RECENT:
         return False

@@ -9,6 +9,7 @@ from loopbreak.dialects.base import Reply, Request
 from loopbreak.dialects.servers import UNKNOWN, ModelServer
 from loopbreak.policy.decision import Decision
 from loopbreak.policy.fit import cut_point
+from loopbreak.policy.good_records import ends_in_json
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Message
 
@@ -32,6 +33,8 @@ class ReplySoFar:
     """The answer text was cut, now or in an earlier attempt."""
     broken: bool = False
     """`text` has a structure that no later text can mend, or an action more than once."""
+    is_data: bool = False
+    """The loop was in records, or in an answer that must be JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +67,11 @@ class Situation:
 def without_loop(message: Message, loop: Decision) -> Message:
     """Returns a reply with one copy of its loop. A call that we cut goes nowhere, not even back upstream."""
     span, text, reasoning = loop.detection.span, message.text, message.reasoning
-    if span and span.channel == "content":
+    if span and span.channel == "content" and loop.in_records:
+        text = text[: span.keep]
+        # Without its comma, an array can still be closed.
+        text = text.rstrip().removesuffix(",") if ends_in_json(text) else text
+    elif span and span.channel == "content":
         text = text[: cut_point(text, span.keep)]
     elif span and span.channel == "reasoning":
         reasoning = reasoning[: span.keep]

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopbreak_detectors.detection import Channel, Detection, Span
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import MadeOf, PromptContext
+from loopbreak_detectors.stream.tolerance import USUAL, Demand, MadeOf
 
 ALL_CHANNELS: tuple[Channel, ...] = ("reasoning", "content", "tool_arguments")
 UNIT_LENGTH = 200
@@ -28,8 +29,8 @@ class TapeFinding:
     start: int
     keep: int
     counts: Mapping[str, int]
-    rows: bool = False
-    """Rows in a call that differ from each other. They are a loop only as long as the call has no end."""
+    demand: Demand = USUAL
+    """The loop has met this."""
 
     def detection(self, rule: str, channel: Channel, end: int, tool: str = "") -> Detection:
         start = min(max(self.start, 0), end)
@@ -40,10 +41,10 @@ class TapeFinding:
             summary=f"{_NOUNS[channel]} {self.did}",
             message=template(rule),
             values=self.counts,
-            details=details | {"rows": True} if self.rows else details,
+            details={**details, **self.demand.details},
             # A clipped escape can leave half of a surrogate pair, which no log can encode.
             unit=self.unit[:UNIT_LENGTH].encode("utf-8", "replace").decode(),
-            span=Span(channel, start, min(max(self.keep, start), end), end),
+            span=Span(channel, start, min(max(self.keep, self.demand.keep, start), end), end),
             tool=tool,
         )
 

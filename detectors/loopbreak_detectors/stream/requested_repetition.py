@@ -21,7 +21,8 @@ _RECENT = 4
 _LOOK_BACK = 64
 _MATERIAL = 65_536
 _LINE = 12
-_COUNTS = range(2, 10_001)
+_COUNTS = range(2, 100_000)
+_MOST_MENTIONED = 10_000
 _MOST_CELLS = 40_000
 _YEARS = frozenset(range(1900, 2048)) - {2000}
 _NEAR = 120
@@ -122,7 +123,8 @@ def _weigh(asked: Asked, count: int, before: str, after: str, words: Vocabulary)
         asked.items = max(asked.items, count)
     if not nouns or limit:
         return
-    asked.mentioned = max(asked.mentioned, count)
+    if count <= _MOST_MENTIONED:
+        asked.mentioned = max(asked.mentioned, count)
     if not requests:
         return
     between = before[max((verb.end() for verb in words["requests"].pattern.finditer(before)), default=0) :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from loopbreak_detectors.message import Message
 
 _MATERIAL = 1_000_000
 """Characters that are searched, newest first."""
+_SEARCHED_PER_CHARACTER = 100
 QUOTE = 48
 _LINE = 12
 _VALUES = 8
@@ -25,6 +27,11 @@ class Sources:
         self._conversation = conversation
         self._found = ""
         """The text round the rows that were last found. The next rows are most likely there."""
+
+    @functools.cached_property
+    def pause(self) -> int:
+        """A search is worth its cost once in this many characters of the reply."""
+        return sum(len(text) for _, text in self._texts()) // _SEARCHED_PER_CHARACTER
 
     def copies(self, sample: str) -> int:
         """How often one message holds the sample's end, or its longest line. The model's own do not count."""

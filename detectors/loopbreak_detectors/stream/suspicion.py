@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from loopbreak_detectors.stream.algorithms.copying import Copying
 from loopbreak_detectors.stream.algorithms.echo import TAIL, Echo
 from loopbreak_detectors.stream.base import Lead, TapeDetector
+from loopbreak_detectors.stream.prompt_context import PromptContext
+from loopbreak_detectors.stream.record_hold import RecordHold
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import MadeOf, PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import MadeOf, Tolerance
 
 LONGEST_HOLD = 4096
 _STRIDE = 64
@@ -46,29 +48,48 @@ class Suspicion:
         self._fragile = 0
         """The distance to its source of a young copy on which all of `_held` rests, or 0."""
         self._asked = False
-        self._next = self.due = _STRIDE
+        self._next = _STRIDE
+        self._records = RecordHold(self._latest, self._is_asked, context.json_mode)
+        self.due = 0
 
     def follow(self, piece: str, size: int) -> int | None:
         """Must see each piece that holds a line break or brings the channel's `size` to `due`."""
+        records = self._records
+        if size >= records.due or "\n" in piece:
+            records.follow(piece, size)
+        if records.start is None or not self._cutting:
+            self._follow_text(piece, size)
+        else:
+            if self._echo.tail:
+                self._echo = Echo()
+            if size >= self._next:
+                self._survey(size)
+            held = records.start if self._held is None else max(self._held, self._next - LONGEST_HOLD)
+            self._suspect = min(records.start, held)
+        self.due = 0 if self._echo.tail else min(self._next, records.due)
+        return self._suspect
+
+    def _latest(self, count: int) -> str:
+        return self._tape.latest(count) + "".join(self._pending)
+
+    def _follow_text(self, piece: str, size: int) -> None:
         echo = self._echo
         if echo.tail:
             tail = echo.tail + piece
             if echo.lag and size < self._next and "\n" not in piece and tail.endswith(piece, 0, -echo.lag):
                 echo.tail = tail  # Indentation makes this the commonest case by far.
-                return self._suspect
+                return
             echo.follow(tail, piece, size)
         elif "\n" in piece:
-            echo.follow(self._tape.latest(TAIL) + "".join(self._pending), piece, size)
+            echo.follow(self._latest(TAIL), piece, size)
         if size >= self._next:
             self._survey(size)
-        self.due = 0 if echo.tail else self._next
         start, held = echo.start, self._held
         if start is None or self._asked or (held is not None and held < start):
             start = held
         if start is not None and start < self._next - LONGEST_HOLD:
             start = self._next - LONGEST_HOLD
         self._suspect = start
-        return start
 
     def _survey(self, size: int) -> None:
         """Asks for leads, and sets when to do so again."""
@@ -87,7 +108,7 @@ class Suspicion:
 
     def _still_copies(self, size: int) -> bool:
         fresh = size - self._tape.end
-        text = self._tape.latest(self._fragile + fresh) + "".join(self._pending)
+        text = self._latest(self._fragile + fresh)
         return text.endswith(text[len(text) - fresh :], 0, -self._fragile)
 
     def _weigh(self, size: int) -> None:
@@ -128,5 +149,6 @@ class Suspicion:
         if lead.made_of not in self._tolerances:
             self._tolerances[lead.made_of] = Tolerance(self._context)
         tape, first = self._tape, lead.start - lead.period
-        demand = self._tolerances[lead.made_of].demand(tape, first, lead.period, lead.made_of)
-        return tape.end - first < demand.asked
+        tolerance = self._tolerances[lead.made_of]
+        demand = tolerance.demand(tape, first, lead.period, lead.made_of)
+        return tape.end - first < demand.asked or tolerance.has_source(tape, hurried=True)

@@ -22,10 +22,10 @@ class Tape:
     That, and looking only at fixed offsets, is why no verdict depends on how the text was split.
     """
 
-    __slots__ = ("_base", "_fenced", "_scanned", "_text", "channel", "end", "reach")
+    __slots__ = ("_base", "_fenced", "_scanned", "_text", "channel", "end", "part", "reach")
 
-    def __init__(self, channel: Channel, reach: int) -> None:
-        self.channel, self.reach = channel, reach
+    def __init__(self, channel: Channel, reach: int, part: int = 0) -> None:
+        self.channel, self.reach, self.part = channel, reach, part
         self.end = 0
         self._text, self._base = "\n", -1  # The first line begins like any other.
         self._scanned, self._fenced = -1, False
@@ -58,8 +58,11 @@ class Tape:
 
     def plain(self, start: int) -> str:
         """The text from this offset as its reader would see it: arguments lose their JSON escapes."""
-        text = self.since(start)
-        return _unescape(text)[0] if self.channel == "tool_arguments" else text
+        return self.unescaped(start) if self.channel == "tool_arguments" else self.since(start)
+
+    def unescaped(self, start: int) -> str:
+        """Returns the text from this offset as if it were inside a JSON string."""
+        return _unescape(self.since(start))[0]
 
     def fenced(self) -> bool:
         """Whether a Markdown code fence is open at `end`."""

@@ -1,18 +1,17 @@
-"""How much more evidence the surroundings of a repetition call for. Nothing here exempts it."""
+"""How much more evidence the surroundings of a repetition call for."""
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from loopbreak_detectors.message import Message
-from loopbreak_detectors.stream import requested_repetition
-from loopbreak_detectors.stream.sources import QUOTE, Sources
+from loopbreak_detectors.stream import data_bounds
+from loopbreak_detectors.stream.data_bounds import NEVER, Data
+from loopbreak_detectors.stream.prompt_context import PromptContext
+from loopbreak_detectors.stream.sources import QUOTE
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.vocabulary import Vocabulary
 
 Layout = Literal["prose", "symbols", "structured", "grid"]
 MadeOf = Literal["copies", "pieces", "rows", "words"]
@@ -36,7 +35,9 @@ _MOST_ASKED = 200_000
 """A count in the prompt delays a cut by at most this many characters, so it never turns a rule off."""
 _PLACEHOLDER_SPAN = 8000
 _SAMPLE = 512
-_RECHECK = 512
+_RECHECK, _DATA_RECHECK = 512, 2048
+_LABEL = 24
+"""A line no longer than this may be a label."""
 _QUOTED_WORDS = 12
 _MENTIONED = 1.5
 """The factor for rows that a number in the conversation may be the count of."""
@@ -54,21 +55,6 @@ _CELL = re.compile(r"[\d\"'], ?[-\d\"']|\d[ \t]\d|\|[^|\n]{0,12}\|\n")
 _RECORD = re.compile(r"\" ?:|[;{}|,]\r?\n|</\w|\t\S+\t|\w,\w+,\w")
 
 
-class PromptContext:
-    """What the proxy knows about the request."""
-
-    def __init__(self, conversation: Sequence[Message], json_mode: bool, vocabulary: Vocabulary) -> None:
-        self.conversation, self.json_mode, self._vocabulary = conversation, json_mode, vocabulary
-
-    @functools.cached_property
-    def asked(self) -> requested_repetition.Asked:
-        return requested_repetition.read(self.conversation, self._vocabulary)
-
-    @functools.cached_property
-    def sources(self) -> Sources:
-        return Sources(self.conversation)
-
-
 @dataclass(frozen=True, slots=True)
 class Demand:
     factor: float = 1
@@ -79,40 +65,83 @@ class Demand:
     """This much is likely to be what the conversation calls for, so it need not be held."""
     density: float = 1
     """How much more than a Latin letter each character says."""
-    rows: bool = False
-    """These are rows in a call, which differ from each other."""
+    details: Mapping[str, object] = field(default_factory=dict)
+    """A detection that meets this demand has these too."""
+    keep: int = 0
+    """The text up to this offset is good data, wherever the repetition began."""
+    data: Data | None = None
 
 
-_USUAL = Demand()
+USUAL = Demand()
 
 
 class Tolerance:
     """One rule's view of the context, worked out only once the rule has evidence, and then seldom."""
 
-    __slots__ = ("_context", "_copied", "_demand", "_sought", "_until")
-
     def __init__(self, context: PromptContext, on: bool = True) -> None:
         self._context = context if on else None
-        self._demand, self._until = _USUAL, 0
+        self._demand = USUAL
+        self._stretch: tuple[int, int, MadeOf] = 0, 0, "copies"
+        """These are the start, the period and the make-up of the latest repetition."""
+        self._weighed = self._until = self._data_end = 0
         self._copied = self._sought = 0
-        """The offset up to which the text is taken to follow the conversation, and where to look again."""
+        """The text is taken to follow the conversation up to the first, and is looked up at the second."""
 
     def demand(self, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
-        """For a repetition that runs from `start` to the end of the tape."""
-        if self._context and tape.end >= self._until:
-            sample = tape.plain(max(start, tape.end - _SAMPLE)) or " "
-            if made_of != "copies" and tape.end >= self._sought:
+        """Returns what is asked of a repetition that runs from `start` to the end of the tape."""
+        context, self._stretch = self._context, (start, period, made_of)
+        is_other = self._demand.data is not None and start >= self._weighed
+        if context and (tape.end >= self._until or is_other or context.ran_out):
+            self._weighed, self._demand = tape.end, self._weigh(context, tape)
+            length = tape.end - start if self._demand.data else 0
+            self._until = tape.end + min(max(_RECHECK, length // 4), _DATA_RECHECK)
+        return self._demand
+
+    def spares(self, tape: Tape) -> bool:
+        """Tells whether the repetition of the last `demand` may go on. Ask last, as it can take a search."""
+        return tape.end - self._stretch[0] < self._demand.floor or self.has_source(tape)
+
+    def has_source(self, tape: Tape, *, hurried: bool = False) -> bool:
+        """Tells whether that repetition follows the conversation. If `hurried`, an older answer will do."""
+        start, period, made_of = self._stretch
+        if self._context is None or self._demand.data:
+            return False
+        sources = self._context.sources
+        if tape.end >= self._sought or (tape.end >= self._copied and not hurried):
+            # Repetition that the conversation itself holds may be copied out, or translated.
+            copies = sources.copies(_sample(tape, start))
+            self._copied = max(self._copied, start + int(copies * max(period, QUOTE) * _MARGIN))
+            if made_of != "copies":
                 size = max(_SAMPLE, 5 * min(period, _SAMPLE))
                 text = tape.plain(tape.end - size - 3 * _COPIED)
-                if self._context.sources.have_rows(text[-size:], text[:-size]):
-                    self._copied = tape.end + _COPIED
-                # The longer that rows have had no source, the less likely one is.
-                self._sought = tape.end + (
-                    _COPIED // 2 if self._copied > tape.end else min(tape.end // 8, 4 * _COPIED)
-                )
-            self._demand = _demand(self._context, tape, sample, start, period, made_of, self._copied - start)
-            self._until = tape.end + _RECHECK
-        return self._demand
+                if sources.have_rows(text[-size:], text[:-size]):
+                    self._copied = max(self._copied, tape.end + _COPIED)
+            self._sought = max(self._copied - _COPIED // 2, tape.end + sources.pause)
+        return tape.end < min(self._copied, start + _MOST_ASKED)
+
+    def _weigh(self, context: PromptContext, tape: Tape) -> Demand:
+        start, period, made_of = self._stretch
+        exact = made_of == "copies"
+        data = None if made_of == "words" else data_bounds.data_at(tape, start, period, exact=exact)
+        if data and data_bounds.is_result(context, tape):
+            if not exact:
+                self._data_end = tape.end
+                return Demand(floor=NEVER, asked=NEVER, data=data)
+            floor, records = data_bounds.exact_bound(context, tape, data)
+            asked = min(floor, data_bounds.expected(context, data))
+            keep = data.second if records == "repeat" else NEVER
+            return Demand(floor=floor, asked=asked, details={"records": records}, keep=keep, data=data)
+        demand = _demand(context, tape, _sample(tape, start), start, period, made_of)
+        if data:  # It is no result, so it gets less room.
+            return replace(demand, floor=max(demand.floor, data_bounds.explained(context, data) // 2))
+        if start < self._data_end:  # Data is no evidence against the text after it.
+            floor = max(demand.floor, self._data_end + 2 * _DATA_RECHECK - start)
+            return replace(demand, floor=floor, keep=self._data_end)
+        return demand
+
+
+def _sample(tape: Tape, start: int) -> str:
+    return tape.plain(max(start, tape.end - _SAMPLE)) or " "
 
 
 def layout(sample: str) -> Layout:
@@ -150,7 +179,7 @@ def _factor(sample: str, shape: Layout, made_of: MadeOf, data: bool, fenced: boo
 
 
 def _demand(
-    context: PromptContext, tape: Tape, sample: str, start: int, period: int, made_of: MadeOf, copied: int
+    context: PromptContext, tape: Tape, sample: str, start: int, period: int, made_of: MadeOf
 ) -> Demand:
     shape, asked, in_call = layout(sample), context.asked, tape.channel == "tool_arguments"
     data, fenced = context.json_mode or in_call, tape.fenced()
@@ -168,9 +197,7 @@ def _demand(
     if made_of == "rows" and not asked.repetitive and asked.mentioned > _FEW and tape.end - start < likely:
         factor *= _MENTIONED
     wanted = max(count * unit, asked.cells * 4 if shape != "prose" else 0)
-    # Repetition that the conversation itself holds may be copied out, or translated.
-    wanted = max(wanted, context.sources.copies(sample) * max(period, QUOTE), asked.echo * 3 // 2)
-    allowed = min(max(int(wanted * _MARGIN), copied), _MOST_ASKED)
+    allowed = min(int(max(wanted, asked.echo * 3 // 2) * _MARGIN), _MOST_ASKED)
     if rows := in_call and _are_rows(tape, sample, shape, period, made_of):
         allowed = max(allowed, _CALL_ROWS)
     if in_call:
@@ -183,8 +210,14 @@ def _demand(
         at_stake = min(start // 2, _MOST_AT_STAKE["copies"])
     elif data or fenced:
         at_stake = min(start, _MOST_AT_STAKE[made_of])
+    is_label = lines * _LABEL >= len(sample)
+    if is_label or (made_of == "rows" and tape.channel != "reasoning"):  # One for each line of the prompt.
+        each = len(sample) / lines if is_label else unit
+        at_stake = max(at_stake, min(int(context.size.lines * each * _MARGIN) - start, _MOST_ASKED))
     density = 1 + sum(map(len, _DENSE.findall(sample))) / len(sample)
-    return Demand(factor, max(allowed, at_stake), max(allowed, likely), density, rows)
+    return Demand(
+        factor, max(allowed, at_stake), max(allowed, likely), density, {"rows": True} if rows else {}
+    )
 
 
 def _are_rows(tape: Tape, sample: str, shape: Layout, period: int, made_of: MadeOf) -> bool:

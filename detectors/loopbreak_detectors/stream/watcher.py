@@ -9,6 +9,7 @@ from loopbreak_detectors.detection import Channel, Detection
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.rulebook import Rulebook
 from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector
+from loopbreak_detectors.stream.prompt_context import PromptContext, SchemaBounds
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.rules import (
     reasoning_budget,
@@ -18,7 +19,6 @@ from loopbreak_detectors.stream.rules import (
 )
 from loopbreak_detectors.stream.suspicion import Suspicion
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext
 
 _MOST_LANES = 32
 """Calls whose arguments may arrive interleaved. Beyond that, the oldest is forgotten."""
@@ -34,22 +34,27 @@ Excuse = Callable[[Detection, str], bool]
 class _TextLane:
     """One channel, or one call's arguments. Text waits here until a rule is due to look at it."""
 
-    __slots__ = ("detectors", "due", "excuse", "excused", "fired", "pending", "size", "suspicion", "tape")
-
     def __init__(
-        self, channel: Channel, detectors: dict[str, TapeDetector], fired: _Fired, excuse: Excuse | None
+        self,
+        tape: Tape,
+        detectors: dict[str, TapeDetector],
+        fired: _Fired,
+        excuse: Excuse | None,
+        patience: int,
     ) -> None:
-        self.detectors, self.fired, self.excuse = detectors, fired, excuse
+        self.tape, self.detectors, self.fired = tape, detectors, fired
+        self.excuse, self.patience = excuse, patience
         self.excused: dict[str, range] = {}
         """By rule, where a finding starts that is the last excused one again."""
-        self.tape = Tape(channel, max([TapeDetector.reach, *(each.reach for each in detectors.values())]))
+        self.early: dict[str, Detection] = {}
+        """These loops were too short for `patience`, and wait for the end of the reply."""
         self.pending: list[str] = []
         self.size = 0
         self.suspicion: Suspicion | None = None
         self.due = min([_LONGEST_WAIT, *(each.stride for each in detectors.values())])
 
-    def advance(self, final: bool = False) -> list[Detection]:
-        """Has each rule look at every multiple of its stride that has arrived, and at the end if final."""
+    def advance(self) -> list[Detection]:
+        """Has each rule look at every multiple of its stride that has arrived."""
         tape, found = self.tape, []
         if self.detectors:
             tape.append("".join(self.pending))
@@ -65,20 +70,36 @@ class _TextLane:
                 if end - past + stride < due:
                     due = end - past + stride
             self.due = due
-        if final:
-            tape.end = self.size
-            for rule, detector in tuple(self.detectors.items()):
-                unseen = self.size >= detector.shortest and self.size % detector.stride
-                if unseen and (finding := detector.look(tape)):
-                    found += self._fire(finding.detection(rule, tape.channel, self.size))
-        elif self.detectors:
+        if self.detectors:
             tape.trim()
+        return found
+
+    def finish(self, *, ran_out: bool) -> list[Detection]:
+        """Has each rule look at the end. If the reply `ran_out` of tokens, its data has lower bounds."""
+        tape, found = self.tape, self.advance()
+        tape.end = self.size
+        found += self._lose_patience()
+        for rule, detector in tuple(self.detectors.items()):
+            unseen = self.size >= detector.shortest and (ran_out or self.size % detector.stride)
+            if unseen and (finding := detector.look(tape)):
+                found += self._fire(finding.detection(rule, tape.channel, self.size))
         return found
 
     def _fire(self, detection: Detection) -> list[Detection]:
         if self._is_excused(detection):
             return []
-        del self.detectors[detection.rule]
+        if self.patience and (span := detection.span):
+            self.early.setdefault(detection.rule, detection)
+            return self._lose_patience() if span.end - span.start >= self.patience else []
+        return self._report(detection)
+
+    def _lose_patience(self) -> list[Detection]:
+        """Returns what a watcher with no patience would have found by now."""
+        early, self.early, self.patience = self.early, {}, 0
+        return [found for detection in early.values() for found in self._report(detection)]
+
+    def _report(self, detection: Detection) -> list[Detection]:
+        self.detectors.pop(detection.rule, None)
         key = (detection.rule, self.tape.channel)
         if key in self.fired:
             return []
@@ -102,6 +123,7 @@ class StreamWatcher:
     `conversation` is what the reply answers, which may ask for repetition or hold text to be copied. `prompt`
     is one more user message after it. Each rule fires at most once for each channel, and the others keep
     watching. No verdict depends on how the text is split. A rule whose detection is excused watches on.
+    A loop of fewer than `patience` characters is reported only by `finish`.
     """
 
     def __init__(
@@ -113,14 +135,16 @@ class StreamWatcher:
         suspects: bool = False,
         conversation: Sequence[Message] = (),
         excuse: Excuse | None = None,
+        bounds: SchemaBounds | None = None,
+        patience: int = 0,
     ) -> None:
         self.suspect: int | None = None
         """With `suspects`, the offset in the content where text begins that may turn out to be a loop."""
-        self._suspects, self._excuse = suspects, excuse
+        self._suspects, self._excuse, self._patience = suspects, excuse, patience
         self._config = config or _DEFAULTS
         if prompt:
             conversation = [*conversation, Message("user", prompt)]
-        self._context = PromptContext(conversation, json_mode, self._config.vocabulary)
+        self._context = PromptContext(conversation, json_mode, self._config.vocabulary, bounds)
         self._lanes: dict[object, _TextLane] = {}
         self._latest: _TextLane | None = None
         self._fired: _Fired = set()
@@ -131,7 +155,7 @@ class StreamWatcher:
         if not text:
             return ()
         key = (channel, part) if part else channel
-        lane = self._latest = self._lanes.get(key) or self._open(key, channel)
+        lane = self._latest = self._lanes.get(key) or self._open(key, channel, part)
         lane.pending.append(text)
         lane.size += len(text)
         found = lane.advance() if lane.size >= lane.due else ()
@@ -161,10 +185,10 @@ class StreamWatcher:
         finding = reasoning_budget.overtime(self._config.options(rule), seconds, lane.size)
         return self._once(finding.detection(rule, "reasoning", lane.size), "reasoning") if finding else ()
 
-    def finish(self) -> Sequence[Detection]:
-        """Ends the reply, with a look at the text that came after each rule's last look."""
-        lanes, self._lanes, self._latest = self._lanes, {}, None
-        return [detection for lane in lanes.values() for detection in lane.advance(final=True)]
+    def finish(self, *, ran_out: bool = False) -> Sequence[Detection]:
+        """Ends the reply with a last look at its text. `ran_out` says that it ended at the token limit."""
+        lanes, self._lanes, self._latest, self._context.ran_out = self._lanes, {}, None, ran_out
+        return [detection for lane in lanes.values() for detection in lane.finish(ran_out=ran_out)]
 
     def truncated(self, reply: Message, token_limit: int | None = None) -> Sequence[Detection]:
         """Takes the whole reply, if it ended at the token limit."""
@@ -190,7 +214,7 @@ class StreamWatcher:
         self._fired.add((detection.rule, channel))
         return (detection,)
 
-    def _open(self, key: object, channel: Channel) -> _TextLane:
+    def _open(self, key: object, channel: Channel, part: int) -> _TextLane:
         if len(self._lanes) >= _MOST_LANES:
             del self._lanes[next(old for old in self._lanes if not isinstance(old, str))]
         detectors = {
@@ -198,7 +222,8 @@ class StreamWatcher:
             for rule, spec, options in _plan(self._config, channel)
             if (rule, channel) not in self._fired
         }
-        lane = self._lanes[key] = _TextLane(channel, detectors, self._fired, self._excuse)
+        tape = Tape(channel, max([TapeDetector.reach, *(each.reach for each in detectors.values())]), part)
+        lane = self._lanes[key] = _TextLane(tape, detectors, self._fired, self._excuse, self._patience)
         if self._suspects and key == "content":
             cutting = [rule for rule in detectors if self._config.action(rule) == "block"]
             if cutting:

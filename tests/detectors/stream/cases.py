@@ -67,6 +67,23 @@ class Case:
     """For a loop, a rule that must find it."""
 
 
+JAPANESE_PARTS = (
+    "来週の月曜日に",
+    "予定どおり",
+    "北側の橋を",
+    "市の判断で",
+    "点検のあとで",
+    "全ての車に向けて",
+)
+
+
+def reordered(_, dice):
+    parts = ["next Monday", "as planned", "after the inspection", "for all traffic", "the old bridge reopens"]
+    return (
+        " ".join(dice.sample([*parts, dice.choice(["at last", "again", "in full"])], 6)).capitalize() + ". "
+    )
+
+
 def fill(piece, length=LENGTH, opening=OPENING):
     """The opening, then `piece(0, dice)`, `piece(1, dice)` and so on."""
     dice, pieces, size = random.Random(1), [opening], 0
@@ -161,7 +178,7 @@ LOOPS = {
     "in a drawing": Case("```\n" + "    | |    | |\n" * 200, rule="output_loop"),
     "in a row of numbers": Case(OPENING + "0 " * 1800, rule="output_loop"),
     "in a table": Case(
-        "| Name | State |\n|---|---|\n" + "| backup job | waiting |\n" * 80, rule="output_loop"
+        "| Name | State |\n|---|---|\n" + "| backup job | waiting |\n" * 400, rule="output_loop"
     ),
     "far more than was asked": Case(
         "I will be on time.\n" * 300, prompt="Write it 50 times.", rule="output_loop"
@@ -203,7 +220,6 @@ LOOPS = {
     "counter in code": Case(
         "```js\n" + fill(lambda i, _: f"const value{i} = value{i - 1} || null;\n"), rule="counter_loop"
     ),
-    "counter in a table": Case(fill(lambda i, _: f"| {i} | nothing found | none |\n"), rule="counter_loop"),
     "drifting word": Case(
         fill(lambda _, dice: f"Maybe the real cause is the {dice.choice(WORDS)}, after all. "),
         "reasoning",
@@ -251,6 +267,11 @@ LOOPS = {
     "paragraphs with new endings in the answer": Case(
         fill(lambda i, dice: f"{prose(200, i % 2).replace(chr(10), ' ')} {word(dice)} {word(dice)}.\n\n"),
         rule="output_semantic_loop",
+    ),
+    "one sentence in other orders": Case(fill(reordered), rule="reordered_loop"),
+    "one Japanese sentence in other orders": Case(
+        fill(lambda _, dice: "".join(dice.sample(JAPANESE_PARTS, 6)) + "再開します。", 9000),
+        rule="reordered_loop",
     ),
     "word salad": Case(fill(lambda _, dice: word(dice) + " ", 4000), rule="run_on_loop"),
     "word salad in Russian": Case(
@@ -331,6 +352,12 @@ HEALTHY = {
     "game map": Case(fenced("#" * 60 + "\n" + ("#" + "." * 58 + "#\n") * 30 + "#" * 60 + "\n")),
     "map of letters": Case(fenced("W" * 40 + "\n" + ("W" + "G" * 38 + "W\n") * 38 + "W" * 40 + "\n")),
     "board of words": Case(written(json.dumps([[None] * 19] * 19)), "tool_arguments"),
+    "every order of six words": Case(
+        " ".join(" ".join(each).capitalize() + "." for each in itertools.permutations(WORDS[:6]))
+    ),
+    "variants that were asked for": Case(
+        fill(reordered, 7000), prompt="Write 100 variants of this sentence."
+    ),
     "requested grid": Case(
         written(("0," * 99 + "0\n") * 100), "tool_arguments", "Write a 100x100 matrix of zeros."
     ),

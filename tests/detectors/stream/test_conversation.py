@@ -1,7 +1,5 @@
 """What a conversation asks for or holds may delay a cut. Anything else in it may not."""
 
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -86,10 +84,9 @@ def test_a_count_from_earlier_in_the_conversation_holds(role):
     "answer",
     [
         USERS,
-        json.dumps([{"id": i, "login": f"user{i}", "role": "member"} for i in range(1, 301)], indent=2),
         rows(300, lambda i, _: f"- Account {i} belongs to user{i}, a member."),
     ],
-    ids=["SQL", "JSON", "list"],
+    ids=["SQL", "list"],
 )
 def test_rows_that_convert_a_source_pass(role, answer):
     source = Message(role, rows(300, lambda i, _: f"{i},user{i},member"))

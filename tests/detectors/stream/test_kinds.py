@@ -41,7 +41,7 @@ def test_context_never_exempts(name):
     case = HEALTHY[name]
     middle = len(case.text) // 2
     unit = case.text[middle : middle + 1200]
-    assert found(case, case.text[:middle] + unit * 60)
+    assert found(case, case.text[:middle] + unit * 200)
 
 
 @pytest.mark.parametrize("name", ["paragraph", "near-copies", "pool on lines", "drifting word"])

@@ -12,9 +12,9 @@ from loopbreak_detectors import Config
 from loopbreak_detectors.options import bounds
 from loopbreak_detectors.stream.algorithms.periodic import tail_period
 from loopbreak_detectors.stream.base import DetectorSpec
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.registry import RULES
 from loopbreak_detectors.stream.tape import Tape, TapeReader
-from loopbreak_detectors.stream.tolerance import PromptContext
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
 from tests.detectors.stream.cases import HEALTHY, LOOPS, Case, prose
 from tests.detectors.stream.test_peers import DSH, PI

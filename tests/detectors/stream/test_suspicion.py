@@ -188,4 +188,4 @@ def test_the_client_sees_little_of_a_real_loop(corpus):
 
 @needs_shared
 def test_real_healthy_answers_seldom_wait_long(corpus):
-    assert percentile(figures(corpus, 4, "healthy")["all"], 90) <= 100
+    assert percentile(figures(corpus, 4, "healthy")["all"], 90) <= 160

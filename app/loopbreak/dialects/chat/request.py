@@ -47,6 +47,13 @@ class ChoicesRequest(Request):
     """What Chat Completions and legacy Completions have in common."""
 
     legacy = False
+    schema_paths = (
+        "response_format.json_schema.schema",
+        "response_format.schema",
+        "guided_json",
+        "json_schema",
+        "structured_outputs.json",
+    )
 
     def __init__(self, body: bytes) -> None:
         self.body = body

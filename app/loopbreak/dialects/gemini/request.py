@@ -47,6 +47,8 @@ _SIGNATURE_ERROR = re.compile(rb"thought.?signature", re.IGNORECASE)
 class GeminiRequest(Request):
     """A Gemini request, whose model and choice to stream are in its address."""
 
+    schema_paths = "generationConfig.responseJsonSchema", "generationConfig.responseSchema"
+
     def __init__(self, body: bytes, cache: MessageCache, address: Address) -> None:
         self.body, self.model, self.stream = body, address.model, address.streams
         self._fields = fields = wire.raw_fields(body)

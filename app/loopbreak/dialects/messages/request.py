@@ -37,6 +37,7 @@ class MessagesRequest(Request):
     """A Messages request, in which one entry of the history may hold several messages."""
 
     refuses_in_stream = True
+    schema_paths = "output_config.format.schema", "output_format.schema"
 
     def __init__(self, body: bytes, cache: MessageCache) -> None:
         self.body = body

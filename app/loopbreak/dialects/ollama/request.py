@@ -16,11 +16,15 @@ from loopbreak_detectors import Message
 from loopbreak_detectors.message import Role
 from loopbreak_detectors.transcript.pictures import lend_picture
 
+_DEFAULT_TEMPERATURE = 0.8
+"""Ollama uses this where a Modelfile has none."""
+
 
 class OllamaRequest(Request):
     """A request to Ollama's own API, which streams unless it is told not to."""
 
     stream_type = b"application/x-ndjson"
+    schema_paths = ("format",)
 
     def __init__(self, body: bytes, *, chat: bool) -> None:
         self.body = body
@@ -41,6 +45,12 @@ class OllamaRequest(Request):
 
     def own_sampling(self, name: str) -> Any:
         return self._options.get(name)
+
+    def sampling(self, changes: Changes) -> Json:
+        """A request with no temperature has its Modelfile's, which may be 0, so a retry always states one."""
+        changed = super().sampling(changes)
+        is_unset = self.own_sampling("temperature") is None and "temperature" in changes.sampling
+        return {"temperature": _DEFAULT_TEMPERATURE} | changed if is_unset else changed
 
     def no_calls(self) -> Json:
         return {"tools": []}  # The API has no `tool_choice`.

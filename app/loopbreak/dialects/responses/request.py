@@ -39,7 +39,7 @@ class ResponsesRequest(Request):
     """A Responses request, whose history may be held upstream."""
 
     refuses_in_stream = True
-
+    schema_paths = ("text.format.schema",)
     standard_prefill = False
 
     def __init__(self, body: bytes, cache: MessageCache) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import Copies, option
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
 from loopbreak_detectors.stream.base import TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext
 
 _TOKEN = 4
 """A token is taken to hold this many copies of a single character."""

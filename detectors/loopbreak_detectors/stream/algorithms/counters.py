@@ -8,20 +8,26 @@ from collections import deque
 from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
+from loopbreak_detectors.stream import data_bounds
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
+from loopbreak_detectors.stream.algorithms.running_records import FIGURE, only_run_on
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.data_bounds import Data
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape, TapeReader
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Demand, Tolerance
 
 _NUMERALS = {numeral: value for value, numeral in enumerate("零一二三四五六七八九")}
 _TENS = {"十": 10, "百": 100, "千": 1000}
 _DIGIT = r"[\d零一二三四五六七八九十百千]"
 _NUMBER = re.compile(f"{_DIGIT}{_DIGIT}*+")  # Unlike `+`, a plain first character lets `re` skip ahead.
 _TIME = re.compile(r"\d+(?::\d\d)+(?:[.,]\d+)?|\d+\.\d+")
-_MAX_PERIOD = 1024
+_MAX_PERIOD, _NEAR = 6144, 1024
+_FAR_EVERY = 2048
+"""Periods over `_NEAR` are sought only once in this many characters."""
 _SAMPLED = 8
 """Copies whose numbers are compared, at least."""
-_WINDOW = (_SAMPLED + 1) * _MAX_PERIOD
+_WINDOW = 3 * _MAX_PERIOD
 _DERIVED_FACTOR = 2.5
 """Several counters may be values worked out from one, as in test cases, so they must run longer."""
 _SEVERAL = 2
@@ -48,12 +54,14 @@ class Counters(TapeDetector):
     def __init__(self, options: CountersOptions, context: PromptContext) -> None:
         self._options = options
         self.shortest = options.min_span // 2
-        self._tolerance = Tolerance(context, options.context)
+        self._context, self._tolerance = context, Tolerance(context, options.context)
         self._reader = TapeReader()
         self._masked, self._in_number = "", False
-        self._looks: deque[tuple[int, int]] = deque(maxlen=_WINDOW // self.stride)
+        self._looks: deque[tuple[int, int]] = deque(maxlen=self.reach // self.stride)
         """Where each recent look was, and how much masked text it added."""
         self._period = self._run = self._start = 0
+        self._began = 0
+        """The masked cycle began here, whatever its numbers have done since."""
 
     def _follow(self, tape: Tape) -> None:
         fresh = _NUMBER.sub("0", self._reader.read(tape))
@@ -65,10 +73,11 @@ class Counters(TapeDetector):
         if self._period and matched(masked, 0, end, self._period, len(fresh)) == len(fresh):
             self._run += len(fresh)
             return
-        self._period = tail_period(masked, 0, end, _MAX_PERIOD, lambda period: max(256, 3 * period))
+        longest = _NEAR if tape.end % _FAR_EVERY else _MAX_PERIOD
+        self._period = tail_period(masked, 0, end, longest, lambda period: max(256, 3 * period))
         if self._period:
             self._run = self._period + matched(masked, 0, end, self._period, end)
-            self._start = self._offset(self._run)
+            self._start = self._began = self._offset(self._run)
 
     def _offset(self, back: int) -> int:
         """Where the last `back` masked characters begin in the stream: a little late, never early."""
@@ -93,6 +102,8 @@ class Counters(TapeDetector):
     def look(self, tape: Tape) -> TapeFinding | None:
         self._follow(tape)
         options, length = self._options, tape.end - self._start
+        if self._period and tape.end - self._began >= data_bounds.RUNS_ON and (found := self._runs_on(tape)):
+            return found
         if not self._period or length < options.min_span / 2:
             return None
         count = self._run // self._period
@@ -109,16 +120,41 @@ class Counters(TapeDetector):
         if not counters:
             # These are rows of data. A loop that follows them starts from nothing.
             self._start, self._run = tape.end, 0
-        if not counters or (counters > 1 and length < span * _DERIVED_FACTOR):
+        if not counters or (counters > 1 and length < span * _DERIVED_FACTOR) or self._tolerance.spares(tape):
             return None
+        return self._finding(tape, count, period, demand)
+
+    def _runs_on(self, tape: Tape) -> TapeFinding | None:
+        """Judges records, or other text, that has passed the bound. All of it is kept, as it may be good."""
+        if tape.end % _FAR_EVERY or not self._options.context:
+            return None
+        text, length = tape.plain(self._began), tape.end - self._began
+        period = self._period * len(text) // len("".join(_NUMBER.sub("0", text).split()))
+        data = self._tolerance.demand(tape, self._began, period, "rows").data
+        data = data or Data(min(period, len(text) / (text.count("\n") + 1)))
+        if (
+            length < data_bounds.explained(self._context, data)
+            or self._context.fits_schema(tape) == "too few"
+        ):
+            return None
+        twice, once = (len(FIGURE.findall(self._masked[-copies * self._period :])) for copies in (2, 1))
+        if not only_run_on(text, twice - once) or self._tolerance.has_source(tape):
+            self._began = tape.end
+            return None
+        self._start = self._began
+        return self._finding(
+            tape, length // period, period, Demand(details={"records": "run on"}, keep=tape.end)
+        )
+
+    def _finding(self, tape: Tape, count: int, period: int, demand: Demand) -> TapeFinding:
         return TapeFinding(
             "counter",
             f"repeated a {period:,}-character passage {count:,} times with only a counter changing",
             tape.plain(tape.end - period),
             self._start,
             self._start + period,
-            {"count": count, "period": period, "length": length},
-            demand.rows,
+            {"count": count, "period": period, "length": tape.end - self._start},
+            demand,
         )
 
 

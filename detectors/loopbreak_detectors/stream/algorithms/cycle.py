@@ -9,8 +9,9 @@ from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.options import FractionalCopies, option
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
 from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Tolerance
 
 PLACEHOLDERS = ("count", "period", "length")
 _ALWAYS = 4096
@@ -73,10 +74,10 @@ class Cycle(TapeDetector):
 
         period, length = self._period, tape.end - self._start
         demand = self._tolerance.demand(tape, self._start, period, "copies")
-        span = max(options.min_span * demand.factor, demand.floor, options.min_run * (period == 1))
+        span = max(options.min_span * demand.factor, options.min_run * (period == 1))
         # Long units need more copies in such places too, but each copy already says a lot.
         copies = options.copies + min(2 * (demand.factor - 1), 3)
-        if length < max(span, copies * period):
+        if length < max(span, copies * period) or self._tolerance.spares(tape):
             return None
         count, first = round(length / period), end - period - length % period
         return TapeFinding(
@@ -86,6 +87,7 @@ class Cycle(TapeDetector):
             self._start,
             self._start + period,
             {"count": count, "period": period, "length": length},
+            demand,
         )
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import without_ordinals
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Tolerance
 
 _SAMPLE = 2048
 _ANCHOR = 6
@@ -71,8 +72,9 @@ class Drift(TapeDetector):
         fresh = len(self._words) > count * len(words) / len(slots) / 2
         factor = demand.factor * (_FRESH_FACTOR if fresh else 1)
         if (
-            length < max(options.min_span * factor / demand.density, demand.floor)
+            length < options.min_span * factor / demand.density
             or count < options.copies * factor
+            or self._tolerance.spares(tape)
         ):
             return None
         return TapeFinding(
@@ -82,7 +84,7 @@ class Drift(TapeDetector):
             self._start,
             self._start + period,
             {"count": count, "period": period, "length": length},
-            demand.rows,
+            demand,
         )
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import SHORT_ITEM, Passages
 from loopbreak_detectors.stream.base import CONTEXT_HELP, UNIT_LENGTH, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Tolerance
 
 _PROBE = 32
 _STEP = 16
@@ -111,7 +112,11 @@ class NearCopies(TapeDetector):
         varied = changing or (self._passages.numbered > self._start and period <= SHORT_ITEM)
         demand = self._tolerance.demand(tape, self._start - period, period, "rows" if varied else "pieces")
         needed = options.copies * (_CHANGING * min(demand.factor, 2) if changing else 1)
-        if self._evidence < options.min_repeated * demand.factor or copies < needed or length < demand.floor:
+        if (
+            self._evidence < options.min_repeated * demand.factor
+            or copies < needed
+            or self._tolerance.spares(tape)
+        ):
             return None
         return TapeFinding(
             "near_copy",
@@ -120,5 +125,5 @@ class NearCopies(TapeDetector):
             self._start - period,
             self._start,
             {"count": int(copies), "length": length},
-            demand.rows,
+            demand,
         )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.options import Copies, option
 from loopbreak_detectors.stream.base import CONTEXT_HELP, DetectorSpec, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Tolerance
 
 PLACEHOLDERS = ("count",)
 _FENCE = "```"
@@ -123,10 +124,10 @@ class Paragraphs(TapeDetector):
             return None
         period = length // (count - 1) if options.min_span else 0
         demand = self._tolerance.demand(tape, start, period, "pieces")
-        if length < max(options.min_span * demand.factor, demand.floor):
+        if length < options.min_span * demand.factor or self._tolerance.spares(tape):
             return None
         did = f"began a paragraph in the same way {count:,} times"
-        return TapeFinding("semantic", did, unit, start - period, start, {"count": count}, demand.rows)
+        return TapeFinding("semantic", did, unit, start - period, start, {"count": count}, demand)
 
 
 def spec(channel: Channel) -> DetectorSpec:

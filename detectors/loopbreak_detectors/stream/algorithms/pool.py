@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.algorithms.phrases import SHORT_ITEM, Passages
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape, TapeReader
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Tolerance
 
 PLACEHOLDERS = ("count", "phrases", "length")
 _SENTENCE = re.compile(r"\n|[。！？।؟۔]|[.!?](?<!\.\.) ")
@@ -175,7 +176,7 @@ class Pool(TapeDetector):
             max(demand.factor, max(_MOVES_FACTOR, distinct / 2) * moves, _LIST_FACTOR * listed)
             / demand.density
         )
-        if self._repeated < options.min_repeated * factor or length < demand.floor:
+        if self._repeated < options.min_repeated * factor or self._tolerance.spares(tape):
             return None
         return TapeFinding(
             "phrases",
@@ -184,5 +185,5 @@ class Pool(TapeDetector):
             self._start - period if options.restart else self._start,
             self._start if options.restart else self._keep,
             {"count": self._phrases // distinct, "phrases": distinct, "length": length},
-            demand.rows,
+            demand,
         )

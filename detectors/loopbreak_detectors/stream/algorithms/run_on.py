@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext, Tolerance
+from loopbreak_detectors.stream.tolerance import Tolerance
 
 _STOPS = '\n,;:|"(){}<>=。，、'
 """Each ends a line, a clause or an item of a list. A full stop does so only before a space."""
@@ -61,7 +62,9 @@ class RunOn(TapeDetector):
         if length < self._options.min_span:
             return None
         demand = self._tolerance.demand(tape, self._start, self._period, "words")
-        if length < max(self._options.min_span * (1 if one_name else demand.factor), demand.floor):
+        if length < self._options.min_span * (1 if one_name else demand.factor) or self._tolerance.spares(
+            tape
+        ):
             return None
         did = "kept adding pieces to one name" if one_name else "strung words together with no sentence"
         return TapeFinding(

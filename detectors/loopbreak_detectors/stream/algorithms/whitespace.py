@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream.base import Lead, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape, TapeReader
-from loopbreak_detectors.stream.tolerance import PromptContext
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\u2800\u3164\ufeff"), " ")
 _LEAD = 96

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import DetectorSpec, TapeDetector, TapeFinding
+from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
-from loopbreak_detectors.stream.tolerance import PromptContext
 
 
 @dataclass(frozen=True, slots=True)

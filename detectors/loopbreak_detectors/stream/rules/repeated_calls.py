@@ -10,7 +10,7 @@ from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.options import Copies, option
 from loopbreak_detectors.rule import Rule
 from loopbreak_detectors.stream.base import UNIT_LENGTH
-from loopbreak_detectors.stream.tolerance import PromptContext
+from loopbreak_detectors.stream.prompt_context import PromptContext
 
 _MAX_BATCH = 64
 

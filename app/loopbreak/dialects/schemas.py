@@ -1,0 +1,50 @@
+"""Finds the JSON schema that a request gives for its answer, or for one of its tools."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec import Raw
+from pydantic.alias_generators import to_snake
+
+from loopbreak.dialects import wire
+from loopbreak.dialects.wire import Json
+
+_LARGEST = 1 << 20
+"""A field of more bytes than this is not searched."""
+_PARAMETERS = "parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema"
+_NESTING = 4
+
+
+def of_answer(fields: Mapping[str, Raw], paths: Iterable[str]) -> Json | None:
+    """Returns the object at the first of these dotted paths that has one, in camel case or snake case."""
+    for path in paths:
+        first, *rest = path.split(".")
+        found = _field(fields, first) or _field(fields, to_snake(first))
+        for name in rest:
+            found = wire.as_object(found).get(name) or wire.as_object(found).get(to_snake(name))
+        if isinstance(found, dict):
+            return found
+    return None
+
+
+def of_tool(fields: Mapping[str, Raw], name: str) -> Json | None:
+    """Returns the parameters of the tool of this name. Each API nests its tools in a way of its own."""
+    level = [_field(fields, "tools"), _field(fields, "functions")]
+    for _ in range(_NESTING + 1):
+        for tool in wire.objects(level):
+            if tool.get("name") == name:
+                return next(iter(wire.objects([tool.get(key) for key in _PARAMETERS])), None)
+        level = [inner for each in level for inner in _inside(each)]
+    return None
+
+
+def _field(fields: Mapping[str, Raw], name: str) -> Any:
+    return wire.field(fields, name, object) if len(fields.get(name, b"")) <= _LARGEST else None
+
+
+def _inside(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return (each for key, each in value.items() if key not in _PARAMETERS)
+    return value if isinstance(value, list) else ()

@@ -1,0 +1,214 @@
+"""The records that came before a loop. A retry must begin with them, or it is only another sample."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from loopbreak.dialects.wire import Json
+from loopbreak.policy import schema
+from loopbreak.policy.structure import blocks, open_block
+from loopbreak_detectors import Call
+from loopbreak_detectors.stream.records import is_row, opens_data
+
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.?)*+(")?|[\[\]{},:]|[^\s\[\]{},:"]++', re.DOTALL)
+_OPENING = re.compile(r"[{\[]")
+_INK = re.compile(r"^[-|: \t\r]++$|(\S)", re.MULTILINE)
+"""The rule under a table's heading is layout, as white space is."""
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GoodJson:
+    """Holds the start of a JSON value, up to its loop."""
+
+    text: str
+    schema: Json | None
+
+    def begin(self, answer: str) -> bool:
+        """Tells whether each of the answer's arrays begins with the complete items that this has there."""
+        value = schema.partial(_value_in(answer)[1])
+        return all((_at(value, path) or [])[: len(items)] == items for path, items in self._arrays())
+
+    def are_in(self, answer: str) -> bool:
+        """Tells whether the answer has items in any of the places where this has."""
+        value = schema.partial(_value_in(answer)[1])
+        return any(_at(value, path) for path, _ in self._arrays())
+
+    def is_valid(self, answer: str) -> bool:
+        """Tells whether a finished answer's value parses, and is what the request's schema asks for."""
+        try:
+            return schema.is_valid(json.loads(_value_in(answer)[1]), self.schema)
+        except (ValueError, RecursionError):
+            return False
+
+    def end_in(self, answer: str) -> int | None:
+        """Returns the place in the answer from which it goes on from this text, whatever its layout."""
+        start, value = _value_in(answer)
+        ours = list(_TOKEN.finditer(self.text))
+        theirs = list(islice(_TOKEN.finditer(value), len(ours)))
+        if not ours or len(theirs) < len(ours):
+            return None if ours else start
+        last = ours[-1][0]
+        end = theirs[-1].start() + len(last) if theirs[-1][0].startswith(last) else theirs[-1].end()
+        if value.startswith(space := self.text[ours[-1].end() :], end):
+            end += len(space)
+        joined = schema.partial(self.text + value[end:])
+        return (
+            start + end
+            if joined is not None and _outline(joined) == _outline(schema.partial(value))
+            else None
+        )
+
+    def _arrays(self) -> Iterator[tuple[Path, list[Any]]]:
+        tokens = [token[0] for token in _TOKEN.finditer(self.text)]
+        depth = sum((token in ("[", "{")) - (token in ("]", "}")) for token in tokens)
+        return _complete_items(schema.partial(self.text), (), depth)
+
+
+@dataclass(frozen=True, slots=True)
+class GoodRows:
+    """Holds a table, CSV or JSON lines, up to its loop."""
+
+    text: str
+
+    def begin(self, answer: str) -> bool:
+        return self.end_in(answer) is not None
+
+    def are_in(self, answer: str) -> bool:
+        return sum(map(is_row, answer.split("\n"))) > 1
+
+    def start_again_in(self, text: str) -> bool:
+        """Tells whether a text that should go on from these rows has words or their heading first."""
+        rest = text.lstrip()
+        heading = self.text[_data_start(self.text) :].partition("\n")[0]
+        return _data_start(rest) > 0 or ("\n" in self.text and rest.startswith(heading))
+
+    def is_valid(self, answer: str) -> bool:
+        return all(block.closed or block.kind == "code" for block in blocks(answer))
+
+    def end_in(self, answer: str) -> int | None:
+        """Returns the place in the answer from which it goes on from these rows, whatever its spacing."""
+        ours = [mark[0] for mark in _ink(self.text)]
+        theirs = list(islice(_ink(answer), len(ours)))
+        if not ours or [mark[0] for mark in theirs] != ours:
+            return None
+        end, space = theirs[-1].end(), self.text[len(self.text.rstrip()) :]
+        rest, line_end, _ = answer[end:].partition("\n")
+        if "\n" not in space:
+            return end + len(space) * answer.startswith(space, end)
+        return None if rest.strip() else end + len(rest + line_end)
+
+
+GoodRecords = GoodJson | GoodRows
+
+
+def of_answer(text: str, wanted: Json | None, *, json_mode: bool) -> GoodRecords:
+    """Returns the records in the good part of an answer."""
+    value = text.lstrip() if json_mode else _open_value(text)
+    return GoodJson(value, wanted if json_mode else None) if value else GoodRows(text)
+
+
+@dataclass(frozen=True, slots=True)
+class GoodCall:
+    """Holds a call's arguments up to their loop, which may be inside the text of a file."""
+
+    name: str
+    arguments: str
+    schema: Json | None
+    in_records: bool
+    is_forced: bool
+    """Otherwise the model is free to take another way, in which it has no such records."""
+
+    def is_kept_by(self, calls: Sequence[Call]) -> bool:
+        """Tells whether a retry with these calls may take this one's place."""
+        own = [call for call in calls if call.name == self.name]
+        return not own or any(map(self._is_kept_by, own))
+
+    def _is_kept_by(self, call: Call) -> bool:
+        whole = GoodJson(self.arguments.rstrip().removesuffix(","), self.schema)
+        records: GoodRecords = whole
+        text = call.arguments
+        in_string = not all(token[1] for token in _TOKEN.finditer(self.arguments) if token[0][0] == '"')
+        if in_string and self.in_records:
+            records = of_answer(_longest_string(self.arguments), None, json_mode=False)
+            text = _longest_string(text)
+        if not (self.is_forced or records.are_in(text)):
+            return True
+        return records.begin(text) and whole.is_valid(call.arguments)
+
+
+def ends_in_json(text: str) -> bool:
+    return bool(_open_value(text))
+
+
+def _longest_string(arguments: str) -> str:
+    strings = [token[0] + '"' * (not token[1]) for token in _TOKEN.finditer(arguments) if token[0][0] == '"']
+    return str(schema.partial(max(strings, key=len, default="")) or "")
+
+
+def _open_value(text: str) -> str:
+    block = open_block(text)
+    inner = block and (block if block.kind == "value" else open_block(block.body))
+    return inner.text.lstrip() if inner and inner.kind == "value" else ""
+
+
+def _value_in(answer: str) -> tuple[int, str]:
+    """Returns the answer's longest JSON value and its offset, since words or a fence may stand around it."""
+    found = [(0, "")]
+    for block in blocks(answer):
+        if opening := _OPENING.search(block.text) if block.kind in ("value", "fence") else None:
+            inner = next(blocks(block.text[opening.start() :]), None)
+            found.append(
+                (block.start + opening.start(), inner.text if inner else block.text[opening.start() :])
+            )
+    bare = answer.lstrip()
+    start, value = max(found, key=lambda each: len(each[1]))
+    return (start, value) if value else (len(answer) - len(bare), bare)
+
+
+def _complete_items(value: Any, path: Path, depth: int) -> Iterator[tuple[Path, list[Any]]]:
+    """`depth` counts the containers that are open from this one inwards, each the last in the one before."""
+    if isinstance(value, dict):
+        for place, (name, inner) in enumerate(value.items(), 1):
+            yield from _complete_items(inner, (*path, name), depth - 1 if place == len(value) else 0)
+    elif isinstance(value, list) and value:
+        if complete := value[:-1] if depth > 1 else value:
+            yield path, complete
+        if depth > 1:
+            yield from _complete_items(value[-1], (*path, len(value) - 1), depth - 1)
+
+
+def _at(value: Any, path: Path) -> list[Any] | None:
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value if isinstance(value, list) else None
+
+
+def _outline(value: Any) -> Any:
+    """Returns the keys and the arrays of a value, without the other text that two attempts may word apart."""
+    if isinstance(value, dict):
+        return {name: _outline(inner) for name, inner in value.items()}
+    return value if isinstance(value, list) else None
+
+
+def _data_start(text: str) -> int:
+    """Returns the offset of the first line of data, or 0 if there is none."""
+    start = 0
+    for line in text.splitlines(keepends=True):
+        if is_row(line) or opens_data(line):
+            return start
+        start += len(line)
+    return 0
+
+
+def _ink(text: str) -> Iterator[re.Match[str]]:
+    """Yields each character of the data that counts."""
+    return (mark for mark in _INK.finditer(text, _data_start(text)) if mark[1])

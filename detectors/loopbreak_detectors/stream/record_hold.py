@@ -1,0 +1,70 @@
+"""Where a second copy of records may begin. A client cannot give back half of one, or the comma before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from loopbreak_detectors.stream.algorithms.periodic import matched
+from loopbreak_detectors.stream.base import Lead
+from loopbreak_detectors.stream.records import is_row, opens_data
+
+_STRIDE = 32
+_ANCHOR = 16
+"""A copy shows once it is this long, so this many characters always wait."""
+_WINDOW = 4096
+_LINE = 1024
+_SEPARATOR = 64
+_WEIGHED = 96
+"""Reading the request is dear, so only a copy of this length is held against it."""
+_NEVER = 1 << 62
+
+
+class RecordHold:
+    """Notices JSON and rows by the starts of their lines, and then follows the longest copy at their end."""
+
+    def __init__(
+        self, latest: Callable[[int], str], is_wanted: Callable[[Lead], bool], json_mode: bool
+    ) -> None:
+        """`latest` returns at least so many of the last characters, if there are as many."""
+        self._latest, self._is_wanted, self._json_mode = latest, is_wanted, json_mode
+        self.start = 0 if json_mode else None
+        """Text waits from this offset on. It is None outside data."""
+        self.due = self._lag = self._copy = self._separator = self._seen = 0
+        self._begins_line = not json_mode
+
+    def follow(self, piece: str, size: int) -> None:
+        """Must see each piece that holds a line break or brings the channel's `size` to `due`."""
+        if not self._json_mode and (self._begins_line or "\n" in piece):
+            self._read_lines(piece, size)
+        if self.start is not None and size >= self._seen + _STRIDE:
+            self.start = self._find_copy(size)
+        self.due = 0 if self._begins_line else _NEVER if self.start is None else self._seen + _STRIDE
+
+    def _read_lines(self, piece: str, size: int) -> None:
+        *ended, line = piece.split("\n")
+        self._begins_line = not line.strip()
+        is_data = self.start is not None
+        if ended:
+            last = self._latest(len(piece) + _LINE)[: -len(line) - 1].rpartition("\n")[2]
+            ink = last.lstrip()[:1]
+            is_data = (is_data and not (ink.isalpha() or ink == "`")) or opens_data(last) or is_row(last)
+        if not (is_data or opens_data(line)):
+            self.start = None
+        elif self.start is None:
+            self.start, self._lag, self._seen = size - len(piece), 0, size - len(piece)
+
+    def _find_copy(self, size: int) -> int:
+        text, fresh, self._seen = self._latest(_WINDOW), size - self._seen, size
+        end = len(text)
+        if not (self._lag and fresh < end and text.endswith(text[-fresh:], 0, -self._lag)):
+            self._lag, length = 0, _ANCHOR - 1
+            while length < end and (at := text.rfind(text[-length - 1 :], max(0, end - _WINDOW), -1)) >= 0:
+                self._lag = end - length - 1 - at
+                length = matched(text, 0, end, self._lag, end)
+            self._copy = size - length
+            before = text[max(0, end - length - _SEPARATOR) : max(0, end - length)]
+            self._separator = len(before) - len(before.rstrip(", \t\r\n"))
+        lasting = self._lag and size - self._copy >= _WEIGHED
+        if lasting and self._is_wanted(Lead(self._copy, self._lag, "copies")):
+            return size
+        return self._copy - self._separator

@@ -1,0 +1,49 @@
+"""How many records a request explains, since a program often wants one for each thing that it sends."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopbreak_detectors.message import Message
+from loopbreak_detectors.transcript.text import DIGITS
+
+_ITEM_END = re.compile(r"[,;、，；。！？]|[.!?] ")
+_LONG_LIST = 16
+
+
+class RequestSize(NamedTuple):
+    items: int
+    """This counts the lines of each message, or the items of its longest line if there are more of those."""
+    lines: int
+    """The latest prompt has this many lines, if they are enough to be a long list."""
+    listed: int
+    """This many of those begin alike, or are objects."""
+    has_media: bool
+    """An image or a file may hold any number of records."""
+
+
+def measure(conversation: Sequence[Message]) -> RequestSize:
+    prompt = next((each.text for each in reversed(conversation) if each.role == "user"), "")
+    openings = Counter(DIGITS.sub("0", line.lstrip()[:8])[:2] for line in prompt.split("\n") if line.strip())
+    counts = openings.total(), max([prompt.count("},"), *openings.values()])
+    lines, listed = (count if count >= _LONG_LIST else 0 for count in counts)
+    return RequestSize(sum(map(_items_in, conversation)), lines, listed, any(m.media for m in conversation))
+
+
+def _items_in(message: Message) -> int:
+    if __name__ not in message.memo:
+        texts = message.text, *(call.arguments.replace("\\n", "\n") for call in message.calls)
+        message.memo[__name__] = sum(map(_items, filter(None, texts)))
+    count: int = message.memo[__name__]
+    return count
+
+
+def _items(text: str) -> int:
+    lines = text.split("\n")
+    longest = max(lines, key=len)
+    # A result that is JSON has its lines inside a string.
+    inside = longest.count("\\n"), longest.count("},") or len(_ITEM_END.findall(longest))
+    return max(len(lines), *(count + 1 for count in inside))
