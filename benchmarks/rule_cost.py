@@ -19,7 +19,7 @@ import statistics
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from loopbreak.settings.load import load_settings
@@ -66,6 +66,22 @@ INPUTS: dict[str, tuple[Channel, Piece]] = {
     "rows of digits": ("content", lambda dice: " ".join(dice.choices("0123456789", k=20)) + "\n"),
     "one frame, new words": ("reasoning", lambda dice: f"{word(dice)} is the parent of {word(dice)}.\n"),
     "escaped arguments": ("tool_arguments", lambda dice: json.dumps(f'"{ideographs(dice, 3)}"\n\\')[1:-1]),
+    "JSON labels": (
+        "content",
+        lambda dice: f'{{"id": {dice.randrange(9999)}, "spam": {dice.random() < 0.1:d}}}, ',
+    ),
+    "equal JSON records": (
+        "content",
+        lambda dice: '{"item": "Pallet fee", "price": 12.5},\n' * 90 + f'"{word(dice)}",\n',
+    ),
+    "a table of figures": (
+        "content",
+        lambda dice: f"| {dice.randrange(999)} | in stock | {dice.random():.2f} |\n",
+    ),
+    "rows of code": (
+        "tool_arguments",
+        lambda dice: f"    add_row(sheet, {dice.randrange(9999)}, style=PLAIN)\\n",
+    ),
 }
 
 
@@ -91,11 +107,14 @@ def event(delta: str) -> str:
 
 
 def time_stream(
-    text: str, channel: Channel, prompt: str = "Go on with part 12 of the report."
+    text: str,
+    channel: Channel,
+    prompt: str = "Go on with part 12 of the report.",
+    before: Sequence[Message] = (),
 ) -> tuple[float, float, int]:
     """CPU seconds for the rules and for the baseline, taken in turns, and how many rules fired."""
     began = time.process_time()
-    watcher, fired = StreamWatcher(prompt=prompt), 0
+    watcher, fired = StreamWatcher(prompt=prompt, conversation=before), 0
     rules, baseline = time.process_time() - began, 0.0
     for deltas in batches(text):
         events = [event(delta) for delta in deltas[::8]]
@@ -137,17 +156,25 @@ def streams(options: argparse.Namespace) -> int:
     """Times the stream rules, and takes their peak memory."""
     StreamWatcher().feed("content", "warm up " * 1000)
     worst = corpus_cost(options.corpus) if options.corpus else 0.0
-    print("| Input | Cost / `json.loads`, 100 KB | Full size | Peak KB, 100 KB | 1 MB | Rules fired |")
+    print(
+        "| Input | Cost / `json.loads`, 100 KB | Full size | 100 KB, after 800 KB | Peak KB, 1 MB | Rules fired |"
+    )
     print("|---|---|---|---|---|---|")
+    dice = random.Random(1)
+    results = [passage(dice, 1500) + " ".join(map(str, dice.choices(range(9999), k=100))) for _ in range(400)]
     for name, (channel, piece) in INPUTS.items():
         text = build(piece, options.size)
         runs = (time_stream(text[:SMALL], channel) for _ in range(5))
         small = statistics.median(rules / baseline for rules, baseline, _ in runs)
         rules, baseline, fired = time_stream(text, channel)
         large = rules / baseline
-        memory = " | ".join(str(held(text[:size], channel) // 1000) for size in (SMALL, 10 * SMALL))
-        print(f"| {name} | {small:.2f} | {large:.2f} | {memory} | {fired} |", flush=True)
-        worst = max(worst, small, large, large / small)
+        before = [Message("tool", each) for each in results]
+        late, baseline, _ = time_stream(text[:SMALL], channel, before=before)
+        memory = held(text[: 10 * SMALL], channel) // 1000
+        print(
+            f"| {name} | {small:.2f} | {large:.2f} | {late / baseline:.2f} | {memory} | {fired} |", flush=True
+        )
+        worst = max(worst, small, large, large / small, late / baseline)
     return int(worst > 2)
 
 

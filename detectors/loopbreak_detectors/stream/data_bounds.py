@@ -16,7 +16,7 @@ REPEATS, REPEATS_AT_LIMIT, RUNS_ON = 8000, 4000, 64_000
 NEVER = sys.maxsize
 Records = Literal["repeat", "run on"]
 """A retry may mend records that repeat. Those that run on may all be good, so no other takes their place."""
-_SAMPLE, _COPIES = 1024, 3
+_SAMPLE, _COPIES = 768, 3
 _EXPLAINED, _CELL = 2, 8
 _BEFORE = 256
 _NUMBERS = re.compile(r" ?(?:[\d.-]*+, )++[\d.-]*+,?")
@@ -34,7 +34,15 @@ class Data:
 
 def data_at(tape: Tape, start: int, period: int, *, exact: bool) -> Data | None:
     """Returns what data the tape ends in, from `start` on, or None if that is other text."""
-    first = max(start, tape.end - min(max(_SAMPLE, _COPIES * period), tape.reach))
+    # Inexact repeats are weighed often, and their period may be that of many records.
+    glance = (
+        None if exact or _COPIES * period <= _SAMPLE else _data_in(tape, start, period, _SAMPLE, exact=False)
+    )
+    return glance or _data_in(tape, start, period, max(_SAMPLE, _COPIES * period), exact=exact)
+
+
+def _data_in(tape: Tape, start: int, period: int, size: int, *, exact: bool) -> Data | None:
+    first = max(start, tape.end - min(size, tape.reach))
     raw = tape.since(first)
     if starts := record_starts(raw):
         past = min((first + at - start) % period for at in starts) if exact else 0

@@ -12,7 +12,8 @@ _STRIDE = 32
 _ANCHOR = 16
 """A copy shows once it is this long, so this many characters always wait."""
 _WINDOW = 4096
-_LINE = 1024
+_LINE, _LINE_STRIDE = 1024, 48
+"""This much of a line is read, and of short lines only one in this many characters."""
 _SEPARATOR = 64
 _WEIGHED = 96
 """Reading the request is dear, so only a copy of this length is held against it."""
@@ -29,7 +30,8 @@ class RecordHold:
         self._latest, self._is_wanted, self._json_mode = latest, is_wanted, json_mode
         self.start = 0 if json_mode else None
         """Text waits from this offset on. It is None outside data."""
-        self.due = self._lag = self._copy = self._separator = self._seen = 0
+        self.due = self._lag = self._copy = self._separator = self._seen = self._next_line = 0
+        self._wanted, self._next_weighing = False, 0
         self._begins_line = not json_mode
 
     def follow(self, piece: str, size: int) -> None:
@@ -41,14 +43,16 @@ class RecordHold:
         self.due = 0 if self._begins_line else _NEVER if self.start is None else self._seen + _STRIDE
 
     def _read_lines(self, piece: str, size: int) -> None:
-        *ended, line = piece.split("\n")
+        _, ended, line = piece.rpartition("\n")
+        opens = opens_data(piece if self._begins_line else piece.partition("\n")[2])
         self._begins_line = not line.strip()
         is_data = self.start is not None
-        if ended:
+        if ended and size >= self._next_line:
+            self._next_line = size + _LINE_STRIDE
             last = self._latest(len(piece) + _LINE)[: -len(line) - 1].rpartition("\n")[2]
             ink = last.lstrip()[:1]
             is_data = (is_data and not (ink.isalpha() or ink == "`")) or opens_data(last) or is_row(last)
-        if not (is_data or opens_data(line)):
+        if not (is_data or opens):
             self.start = None
         elif self.start is None:
             self.start, self._lag, self._seen = size - len(piece), 0, size - len(piece)
@@ -64,7 +68,8 @@ class RecordHold:
             self._copy = size - length
             before = text[max(0, end - length - _SEPARATOR) : max(0, end - length)]
             self._separator = len(before) - len(before.rstrip(", \t\r\n"))
-        lasting = self._lag and size - self._copy >= _WEIGHED
-        if lasting and self._is_wanted(Lead(self._copy, self._lag, "copies")):
-            return size
-        return self._copy - self._separator
+            self._wanted, self._next_weighing = False, self._copy + max(_WEIGHED, 2 * self._lag)
+        if self._lag and size >= self._next_weighing:
+            self._wanted = self._is_wanted(Lead(self._copy, self._lag, "copies"))
+            self._next_weighing = size + (_STRIDE if self._wanted else size - self._copy)
+        return size if self._wanted else self._copy - self._separator

@@ -17,6 +17,8 @@ _EDGE = 8
 _MARK = re.compile(r"[\[{]|[\]}](?:\s*\n(?=[\[{]))?|,\s*")
 _HTML_ROW = re.compile(r"</tr>\s*")
 _QUOTED_CELL = re.compile(r'"[^"]*"')
+_DELIMITER = re.compile(r"[,;|\t]")
+_OPENING = re.compile(r"^[ \t]*+(?:[{\[]|<table|<tr)", re.MULTILINE)
 _BARE_DELIMITER = re.compile(r"[,;|](?! )|\t")
 _DEEPEST = 8
 _ROW_SHARE = 0.75
@@ -32,6 +34,8 @@ def record_starts(text: str) -> list[int]:
 
 def is_row(line: str) -> bool:
     """Tells whether a line looks like one of a table or of CSV, and not like a sentence or code."""
+    if not _DELIMITER.search(line):
+        return False
     line = line.rstrip()
     if line.lstrip().startswith("|"):
         return (
@@ -49,9 +53,9 @@ def is_row(line: str) -> bool:
     return delimiters > (", " in cells or line.endswith((".", "!", "?", "。")))
 
 
-def opens_data(line: str) -> bool:
-    """Tells whether a line begins as JSON or an HTML table does."""
-    return line.lstrip().startswith(("{", "[", "<table", "<tr"))
+def opens_data(lines: str) -> bool:
+    """Tells whether one of these lines begins as JSON or an HTML table does."""
+    return bool(_OPENING.search(lines))
 
 
 def is_base64(text: str) -> bool:
@@ -69,7 +73,7 @@ def ends_in_base64(text: str) -> bool:
 
 def _item_starts(text: str) -> list[int]:
     """The text may begin inside a string, and a model may write a list as Python does."""
-    for quote, string in _STRINGS.items():
+    for quote, string in _STRINGS.items() if "," in text or "}" in text else ():
         for skipped in (0, text.find(quote) + 1) if quote in text else (0,):
             bare = "_" * skipped + string.sub(lambda found: "_" * len(found[0]), text[skipped:])
             is_json = not _NOT_JSON.search(_LITERALS.sub("0", bare)[_EDGE:-_EDGE])
@@ -94,6 +98,7 @@ def _outermost(bare: str) -> list[int]:
 def _row_starts(text: str) -> list[int]:
     """A heading between two tables counts as a row."""
     *lines, _ = text.split("\n")
-    rows = sum(len(line) + 1 for line in lines[1:] if is_row(line))
     ends = list(accumulate(len(line) + 1 for line in lines))
-    return ends if rows and rows >= _ROW_SHARE * (ends[-1] - ends[0]) else []
+    spare = (1 - _ROW_SHARE) * (ends[-1] - ends[0]) if ends else 0
+    others = accumulate(0 if is_row(line) else len(line) + 1 for line in lines[1:])
+    return ends if spare and all(size <= spare for size in others) else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from loopbreak_detectors.stream.algorithms.copying import Copying
@@ -13,6 +14,7 @@ from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import MadeOf, Tolerance
 
 LONGEST_HOLD = 4096
+_VALUE_END = re.compile(r'\n|",|\d, ?\d')
 _STRIDE = 64
 _IDLE_STRIDE = 128
 """Characters between surveys while there is a lead, and while there is none."""
@@ -62,7 +64,9 @@ class Suspicion:
         else:
             if self._echo.tail:
                 self._echo = Echo()
-            if size >= self._next:
+            if size >= self._next and _VALUE_END.search(self._latest(_IDLE_STRIDE)[-_IDLE_STRIDE:]):
+                self._held, self._next = None, size + _IDLE_STRIDE  # The rules' leads are for long values.
+            elif size >= self._next:
                 self._survey(size)
             held = records.start if self._held is None else max(self._held, self._next - LONGEST_HOLD)
             self._suspect = min(records.start, held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -35,7 +36,7 @@ _MOST_ASKED = 200_000
 """A count in the prompt delays a cut by at most this many characters, so it never turns a rule off."""
 _PLACEHOLDER_SPAN = 8000
 _SAMPLE = 512
-_RECHECK, _DATA_RECHECK = 512, 2048
+_RECHECK, _LONGEST_RECHECK = 512, 4096
 _LABEL = 24
 """A line no longer than this may be a label."""
 _QUOTED_WORDS = 12
@@ -89,17 +90,27 @@ class Tolerance:
 
     def demand(self, tape: Tape, start: int, period: int, made_of: MadeOf) -> Demand:
         """Returns what is asked of a repetition that runs from `start` to the end of the tape."""
-        context, self._stretch = self._context, (start, period, made_of)
-        is_other = self._demand.data is not None and start >= self._weighed
-        if context and (tape.end >= self._until or is_other or context.ran_out):
-            self._weighed, self._demand = tape.end, self._weigh(context, tape)
-            length = tape.end - start if self._demand.data else 0
-            self._until = tape.end + min(max(_RECHECK, length // 4), _DATA_RECHECK)
+        self._stretch = start, period, made_of
+        ran_out = self._context and self._context.ran_out
+        if tape.end >= self._until or start >= self._weighed or ran_out:
+            self._renew(tape)
         return self._demand
 
     def spares(self, tape: Tape) -> bool:
         """Tells whether the repetition of the last `demand` may go on. Ask last, as it can take a search."""
-        return tape.end - self._stretch[0] < self._demand.floor or self.has_source(tape)
+        length, before = tape.end - self._stretch[0], self._demand
+        if length < before.floor:
+            return True
+        if tape.end - self._weighed > _RECHECK:
+            self._renew(tape)
+        return self._demand != before or self.has_source(tape)
+
+    def _renew(self, tape: Tape) -> None:
+        """The longer a repetition has lasted, the less often its surroundings change."""
+        if self._context:
+            self._weighed, self._demand = tape.end, self._weigh(self._context, tape)
+            share = (tape.end - self._stretch[0]) // (2 if self._demand.data else 8)
+            self._until = tape.end + min(max(_RECHECK, share), _LONGEST_RECHECK)
 
     def has_source(self, tape: Tape, *, hurried: bool = False) -> bool:
         """Tells whether that repetition follows the conversation. If `hurried`, an older answer will do."""
@@ -134,8 +145,8 @@ class Tolerance:
         demand = _demand(context, tape, _sample(tape, start), start, period, made_of)
         if data:  # It is no result, so it gets less room.
             return replace(demand, floor=max(demand.floor, data_bounds.explained(context, data) // 2))
-        if start < self._data_end:  # Data is no evidence against the text after it.
-            floor = max(demand.floor, self._data_end + 2 * _DATA_RECHECK - start)
+        if max(start, 0) < self._data_end:  # Data is no evidence against the text after it.
+            floor = max(demand.floor, self._data_end + _LONGEST_RECHECK + _RECHECK - start)
             return replace(demand, floor=floor, keep=self._data_end)
         return demand
 
@@ -225,8 +236,8 @@ def _are_rows(tape: Tape, sample: str, shape: Layout, period: int, made_of: Made
     recent = tape.plain(tape.end - max(_SAMPLE, 2 * period))
     if made_of == "rows":
         return shape in ("structured", "grid") or "\n" in recent or sample.count(",") >= len(sample) / 64
-    text = tape.plain(tape.end - 8 * len(recent))
-    return made_of == "pieces" and any(text.count(f"\n{line}\n") == 1 for line in recent.split("\n")[1:-1])
+    counts = Counter(tape.plain(tape.end - 8 * len(recent)).split("\n")[1:-1])
+    return made_of == "pieces" and any(counts[line] == 1 for line in recent.split("\n")[1:-1])
 
 
 def _nesting_span(tape: Tape, start: int, made_of: MadeOf) -> int:

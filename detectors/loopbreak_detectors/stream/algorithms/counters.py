@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from loopbreak_detectors.options import option
 from loopbreak_detectors.stream import data_bounds
 from loopbreak_detectors.stream.algorithms.periodic import matched, tail_period
-from loopbreak_detectors.stream.algorithms.running_records import FIGURE, only_run_on
+from loopbreak_detectors.stream.algorithms.running_records import only_run_on
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.data_bounds import Data
 from loopbreak_detectors.stream.prompt_context import PromptContext
@@ -137,8 +137,8 @@ class Counters(TapeDetector):
             or self._context.fits_schema(tape) == "too few"
         ):
             return None
-        twice, once = (len(FIGURE.findall(self._masked[-copies * self._period :])) for copies in (2, 1))
-        if not only_run_on(text, twice - once) or self._tolerance.has_source(tape):
+        samples = text[-max(_NEAR, 2 * _SAMPLED * period) :], text  # The first is enough to see news.
+        if not all(map(only_run_on, samples)) or self._tolerance.has_source(tape):
             self._began = tape.end
             return None
         self._start = self._began

@@ -90,6 +90,8 @@ class Drift(TapeDetector):
 
 def _anchor(text: str) -> str:
     """A piece of the frame. A middling count avoids both the slot and a piece that the frame has twice."""
+    if text.isascii() and text.isalnum():
+        return ""  # It has no words.
     pieces = (text[at - _ANCHOR : at] for at in range(len(text), max(len(text) - 160, _ANCHOR), -13))
     counted = sorted((count, piece) for piece in pieces if (count := text.count(piece)) >= _LEAST_COPIES)
     return counted[len(counted) // 2][1] if len(counted) > 2 else ""

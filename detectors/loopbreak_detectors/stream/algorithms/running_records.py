@@ -7,17 +7,25 @@ import re
 import statistics
 from collections import Counter
 
+from loopbreak_detectors.stream.algorithms.periodic import tail_period
 from loopbreak_detectors.transcript.text import DIGITS
 
-FIGURE = re.compile(r"\d+(?:[:./T-]\d+)*")
+_FIGURE = re.compile(r"\d+(?:[:./T-]\d+)*")
 """A date, a time and a decimal are each one figure."""
 _DRIFT = 0.1
+"""A figure drifts if its usual step is at most this share of it."""
+_EDGE = 4
 _LONGEST_FIGURE = 18
 
 
-def only_run_on(text: str, columns: int) -> bool:
-    """Takes copies of a passage that has this many figures, and tells whether none of them is news."""
-    figures = [_value(figure) for figure in FIGURE.findall(text)[1:-1]]
+def only_run_on(text: str) -> bool:
+    """Takes copies of a passage that differ in their figures, and tells whether none of those is news."""
+    shape = "".join(_FIGURE.sub("0", text).split())[:-_EDGE]
+    period = tail_period(
+        shape, 0, len(shape), len(shape) // 3, lambda period: max(len(shape) // 2, 2 * period)
+    )
+    columns = shape.count("0", -period) if period else 0
+    figures = [_value(figure) for figure in _FIGURE.findall(text)[1:-1]]
     kinds = {_kind(figures[column::columns]) for column in range(columns)}
     # Counters that all wrap round, such as rows and seats, make new combinations.
     return "news" not in kinds and ("runs" in kinds or ("drifts" in kinds and "wraps" not in kinds))
