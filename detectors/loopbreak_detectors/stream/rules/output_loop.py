@@ -12,8 +12,8 @@ RULE = Rule(
 Fires when the answer ends in `copies` equal passages in a row that cover at least `min_span`
 characters. The passage may be one character long or `max_period`, in any script.
 
-Refrains and dividers pass. Code, tables, grids and repetition that the prompt asks for must run longer
-before they are cut.""",
+Refrains and dividers pass. Code, grids and repetition that the prompt asks for must run longer before
+they are cut, and [data](data.md) far longer.""",
     options=cycle.CycleOptions,
     detector=cycle.spec("content"),
     messages={"MSG_OUTPUT_LOOP": cycle.PLACEHOLDERS},
