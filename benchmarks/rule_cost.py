@@ -156,9 +156,7 @@ def streams(options: argparse.Namespace) -> int:
     """Times the stream rules, and takes their peak memory."""
     StreamWatcher().feed("content", "warm up " * 1000)
     worst = corpus_cost(options.corpus) if options.corpus else 0.0
-    print(
-        "| Input | Cost / `json.loads`, 100 KB | Full size | 100 KB, after 800 KB | Peak KB, 1 MB | Rules fired |"
-    )
+    print("| Input | Cost / `json.loads`, 100 KB | Full size | After 800 KB | Peak KB | Rules fired |")
     print("|---|---|---|---|---|---|")
     dice = random.Random(1)
     results = [passage(dice, 1500) + " ".join(map(str, dice.choices(range(9999), k=100))) for _ in range(400)]

@@ -79,7 +79,9 @@ def test_a_long_cycle_is_mended(form, way):
 
 @each_way
 @each_form
-@pytest.mark.parametrize("other", [RIGHT[1:], [*GOODS, LAST], [*GOODS[:2], {**GOODS[2], "quantity": 1}, FEE]])
+@pytest.mark.parametrize(
+    "other", [[RIGHT[0], *RIGHT[2:]], [*GOODS, LAST], [*GOODS[:2], {**GOODS[2], "quantity": 1}, FEE]]
+)
 def test_a_retry_with_other_records_is_no_answer(form, way, other):
     got = played(way, looping(form), FORMS[form](other))
     assert not got.stopped and len(got.asked) == 3
@@ -173,3 +175,43 @@ def test_a_prefill_ends_where_the_array_can_go_on_or_close(form, way):
 def test_a_retry_on_ollama_states_its_temperature():
     got = played("streamed", looping("CSV"), FORMS["CSV"](RIGHT), dialect="ollama")
     assert got.asked[1].json["options"] == {"temperature": 0.8}
+
+
+@each_way
+@pytest.mark.parametrize(("after", "stopped"), [("", True), ("\nAnything else?", False)])
+def test_json_mode_is_sampled_afresh_and_then_prefilled_without_its_format(way, after, stopped):
+    right, (stream, settings) = FORMS["indented JSON"](RIGHT), WAYS[way]
+
+    def model(asked):
+        shown, _ = shown_text(asked)
+        return Say(right.removeprefix(shown) + after) if shown else looping("indented JSON")
+
+    fields = asking_for("chat", schema_of())
+    got = play("chat", model, stream=stream, settings=settings, server=b"llama.cpp", **fields)
+    assert got.stopped == stopped == (got.text == right)
+    assert [bool(asked.json["response_format"]) for asked in got.asked] == [True, True, False]
+
+
+@each_way
+@each_form
+def test_a_prefill_that_goes_on_with_the_loop_is_no_answer(form, way):
+    longer, (stream, settings) = FORMS[form]([*GOODS, *[FEE] * 9]), WAYS[way]
+
+    def model(asked):
+        shown, _ = shown_text(asked)
+        return Say(longer.removeprefix(shown)) if shown else looping(form)
+
+    assert not play("chat", model, stream=stream, settings=settings, server=b"llama.cpp").stopped
+
+
+@each_way
+def test_a_sample_of_its_own_may_have_equal_records(way):
+    right = FORMS["indented JSON"]([*GOODS, *[FEE] * 9, LAST])
+    got = played(way, looping("indented JSON"), right)
+    assert (got.text, got.stopped) == (right, True)
+
+
+@each_way
+def test_csv_with_one_column_is_data(way):
+    text = "label\n" + "spam\n" * 900
+    assert played(way, Say(text), "A retry.", prompt="Label them, as CSV.").text == text

@@ -166,13 +166,16 @@ def test_sampling_is_set_by_model_and_never_lowered(upstream, start):
 JSON_MODE = HELLO | {"response_format": {"type": "json_object"}}
 
 
-@pytest.mark.parametrize(("start_of_value", "ending"), [('{"a": 1}', "stop"), ('{"a": [1,', "length")])
-def test_nothing_enters_a_json_value(upstream, proxy, start_of_value, ending):
+@pytest.mark.parametrize(
+    ("start_of_value", "ending", "action", "attempts"),
+    [('{"a": 1}', "stop", "cut", 1), ('{"a": [1,', "length", "halt", 3)],
+)
+def test_nothing_enters_a_json_value(upstream, proxy, start_of_value, ending, action, attempts):
     upstream.play(Say(start_of_value + " \n" * 9000, delta=4))
     response = post(proxy, JSON_MODE)
     assert text_of(response).rstrip() == start_of_value
     assert frames(response)[-1]["choices"][0]["finish_reason"] == ending
-    assert frames(response)[-1]["loopbreak"]["action"] == "cut" and len(upstream.asked) == 1
+    assert (frames(response)[-1]["loopbreak"]["action"], len(upstream.asked)) == (action, attempts)
 
 
 def test_a_json_value_that_was_not_begun_is_retried(upstream, proxy):

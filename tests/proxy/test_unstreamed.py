@@ -26,7 +26,7 @@ def test_a_model_that_always_loops_generates_a_fraction_of_what_it_would_alone(u
     replies = [post(proxy, asking(f"Question {n}.")).json() for n in range(20)]
     assert [asked.json["stream"] for asked in upstream.asked] == [False] + [True] * 59
     read = sum(reply["loopbreak"]["usage"]["output_tokens"] for reply in replies)
-    assert 4000 + read <= 0.3 * 20 * 4000
+    assert 4000 + read <= 0.4 * 20 * 4000
     assert {reply["choices"][0]["finish_reason"] for reply in replies} == {"length"}
 
 

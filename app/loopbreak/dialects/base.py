@@ -201,6 +201,10 @@ class Request(ABC):
             return schemas.of_answer(self._fields, self.schema_paths)
         return schemas.of_tool(self._fields, tool)
 
+    def no_format(self) -> Json | None:
+        """Returns fields that turn JSON mode off, in which a prefill would be followed by a new value."""
+        return None
+
     def own_sampling(self, name: str) -> Any:
         """Returns the client's value for a sampling field, by its name in Chat Completions."""
         return self.field(name)

@@ -156,6 +156,7 @@ class Answer:
             request.stop_sequences,
             not request.only_prefill,
             records,
+            self.draft.unit or _repeated_records(loop, message),
         )
         unit = message.text[span.start : span.keep] if span and in_text else ""
         broken = not records and repeats_an_action(once, text[len(once) :], unit, lines=not self._shows_loops)
@@ -199,3 +200,10 @@ def _good_call(loop: Decision, message: Message, request: Request) -> GoodCall |
     if not arguments.lstrip().startswith("{"):
         return None  # A custom tool takes plain text.
     return GoodCall(name, arguments[: span.keep], request.schema(name), loop.in_records, request.forced_tool)
+
+
+def _repeated_records(loop: Decision, message: Message) -> str:
+    span = loop.detection.span
+    if not (span and span.channel == "content" and loop.in_records):
+        return ""
+    return message.text[span.keep : span.keep + loop.detection.details["period"]]

@@ -110,9 +110,10 @@ class Interventions:
         self._ignored |= {PREFILL} if flaw == "new turn" else set()
         at = self.situation(agent=True, opaque=attempt.forbids_retry)
         decision = decide.decide(loop.decision, loop.reply, at)
-        # A fresh sample that did not loop is independent of the next. A prefill keeps a flaw of the draft.
-        if retries.ask.method == "prefill":
-            self._failed.add("prefill")
+        # A fresh sample that did not loop is independent of the next. A prefill keeps a flaw of the draft,
+        # and a sample of data seldom has just the same records.
+        if retries.ask.method == "prefill" or loop.reply.is_data:
+            self._failed.add(retries.ask.method)
         retries.finish(keep=False)
         if decision.stop:
             self._end_retries(loop, self._best_stop(loop, decision))

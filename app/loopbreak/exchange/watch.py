@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from loopbreak.dialects.base import Json, Piece, Reader, pieces_of
+from loopbreak.dialects.base import Json, Piece, Reader, Request, pieces_of
 from loopbreak.exchange.context import Context
 from loopbreak.policy import schema
 from loopbreak_detectors import Detection, StreamWatcher
@@ -21,7 +21,6 @@ class Watch:
         "_context",
         "_patience",
         "_reader",
-        "_schemas",
         "_suspects",
         "_watchers",
         "answer",
@@ -33,7 +32,6 @@ class Watch:
     def __init__(self, context: Context, reader: Reader, *, suspects: bool, patience: int) -> None:
         self._context, self._reader, self._suspects, self._patience = context, reader, suspects, patience
         self._watchers: dict[int, StreamWatcher | None] = {}
-        self._schemas: dict[str | None, Json | None] = {}
         self._calls: dict[int, int] = {}
         """Each choice's watcher has been given this many of its calls whole."""
         self.found: dict[int, list[Detection]] = {}
@@ -117,20 +115,10 @@ class Watch:
                 json_mode=context.request.json_mode,
                 suspects=self._suspects,
                 excuse=partial(_is_allowed, context, self._reader, choice) if context.allowances else None,
-                bounds=partial(self._item_count, choice),
+                bounds=partial(_item_count, context.request, self._reader, choice, {}),
                 patience=self._patience,
             )
         return self._watchers[choice]
-
-    def _item_count(self, choice: int, channel: Channel, position: int, end: int) -> ItemCount | None:
-        call = self._reader.call(choice, position) if channel == "tool_arguments" else None
-        tool = call.name if call else None
-        if tool not in self._schemas:
-            self._schemas[tool] = schema.if_bounded(self._context.request.schema(tool))
-        if not (bounded := self._schemas[tool]):
-            return None
-        text = call.arguments if call else self._reader.reply(choice).message.text
-        return schema.item_count(text[:end], bounded)
 
     def _complete_calls(self, watcher: StreamWatcher, choice: int, count: int) -> None:
         for position in range(self._calls.get(choice, 0), count):
@@ -149,3 +137,22 @@ class Watch:
 
 def _is_allowed(context: Context, reader: Reader, choice: int, found: Detection, passage: str) -> bool:
     return context.allows(found, None if found.span else reader.reply(choice).message, passage)
+
+
+def _item_count(
+    request: Request,
+    reader: Reader,
+    choice: int,
+    schemas: dict[str | None, Json | None],
+    channel: Channel,
+    position: int,
+    end: int,
+) -> ItemCount | None:
+    """`schemas` keeps what was read of the request, by tool."""
+    call = reader.call(choice, position) if channel == "tool_arguments" else None
+    tool = call.name if call else None
+    if tool not in schemas:
+        schemas[tool] = schema.if_bounded(request.schema(tool))
+    if not (bounded := schemas[tool]):
+        return None
+    return schema.item_count((call.arguments if call else reader.reply(choice).message.text)[:end], bounded)

@@ -10,7 +10,7 @@ from itertools import takewhile
 from os.path import commonprefix
 from typing import Literal
 
-from loopbreak.policy.good_records import GoodRecords, GoodRows
+from loopbreak.policy.good_records import GoodRecords
 from loopbreak.policy.structure import Structure, blocks, finished_blocks, open_block, stands_alone
 from loopbreak.policy.text_actions import actions
 
@@ -48,6 +48,8 @@ class Draft:
     """The API has turns, so a server can take a prefill for a finished one."""
     records: GoodRecords | None = None
     """The draft is data, and has these."""
+    unit: str = ""
+    """These are the records that repeated."""
 
     @property
     def block(self) -> Structure | None:
@@ -95,19 +97,28 @@ def _fit_data(draft: Draft, records: GoodRecords, method: Method, note: str, tex
     """Takes a whole retry, since only that shows whether its data is sound."""
     if not text.strip() and method != "prefill":
         return "no answer"
-    if records.begin(text) and (records.are_in(text) or method != "prefill"):
-        if not draft.sent and (method != "prefill" or records.end_in(text)):
+    found = None if method in ("afresh", "tell") else _fit(draft, method, note, text, final=True)
+    rest = found if isinstance(found, Fit) and found.joins and not found.lead else None
+    if rest and not _goes_on(draft, records, note, text, rest.skip):
+        rest = None
+    if rest and is_whole(draft, rest.applied(draft.text, text)):
+        return rest
+    if records.begin(text) and (method != "prefill" or records.are_in(text)):
+        if not draft.sent:
             return Fit(_echo(note, text, final=True) or 0)
         if (end := records.end_in(text)) is not None:
             return Fit(end, joins=True)
-    if method in ("afresh", "tell"):
-        return "broken"
-    found = _fit(draft, method, note, text, final=True)
-    goes_on = isinstance(found, Fit) and found.joins and not found.lead
-    starts_again = isinstance(records, GoodRows) and records.start_again_in(text)
-    return (
-        found if found and goes_on and not starts_again else "new turn" if found == "new turn" else "broken"
-    )
+    # What goes on and is not whole may only have met the token limit.
+    return rest or ("new turn" if found == "new turn" else "broken")
+
+
+def _goes_on(draft: Draft, records: GoodRecords, note: str, text: str, skip: int) -> bool:
+    """Tells whether the text continues the data, after at most our note and the draft's own end."""
+    again = text[_echo(note, text, final=True) or 0 : skip].strip()
+    # We led the model to this place, so more copies are our doing, and no count that it chose.
+    rest, unit = ("".join(each.split()).strip(",") for each in (text[skip:], draft.unit))
+    loops_on = bool(unit) and rest.startswith(unit)
+    return draft.text.rstrip().endswith(again) and records.go_on_in(text[skip:]) and not loops_on
 
 
 def _each_once(draft: Draft, sent: Set[str], found: Fit, text: str) -> Fit | Flaw:

@@ -28,6 +28,8 @@ class GoodJson:
 
     text: str
     schema: Json | None
+    is_alone: bool = False
+    """No words or fence may stand around the value."""
 
     def begin(self, answer: str) -> bool:
         """Tells whether each of the answer's arrays begins with the complete items that this has there."""
@@ -39,10 +41,14 @@ class GoodJson:
         value = schema.partial(_value_in(answer)[1])
         return any(_at(value, path) for path, _ in self._arrays())
 
+    def go_on_in(self, text: str) -> bool:
+        """Tells whether a text may be the rest of this value."""
+        return schema.partial(self.text + text) is not None
+
     def is_valid(self, answer: str) -> bool:
         """Tells whether a finished answer's value parses, and is what the request's schema asks for."""
         try:
-            return schema.is_valid(json.loads(_value_in(answer)[1]), self.schema)
+            return schema.is_valid(json.loads(answer if self.is_alone else _value_in(answer)[1]), self.schema)
         except (ValueError, RecursionError):
             return False
 
@@ -82,11 +88,13 @@ class GoodRows:
     def are_in(self, answer: str) -> bool:
         return sum(map(is_row, answer.split("\n"))) > 1
 
-    def start_again_in(self, text: str) -> bool:
-        """Tells whether a text that should go on from these rows has words or their heading first."""
-        rest = text.lstrip()
-        heading = self.text[_data_start(self.text) :].partition("\n")[0]
-        return _data_start(rest) > 0 or ("\n" in self.text and rest.startswith(heading))
+    def go_on_in(self, text: str) -> bool:
+        """Tells whether a text may be the rest of these rows, and is no remark or new start."""
+        *earlier, last = _lines(self.text) or [""]
+        first = next(iter(_lines(text)), "")
+        heads = [re.split(r"(?<=\w)\W*[,;|]", each)[0] for each in (first, *earlier[:1])]
+        starts_again = first != last and (first in earlier or (len(heads) > 1 and heads[0] == heads[1]))
+        return not (starts_again or _data_start(text.lstrip()))
 
     def is_valid(self, answer: str) -> bool:
         return all(block.closed or block.kind == "code" for block in blocks(answer))
@@ -109,8 +117,9 @@ GoodRecords = GoodJson | GoodRows
 
 def of_answer(text: str, wanted: Json | None, *, json_mode: bool) -> GoodRecords:
     """Returns the records in the good part of an answer."""
-    value = text.lstrip() if json_mode else _open_value(text)
-    return GoodJson(value, wanted if json_mode else None) if value else GoodRows(text)
+    is_alone = json_mode and text.lstrip().startswith(("{", "[", '"'))
+    value = text.lstrip() if is_alone else _open_value(text)
+    return GoodJson(value, wanted if json_mode else None, is_alone) if value else GoodRows(text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +139,7 @@ class GoodCall:
         return not own or any(map(self._is_kept_by, own))
 
     def _is_kept_by(self, call: Call) -> bool:
-        whole = GoodJson(self.arguments.rstrip().removesuffix(","), self.schema)
+        whole = GoodJson(self.arguments.rstrip().removesuffix(","), self.schema, is_alone=True)
         records: GoodRecords = whole
         text = call.arguments
         in_string = not all(token[1] for token in _TOKEN.finditer(self.arguments) if token[0][0] == '"')
@@ -212,3 +221,8 @@ def _data_start(text: str) -> int:
 def _ink(text: str) -> Iterator[re.Match[str]]:
     """Yields each character of the data that counts."""
     return (mark for mark in _INK.finditer(text, _data_start(text)) if mark[1])
+
+
+def _lines(text: str) -> list[str]:
+    """Returns the lines of data, without their white space."""
+    return ["".join(line.split()) for line in text[_data_start(text) :].splitlines() if line.strip()]

@@ -32,7 +32,12 @@ def methods(loop: Decision, reply: ReplySoFar, at: Situation, failed: Set[Method
     plain: Method = "afresh" if settings.note is False else "continue" if has_text else "tell"
     if (loop.concludes and not has_text) or loop.by_judge:
         return plain, plain
-    if has_text and settings.prefill is True and prefill_fields(reply, at) is not None:
+    if (
+        has_text
+        and settings.prefill is True
+        and not at.request.json_mode
+        and prefill_fields(reply, at) is not None
+    ):
         return "prefill", plain
     # With the same sampling, a model that is told nothing goes the same way again.
     changes = sampling(at.profile, at.server, at.dialect, {*at.refused, *unfit_sampling(reply, at)})
@@ -44,7 +49,8 @@ def methods(loop: Decision, reply: ReplySoFar, at: Situation, failed: Set[Method
     if (has_text or loop.channel == "reasoning") and prefill_fields(reply, at) is not None:
         ways.append("prefill")
     if reply.unfinished and (reply.is_data or not reply.sent):
-        ways.append("afresh")
+        # In JSON mode it comes first, as it alone has the server hold the model to the schema.
+        ways.insert(0 if at.request.json_mode else len(ways), "afresh")
     last_resort = "prefill" if has_text and "prefill" in ways else plain
     return next((way for way in ways if way not in failed), last_resort), plain
 
@@ -54,8 +60,11 @@ def prefill_fields(reply: ReplySoFar, at: Situation) -> Json | None:
     request, settings = at.request, at.profile.behaviour.retry
     if request.only_prefill:
         return dict(settings.prefill_fields)
-    if not settings.prefill or not request.can_prefill or request.json_mode or PREFILL in at.refused:
+    if not settings.prefill or not request.can_prefill or PREFILL in at.refused:
         return None
+    if request.json_mode:  # The server would begin a new value, so we check the format in its place.
+        known, free = at.server.prefill.get(at.dialect), request.no_format()
+        return known | free if known is not None and free and reply.unfinished else None
     if not reply.unfinished:
         possible = not reply.text.strip() and request.reasoning_fields(reply.source, reply.good.reasoning)
         return at.server.reasoning_prefill.get(at.dialect) if possible else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopbreak_detectors.stream.prompt_context import PromptContext
-from loopbreak_detectors.stream.records import ends_in_base64, is_base64, record_starts
+from loopbreak_detectors.stream.records import cell_starts, ends_in_base64, is_base64, record_starts
 from loopbreak_detectors.stream.tape import Tape
 
 REPEATS, REPEATS_AT_LIMIT, RUNS_ON = 8000, 4000, 64_000
@@ -32,19 +32,24 @@ class Data:
     """The second copy of exactly repeated records begins here, if that is known."""
 
 
-def data_at(tape: Tape, start: int, period: int, *, exact: bool) -> Data | None:
+def data_at(context: PromptContext, tape: Tape, start: int, period: int, *, exact: bool) -> Data | None:
     """Returns what data the tape ends in, from `start` on, or None if that is other text."""
     # Inexact repeats are weighed often, and their period may be that of many records.
     glance = (
-        None if exact or _COPIES * period <= _SAMPLE else _data_in(tape, start, period, _SAMPLE, exact=False)
+        None
+        if exact or _COPIES * period <= _SAMPLE
+        else _data_in(context, tape, start, period, _SAMPLE, exact=False)
     )
-    return glance or _data_in(tape, start, period, max(_SAMPLE, _COPIES * period), exact=exact)
+    return glance or _data_in(context, tape, start, period, max(_SAMPLE, _COPIES * period), exact=exact)
 
 
-def _data_in(tape: Tape, start: int, period: int, size: int, *, exact: bool) -> Data | None:
+def _data_in(
+    context: PromptContext, tape: Tape, start: int, period: int, size: int, *, exact: bool
+) -> Data | None:
     first = max(start, tape.end - min(size, tape.reach))
     raw = tape.since(first)
-    if starts := record_starts(raw):
+    cells = cell_starts(raw)
+    if starts := record_starts(raw) or (cells if cells and "csv" in context.asked.text else []):
         past = min((first + at - start) % period for at in starts) if exact else 0
         return Data(_spacing(starts), start + period + past)
     plain = tape.unescaped(first)

@@ -23,23 +23,21 @@ _NEVER = 1 << 62
 class RecordHold:
     """Notices JSON and rows by the starts of their lines, and then follows the longest copy at their end."""
 
-    def __init__(
-        self, latest: Callable[[int], str], is_wanted: Callable[[Lead], bool], json_mode: bool
-    ) -> None:
+    def __init__(self, latest: Callable[[int], str], json_mode: bool) -> None:
         """`latest` returns at least so many of the last characters, if there are as many."""
-        self._latest, self._is_wanted, self._json_mode = latest, is_wanted, json_mode
+        self._latest, self._json_mode = latest, json_mode
         self.start = 0 if json_mode else None
         """Text waits from this offset on. It is None outside data."""
         self.due = self._lag = self._copy = self._separator = self._seen = self._next_line = 0
         self._wanted, self._next_weighing = False, 0
         self._begins_line = not json_mode
 
-    def follow(self, piece: str, size: int) -> None:
+    def follow(self, piece: str, size: int, is_wanted: Callable[[Lead], bool]) -> None:
         """Must see each piece that holds a line break or brings the channel's `size` to `due`."""
         if not self._json_mode and (self._begins_line or "\n" in piece):
             self._read_lines(piece, size)
         if self.start is not None and size >= self._seen + _STRIDE:
-            self.start = self._find_copy(size)
+            self.start = self._find_copy(size, is_wanted)
         self.due = 0 if self._begins_line else _NEVER if self.start is None else self._seen + _STRIDE
 
     def _read_lines(self, piece: str, size: int) -> None:
@@ -57,7 +55,7 @@ class RecordHold:
         elif self.start is None:
             self.start, self._lag, self._seen = size - len(piece), 0, size - len(piece)
 
-    def _find_copy(self, size: int) -> int:
+    def _find_copy(self, size: int, is_wanted: Callable[[Lead], bool]) -> int:
         text, fresh, self._seen = self._latest(_WINDOW), size - self._seen, size
         end = len(text)
         if not (self._lag and fresh < end and text.endswith(text[-fresh:], 0, -self._lag)):
@@ -70,6 +68,6 @@ class RecordHold:
             self._separator = len(before) - len(before.rstrip(", \t\r\n"))
             self._wanted, self._next_weighing = False, self._copy + max(_WEIGHED, 2 * self._lag)
         if self._lag and size >= self._next_weighing:
-            self._wanted = self._is_wanted(Lead(self._copy, self._lag, "copies"))
+            self._wanted = is_wanted(Lead(self._copy, self._lag, "copies"))
             self._next_weighing = size + (_STRIDE if self._wanted else size - self._copy)
         return size if self._wanted else self._copy - self._separator

@@ -21,6 +21,7 @@ _DELIMITER = re.compile(r"[,;|\t]")
 _OPENING = re.compile(r"^[ \t]*+(?:[{\[]|<table|<tr)", re.MULTILINE)
 _BARE_DELIMITER = re.compile(r"[,;|](?! )|\t")
 _DEEPEST = 8
+_CELL = re.compile(r'"?\w[^.!?。]{0,40}')
 _ROW_SHARE = 0.75
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]++(?:\r?\n)?)++")
 _LEAST_BASE64, _BASE64_LINE = 16, 60
@@ -30,6 +31,13 @@ def record_starts(text: str) -> list[int]:
     """Returns where each of the outermost records begins, or nothing if the text is not records."""
     starts = _row_starts(text) or _item_starts(text) or [row.end() for row in _HTML_ROW.finditer(text)]
     return starts if len(starts) > 1 else []
+
+
+def cell_starts(text: str) -> list[int]:
+    """Returns where each line begins, if they may be the rows of CSV with one column."""
+    *lines, _ = text.split("\n")
+    are_cells = len(lines) > 2 and all(_CELL.fullmatch(line) for line in lines[1:])
+    return list(accumulate(len(line) + 1 for line in lines)) if are_cells else []
 
 
 def is_row(line: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from loopbreak_detectors.stream.algorithms.copying import Copying
 from loopbreak_detectors.stream.algorithms.echo import TAIL, Echo
@@ -37,7 +37,7 @@ class Suspicion:
         context: PromptContext,
     ) -> None:
         """`tape`, `pending` and `watching` are the lane's own. `cutting` names the rules that block."""
-        self._tape, self._pending, self._watching, self._context = tape, pending, watching, context
+        self._tape, self._watching, self._context = tape, watching, context
         self._cutting = {rule: watching[rule] for rule in cutting}
         self._tolerances: dict[MadeOf, Tolerance] = {}
         self._echo, self._copying = Echo(), Copying()
@@ -51,14 +51,15 @@ class Suspicion:
         """The distance to its source of a young copy on which all of `_held` rests, or 0."""
         self._asked = False
         self._next = _STRIDE
-        self._records = RecordHold(self._latest, self._is_asked, context.json_mode)
+        self._latest: Callable[[int], str] = lambda count: tape.latest(count) + "".join(pending)
+        self._records = RecordHold(self._latest, context.json_mode)
         self.due = 0
 
     def follow(self, piece: str, size: int) -> int | None:
         """Must see each piece that holds a line break or brings the channel's `size` to `due`."""
         records = self._records
         if size >= records.due or "\n" in piece:
-            records.follow(piece, size)
+            records.follow(piece, size, self._is_asked)
         if records.start is None or not self._cutting:
             self._follow_text(piece, size)
         else:
@@ -72,9 +73,6 @@ class Suspicion:
             self._suspect = min(records.start, held)
         self.due = 0 if self._echo.tail else min(self._next, records.due)
         return self._suspect
-
-    def _latest(self, count: int) -> str:
-        return self._tape.latest(count) + "".join(self._pending)
 
     def _follow_text(self, piece: str, size: int) -> None:
         echo = self._echo

@@ -133,7 +133,7 @@ class Tolerance:
     def _weigh(self, context: PromptContext, tape: Tape) -> Demand:
         start, period, made_of = self._stretch
         exact = made_of == "copies"
-        data = None if made_of == "words" else data_bounds.data_at(tape, start, period, exact=exact)
+        data = None if made_of == "words" else data_bounds.data_at(context, tape, start, period, exact=exact)
         if data and data_bounds.is_result(context, tape):
             if not exact:
                 self._data_end = tape.end

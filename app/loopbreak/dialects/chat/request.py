@@ -124,6 +124,10 @@ class ChatRequest(ChoicesRequest):
         named = isinstance(choice, dict) and choice.get("type") != "allowed_tools"
         self.forced_tool = named or choice in ("required", "any")
 
+    def no_format(self) -> Json | None:
+        names = dict.fromkeys(path.partition(".")[0] for path in self.schema_paths)
+        return {name: None for name in names if name in self._fields}
+
     def render(self, changes: Changes) -> bytes:
         if not (changes.edits or changes.tail or changes.prefill is not None):
             return self._with(changes, {})
