@@ -31,16 +31,18 @@ DOCS = Path(__file__).parents[1] / "docs"
 RELAYS = ("nginx", "loopbreak", "plain relay", "LiteLLM")
 STREAMS, EVENTS = 100, 400
 FIGURES = {
-    "cpu_us_per_event": ("CPU per event, 100 streams", "µs", 0.75),
-    "cpu_ms_per_short_request": ("CPU per short request", "ms", 1.0),
-    "cpu_ms_per_long_request": ("CPU per request with 150 to 200 turns", "ms", 2.0),
-    "rss_mb": ("Resident memory", "MB", 1.75),
+    "cpu_us_per_event": ("CPU per event, 100 streams", "µs", 0.7),
+    "cpu_ms_per_short_request": ("CPU per short request", "ms", 0.85),
+    "cpu_ms_per_long_request": ("CPU per request with 150 to 200 turns", "ms", 1.5),
+    "rss_mb": ("Resident memory", "MB", 1.4),
 }
 Results = dict[str, dict[str, float]]
 
 
 async def model(request: web.BaseRequest) -> web.StreamResponse:
     """Streams max_tokens events at 50 a second, half reasoning and half answer."""
+    if request.method != "POST":  # LiteLLM asks for the list of models.
+        return web.Response(status=404)
     count = json.loads(await request.content.read())["max_tokens"]
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)

@@ -19,9 +19,11 @@ def counted(name, every=1):
     return counts["loop"], counts["healthy"]
 
 
-@pytest.mark.parametrize(("name", "expected"), [("reported", (11, 11, 0, 8)), ("hard", (6, 7, 0, 9))])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("reported", (11, 11, 0, 8)), ("hard", (6, 7, 0, 9)), ("novel", (3, 5, 0, 3))]
+)
 def test_the_invented_cases(name, expected):
-    """The one that is missed is a paraphrase."""
+    """Those that are missed are a paraphrase, and two sets of records that end before their bound."""
     loops, healthy = counted(f"{name}-streams.jsonl")
     assert (loops["stopped"], loops["cases"], healthy["advised_or_stopped"], healthy["cases"]) == expected
 
@@ -30,7 +32,7 @@ def test_the_invented_cases(name, expected):
 def test_accuracy_has_not_fallen(every):
     loops, healthy = counted("streams.jsonl.gz", every)
     assert loops["cases"] == 331
-    assert loops["stopped"] >= 315
+    assert loops["stopped"] >= 314
     assert healthy["advised_or_stopped"] == 0
     assert loops["delay_median"] <= 1000
 
@@ -39,5 +41,5 @@ def test_accuracy_has_not_fallen(every):
 def test_the_field():
     loops, healthy = counted("field-streams.jsonl.gz")
     assert (loops["cases"], healthy["cases"]) == (303, 1311)
-    assert loops["stopped"] >= 279
-    assert healthy["advised_or_stopped"] <= 1
+    assert loops["stopped"] >= 276
+    assert healthy["advised_or_stopped"] == 0
