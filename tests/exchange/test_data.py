@@ -205,6 +205,27 @@ def test_a_prefill_that_goes_on_with_the_loop_is_no_answer(form, way):
 
 
 @each_way
+@each_form
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Extract the lines.\nHinge\nOak door\nBrass knob\nPallet delivery fee\nPallet delivery fee",
+        "Give each one's kind.\n" + "\n".join(f"- Part {at}" for at in range(12)),
+        "Write 12 rows for this invoice.",
+    ],
+)
+def test_no_prefill_closes_the_records_where_more_copies_may_be_due(prompt, form, way):
+    one_copy, (stream, settings) = FORMS[form]([*GOODS, FEE]), WAYS[way]
+
+    def model(asked):
+        shown, _ = shown_text(asked)
+        return Say(one_copy.removeprefix(shown)) if shown else looping(form)
+
+    got = play("chat", model, stream=stream, settings=settings, server=b"llama.cpp", prompt=prompt)
+    assert (got.stopped, len(got.asked)) == (False, 3)
+
+
+@each_way
 def test_a_sample_of_its_own_may_have_equal_records(way):
     right = FORMS["indented JSON"]([*GOODS, *[FEE] * 9, LAST])
     got = played(way, looping("indented JSON"), right)

@@ -20,8 +20,11 @@ def methods(loop: Decision, reply: ReplySoFar, at: Situation, failed: Set[Method
     `failed` has the ways that were tried for this request in vain.
     """
     settings = at.profile.behaviour.retry
-    # A model that is shown several copies of a record would take them all for good ones.
-    starts_over = loop.in_records and reply.text != reply.good.text and at.profile.behaviour.hold != "none"
+    # A prefill fixes the number of a record's copies: at one, or at as many as the client already has.
+    if reply.text == reply.good.text:
+        starts_over = bool(loop.detection.details.get("some_may_be_real"))
+    else:
+        starts_over = loop.in_records and at.profile.behaviour.hold != "none"
     if at.request.only_prefill:
         return ("afresh", "afresh") if starts_over or at.request.json_mode else ("prefill", "prefill")
     if starts_over and reply.unfinished:

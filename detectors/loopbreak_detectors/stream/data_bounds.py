@@ -84,6 +84,12 @@ def expected(context: PromptContext, data: Data) -> int:
     return int(max(context.size.listed, context.asked.copies) * data.record)
 
 
+def some_may_be_real(context: PromptContext, data: Data) -> bool:
+    """Tells whether the request suggests that the right answer has more than one copy of these records."""
+    wanted = max(context.size.alike, context.asked.items)
+    return context.size.has_equal_lines or wanted > round(data.second / data.record)
+
+
 def exact_bound(context: PromptContext, tape: Tape, data: Data) -> tuple[int, Records]:
     """Returns the length from which exact repeats are a loop, and what kind of loop that is."""
     fits = context.fits_schema(tape) if data.record else None

@@ -11,6 +11,7 @@ from loopbreak_detectors.message import Message
 from loopbreak_detectors.transcript.text import DIGITS
 
 _ITEM_END = re.compile(r"[,;、，；。！？]|[.!?] ")
+_WORD = re.compile(r"\w")
 _LONG_LIST = 16
 
 
@@ -19,18 +20,33 @@ class RequestSize(NamedTuple):
     """This counts the lines of each message, or the items of its longest line if there are more of those."""
     lines: int
     """The latest prompt has this many lines, if they are enough to be a long list."""
-    listed: int
-    """This many of those begin alike, or are objects."""
+    alike: int
+    """This many of its lines begin alike, or are objects."""
+    has_equal_lines: bool
     has_media: bool
     """An image or a file may hold any number of records."""
+
+    @property
+    def listed(self) -> int:
+        """Counts the lines that are alike, if they are enough to be a long list."""
+        return _if_long(self.alike)
 
 
 def measure(conversation: Sequence[Message]) -> RequestSize:
     prompt = next((each.text for each in reversed(conversation) if each.role == "user"), "")
-    openings = Counter(DIGITS.sub("0", line.lstrip()[:8])[:2] for line in prompt.split("\n") if line.strip())
-    counts = openings.total(), max([prompt.count("},"), *openings.values()])
-    lines, listed = (count if count >= _LONG_LIST else 0 for count in counts)
-    return RequestSize(sum(map(_items_in, conversation)), lines, listed, any(m.media for m in conversation))
+    lines = [line.strip() for line in prompt.split("\n") if line.strip()]
+    openings = Counter(DIGITS.sub("0", line[:8])[:2] for line in lines)
+    return RequestSize(
+        items=sum(map(_items_in, conversation)),
+        lines=_if_long(len(lines)),
+        alike=max([prompt.count("},"), *openings.values()]),
+        has_equal_lines=any(count > 1 and _WORD.search(line) for line, count in Counter(lines).items()),
+        has_media=any(message.media for message in conversation),
+    )
+
+
+def _if_long(count: int) -> int:
+    return count if count >= _LONG_LIST else 0
 
 
 def _items_in(message: Message) -> int:

@@ -140,8 +140,10 @@ class Tolerance:
                 return Demand(floor=NEVER, asked=NEVER, data=data)
             floor, records = data_bounds.exact_bound(context, tape, data)
             asked = min(floor, data_bounds.expected(context, data))
-            keep = data.second if records == "repeat" else NEVER
-            return Demand(floor=floor, asked=asked, details={"records": records}, keep=keep, data=data)
+            if records == "run on":
+                return Demand(floor=floor, asked=asked, details={"records": records}, keep=NEVER, data=data)
+            details = {"records": records, "some_may_be_real": data_bounds.some_may_be_real(context, data)}
+            return Demand(floor=floor, asked=asked, details=details, keep=data.second, data=data)
         demand = _demand(context, tape, _sample(tape, start), start, period, made_of)
         if data:  # It is no result, so it gets less room.
             return replace(demand, floor=max(demand.floor, data_bounds.explained(context, data) // 2))
