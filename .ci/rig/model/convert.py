@@ -1,4 +1,4 @@
-"""Download SmolLM2 or Granite, and write it as a quantised GGUF file: convert.py REPOSITORY FILE."""
+"""Download SmolLM2, SmolLM3 or Granite, and write it as a quantised GGUF file: convert.py REPOSITORY FILE."""
 
 import json
 import sys
@@ -12,8 +12,12 @@ import numpy as np
 from safetensors.numpy import load_file
 
 NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-EIGHT_BIT = gguf.GGMLQuantizationType.Q8_0
-FAMILIES = {"llama": ("smollm", EIGHT_BIT), "granite": ("refact", gguf.GGMLQuantizationType.Q4_0)}
+EIGHT_BIT, FOUR_BIT = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_0
+FAMILIES = {
+    "llama": ("smollm", EIGHT_BIT),
+    "granite": ("refact", FOUR_BIT),
+    "smollm3": ("smaug-bpe", FOUR_BIT),
+}
 """These are llama.cpp's name for each family's way to split words, and the precision of its layers."""
 
 
@@ -39,17 +43,16 @@ def describe_network(writer, config):
 def describe_tokenizer(writer, folder, splitter):
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
-    ids, control = tokenizer["model"]["vocab"] | added, set(added.values())
+    ids = tokenizer["model"]["vocab"] | added
+    # The server drops control tokens from a reply, and must see where a call or a thought begins.
+    marks = {number for text, number in added.items() if "tool_call" in text or "think>" in text}
+    kinds = dict.fromkeys(added.values(), gguf.TokenType.CONTROL)
+    kinds |= dict.fromkeys(marks, gguf.TokenType.USER_DEFINED)
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(splitter)
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [
-            gguf.TokenType.CONTROL if index in control else gguf.TokenType.NORMAL
-            for index in range(len(tokens))
-        ]
-    )
+    writer.add_token_types([kinds.get(index, gguf.TokenType.NORMAL) for index in range(len(tokens))])
     special = gguf.SpecialVocab(folder, load_merges=True)  # With the model's own chat template.
     special.add_special_token["bos"] = False
     special.add_to_gguf(writer, quiet=True)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs llama-server, Ollama and SmolLM2-135M-Instruct for the `model` tests. They take 1.1 GB in $MODEL_DIR.
-# `install.sh granite` and `install.sh 360m` install Granite 3.3 2B (1.5 GB) and SmolLM2-360M-Instruct (0.4 GB)
-# for benchmarks/recovery. They need a C++ compiler.
+# The benchmarks use larger models, which need a C++ compiler: `install.sh granite` for Granite 3.3 2B (1.5 GB),
+# `install.sh smollm3` for SmolLM3-3B (1.9 GB), and `install.sh 360m` for SmolLM2-360M-Instruct (0.4 GB).
 # Whatever is there already is kept.
 set -euo pipefail
 
@@ -9,7 +9,8 @@ case "$*" in
     "") name=smollm2-135m repository=HuggingFaceTB/SmolLM2-135M-Instruct ;;
     360m) name=smollm2-360m repository=HuggingFaceTB/SmolLM2-360M-Instruct ;;
     granite) name=granite-2b repository=ibm-granite/granite-3.3-2b-instruct ;;
-    *) echo "usage: install.sh [360m|granite]" >&2 && exit 2 ;;
+    smollm3) name=smollm3-3b repository=HuggingFaceTB/SmolLM3-3B ;;
+    *) echo "usage: install.sh [360m|granite|smollm3]" >&2 && exit 2 ;;
 esac
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)

@@ -13,7 +13,11 @@ from rig.process import ServerProcess, free_port
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 FOLDER = Path(os.environ.get("MODEL_DIR") or CACHE / "loopbreak-tests" / "model")
 PROGRAM, WEIGHTS = FOLDER / "llama" / "bin" / "llama-server", FOLDER / "smollm2-135m.gguf"
-LARGER = {"granite": FOLDER / "granite-2b.gguf", "360m": FOLDER / "smollm2-360m.gguf"}
+LARGER = {
+    "granite": FOLDER / "granite-2b.gguf",
+    "smollm3": FOLDER / "smollm3-3b.gguf",
+    "360m": FOLDER / "smollm2-360m.gguf",
+}
 OLLAMA = FOLDER / "ollama" / "bin" / "ollama"
 MISSING = "needs a model server and its model: run .ci/rig/model/install.sh"
 
@@ -72,15 +76,25 @@ class Ollama(_ModelServer):
 
 
 class LlamaServer(_ModelServer):
-    """One inference thread, with `slots` requests of `context` tokens at a time."""
+    """One inference thread, with `slots` requests of `context` tokens at a time.
+
+    Unless prompts are `cached`, a request gets the same reply whatever came before it.
+    """
 
     def __init__(
-        self, log: Path, *flags: str, slots: int = 1, context: int = 4096, weights: Path = WEIGHTS
+        self,
+        log: Path,
+        *flags: str,
+        slots: int = 1,
+        context: int = 4096,
+        weights: Path = WEIGHTS,
+        cached: bool = False,
     ) -> None:
         super().__init__([PROGRAM], log)
         self.command += ["--model", weights, "--host", "127.0.0.1", "--port", str(self.port)]
         self.command += ["--threads", "1", "--threads-batch", "1", "--parallel", str(slots)]
-        self.command += ["--ctx-size", str(context * slots), "--no-cache-prompt", "--cache-ram", "0"]
+        self.command += ["--ctx-size", str(context * slots)]
+        self.command += [] if cached else ["--no-cache-prompt", "--cache-ram", "0"]
         if weights in LARGER.values():
             native = FOLDER / "native" / "libggml-cpu.so", FOLDER / "native" / "libggml.so"
             self.env["LD_PRELOAD"] = ":".join(map(str, [FOLDER / "llama/lib/libggml-base.so", *native]))

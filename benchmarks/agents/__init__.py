@@ -1,0 +1,1 @@
+"""The benchmark of real agents on a real model, whose command is in `__main__`."""
