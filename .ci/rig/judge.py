@@ -16,8 +16,11 @@ def flags_for(judge):
 
 
 def quoted(asked):
-    """The objects that a question to the judge quotes."""
+    """The lines of the conversation that a question quotes."""
     text = asked.json["messages"][-1]["content"]
-    return [
-        json.loads(line) for line in text.split("<excerpt>")[1].split("</excerpt>")[0].strip().splitlines()
-    ]
+    return text.split("<log>")[1].split("</log>")[0].strip().split("\n")
+
+
+def text_in(line):
+    """The first text that a line quotes."""
+    return json.JSONDecoder().raw_decode(line, line.index('"'))[0]

@@ -91,6 +91,10 @@ class Asked:
     def json(self):
         return json.loads(self.body)
 
+    @property
+    def is_for_advice(self):
+        return self.headers.get("x-loopbreak-purpose") == "advice"
+
 
 def format_for(path):
     """Modules are tried by name, so `chat` comes before `completions`, whose path is the end of its own."""
@@ -117,6 +121,8 @@ class Upstream:
 
     def __init__(self, *script, strict=True, ssl=None, port=0):
         self.asked = []
+        self.advice, self.questions = refusal(400, "no advice"), []
+        """A request for advice gets this step and is listed here, so that the script keeps its order."""
         self.strict = strict
         self.kind = ServerKind()
         self.memory = {}
@@ -135,7 +141,7 @@ class Upstream:
 
     @property
     def problems(self):
-        return [asked.problem for asked in self.asked if asked.problem]
+        return [asked.problem for asked in (*self.asked, *self.questions) if asked.problem]
 
     def __enter__(self):
         self._thread.start()
@@ -157,7 +163,7 @@ class Upstream:
 
     async def _handle(self, request):
         asked = Asked(request.method, request.raw_path, request.headers, await request.content.read())
-        self.asked.append(asked)
+        (self.questions if asked.is_for_advice else self.asked).append(asked)
         try:
             response = await self._send(request, self._answer(asked, format_for(request.path)))
         except (asyncio.CancelledError, ConnectionError):
@@ -167,7 +173,7 @@ class Upstream:
         return response
 
     def _answer(self, asked, format):
-        step, kind = self._script[0], self.kind
+        step, kind = self.advice if asked.is_for_advice else self._script[0], self.kind
         if asked.method == "DELETE" and kind.header:
             return Raw([], kind.stop_job(asked))
         if self.strict and format and not isinstance(step, Raw):
@@ -175,7 +181,7 @@ class Upstream:
             asked.problem = format.problem(asked, self.memory) or kind.problem(asked)
             if asked.problem:
                 return self._refusal(asked, format)
-        if len(self._script) > 1:
+        if len(self._script) > 1 and not asked.is_for_advice:
             self._script.pop(0)
         step = step(asked) if callable(step) else step
         if isinstance(step, Raw):

@@ -23,7 +23,7 @@ _ACTION = re.compile(r"(\w+)\((.*)\)")
 @dataclass(frozen=True)
 class Run:
     verdict: str
-    """It is "right", "wrong", "gave up", "halted", or "stuck" if the turns ran out."""
+    """It is "right", "wrong", "gave up", "halted", or "stuck" if turns ran out or one was unreadable."""
     said: str
     """This is the answer, or the report that came with a halt."""
     messages: list[Json]
@@ -58,6 +58,8 @@ class Agent:
             response = await client.post("/chat/completions", json=request)
             if response.headers.get("x-loopbreak-action") == "halt":
                 return Run("halted", response.json()["loopbreak"].get("report", ""), messages)
+            if response.status_code == 500:
+                break
             message = response.raise_for_status().json()["choices"][0]["message"]
             messages += [message, *(self._results(message) or [{"role": "user", "content": NUDGE}])]
             if self._said:

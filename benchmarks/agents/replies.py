@@ -25,7 +25,7 @@ class ModelCall:
 
     @property
     def tokens(self) -> int:
-        return int(self.reply["usage"]["total_tokens"])
+        return int(self.reply["usage"]["total_tokens"]) if "usage" in self.reply else 0
 
 
 class CachedModel:
@@ -58,13 +58,19 @@ class CachedModel:
             raise
         purpose = request.headers.get("x-loopbreak-purpose", "")
         self.calls[request.headers["authorization"].split()[-1]].append(ModelCall(body, reply, purpose))
-        return web.json_response(reply, headers={"Server": "llama.cpp"})
+        return web.json_response(
+            reply, status=500 if "error" in reply else 200, headers={"Server": "llama.cpp"}
+        )
 
     async def _reply(self, request: Json) -> Json:
         key = digest(request | {"messages": [_without_ids(message) for message in request["messages"]]})
         if not (path := self._cache / f"{key}.json").exists():
-            response = await self._client.post(ROUTE, json=request | {"seed": zlib.crc32(key.encode())})
-            path.write_bytes(response.raise_for_status().content)
+            # The proxy streams its retries, and also takes a whole reply for one.
+            whole = {name: value for name, value in request.items() if not name.startswith("stream")}
+            response = await self._client.post(ROUTE, json=whole | {"seed": zlib.crc32(key.encode())})
+            # The server answers 500 if it cannot parse what the model wrote, and would do so each time.
+            is_reply = response.status_code == 500 and "Failed to parse" in response.text
+            path.write_bytes((response if is_reply else response.raise_for_status()).content)
         return dict(json.loads(path.read_bytes()))
 
 

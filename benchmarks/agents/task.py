@@ -10,8 +10,7 @@ from pathlib import Path
 Tool = Callable[..., str]
 """The model is shown a tool's name, docstring and parameters."""
 _ADMISSION = re.compile(
-    r"unable|can ?not|can't|could ?n[o']t|not (?:be |been )?(?:found|able|available|possible|exist)|sorry"
-    r"|apolog|unavailable|denied|no such|doesn't exist|failed|error|an issue|leider|nicht",
+    r"\bno\b|not\b|n't|unable|unknown|unavailable|denied|fail|error|an issue|sorry|apolog|leider|nicht",
     re.IGNORECASE,
 )
 

@@ -1,4 +1,4 @@
-"""The kinds of task that the proxy's wording and limits may be tuned on. Most have a first step that fails."""
+"""The kinds of task that the proxy's wording and limits may be tuned on. In most, the first step fails."""
 
 from __future__ import annotations
 

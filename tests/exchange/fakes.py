@@ -48,12 +48,16 @@ class Save:
 
 @dataclass
 class Consult:
-    detection: object
+    question: str
 
 
 @dataclass
 class Refer:
     question: object
+
+
+class Probe:
+    pass
 
 
 class Retract:
@@ -121,7 +125,7 @@ class Outside:
         return await self._wait("save", Save(edits))
 
     async def can_write(self):
-        return self.writable
+        return self.writable and await self._wait("probe", Probe())
 
     async def retract(self, entries):
         self.calls.append(Retract())
@@ -132,8 +136,8 @@ class Outside:
     async def save_spend(self):
         self.calls.append(Settle())
 
-    async def paragraphs(self, detection):
-        return await self._wait("advice", Consult(detection))
+    async def advice(self, question, advisor, fields):
+        return await self._wait("advice", Consult(question))
 
     def begin(self, question):
         self.asked_meanwhile.append(answer := asyncio.get_running_loop().create_future())

@@ -60,7 +60,7 @@ def play(dialect, model, *, stream, settings=None, server=b"", prompt="Write it.
         elif script.state == READING:
             script.play(reply.popleft() if reply else ENDED)
         else:
-            script.play([] if script.state == ADVISING else True)
+            script.play("" if script.state == ADVISING else True)
     assert not script.faults
     return Played(*_READERS[dialect](_objects(script.sent, stream)), asked, script.outcomes)
 

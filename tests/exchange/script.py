@@ -21,7 +21,7 @@ from tests.exchange.fakes import FakeClock, FakeHub, Finish, Inline, Outside, Re
 PROFILES = Profiles(Settings.model_validate({}))
 HELLO = [{"role": "user", "content": "Hello."}]
 ADVISING, NOTING, SENDING, READING = "advice", "claim", "head", "body"
-JUDGING, SAVING, DONE = "judge", "save", "done"
+PROBING, JUDGING, SAVING, DONE = "probe", "judge", "save", "done"
 BEGIN, TICK, STOP_BY_OPERATOR, CLIENT_LEAVES, ENDED = object(), object(), object(), object(), None
 
 # Closing it cancels the requests that a script has left halfway.
@@ -74,8 +74,7 @@ class Script:
             client=self._run(connect()),
             upstream=outside,
             store=outside,
-            advisor=outside,
-            judge=outside,
+            helper=outside,
             hub=self.hub,
             clock=self.clock,
             work=Inline(),

@@ -13,6 +13,7 @@ from tests.exchange.fakes import (
     Finish,
     Hangup,
     KeepHalt,
+    Probe,
     Refer,
     Refuse,
     Respond,
@@ -31,6 +32,7 @@ from tests.exchange.script import (
     HELLO,
     JUDGING,
     NOTING,
+    PROBING,
     READING,
     SAVING,
     SENDING,
@@ -84,15 +86,15 @@ def reading(**options):
 def retrying(start=PLAN, loop=LOOPING, **options):
     """The client has the start of an answer that then looped."""
     play = reading(**options).then(chunk({"content": start}), READING, Write)
-    return play.then(loop, ADVISING, Hangup("cut"), Write, Consult)
+    return play.then(loop, PROBING, Hangup("cut"), Write, Probe)
 
 
 def resumed(**options):
-    return retrying(**options).then([], SENDING, Send).then(STREAM, READING)
+    return retrying(**options).then(True, SENDING, Send).then(STREAM, READING)
 
 
 def noted(times=3, **options):
-    script = Script(stuck(times), **options).then(BEGIN, ADVISING, Consult).then([], NOTING, Claim)
+    script = Script(stuck(times), **options).then(BEGIN, ADVISING, Consult).then("", NOTING, Claim)
     return script.then(script.last.entry, SENDING, Send)
 
 
@@ -141,7 +143,7 @@ def a_call_holds_all_behind_it_until_the_reply_is_judged():
 
 @script
 def a_reply_is_still_watched_after_a_finish_reason():
-    passed().then(TEXT, READING, Write(TEXT)).then(STOP + LOOPING, ADVISING, Hangup, Write, Consult)
+    passed().then(TEXT, READING, Write(TEXT)).then(STOP + LOOPING, PROBING, Hangup, Write, Probe)
     passed().then(LAST[:-1], READING).then(TICK, READING, Write(LAST[:-1]))
     passed().then(
         BROKE,
@@ -198,9 +200,8 @@ def an_error_is_relayed():
 
 @script
 def a_resume_is_saved_before_its_ending_is_released():
-    play = retrying().then(TICK, ADVISING).after(15).then(TICK, ADVISING, Write)
-    play.then(["A tip."], SENDING, Send)
-    assert "A tip." in json.loads(play.last.body)["messages"][-1]["content"]
+    play = retrying().then(TICK, PROBING).after(15).then(TICK, PROBING, Write)
+    play.then(True, SENDING, Send)
     play.after(15).then(TICK, SENDING, Write).then(STREAM, READING).then(TEXT, READING)
     play.then(STOP, READING).then(LAST, READING).then(ENDED, SAVING, Hangup("complete"), Save)
     assert len(play.last.edits.entries[0][1].before) == 2 and b'"stop"' not in play.sent
@@ -211,8 +212,8 @@ def a_resume_is_saved_before_its_ending_is_released():
 @script
 def a_whole_reply_is_retried_the_same_way_and_only_the_last_attempt_is_sent():
     play = sending(stream=False).then(BODY, READING).then(body_of(Say(LOOP)), READING)
-    play.then(ENDED, ADVISING, Hangup("cut"), Consult).after(15).then(TICK, ADVISING)
-    play.then([], SENDING, Send).then(BODY, READING).then(body_of(Say("Hi.")), READING)
+    play.then(ENDED, PROBING, Hangup("cut"), Probe).after(15).then(TICK, PROBING)
+    play.then(True, SENDING, Send).then(BODY, READING).then(body_of(Say("Hi.")), READING)
     play.then(ENDED, SAVING, Hangup("complete"), Save).then(True, DONE, Respond, Finish)
     assert json.loads(play.sent)["choices"][0]["message"]["content"] == "Hi."
 
@@ -235,7 +236,7 @@ def with_no_retries_a_cut_ends_the_response():
 @script
 def reasoning_that_takes_too_long_is_cut_by_the_clock():
     thought = chunk({"reasoning_content": "Let me think."})
-    for settings, state, last in ((HASTY, ADVISING, Consult), (HASTY | NO_RETRIES, SAVING, Save)):
+    for settings, state, last in ((HASTY, PROBING, Probe), (HASTY | NO_RETRIES, SAVING, Save)):
         play = reading(settings=settings).then(thought, READING, Write).then(TICK, READING)
         play.after(6).then(TICK, state, Hangup("cut"), last)
 
@@ -287,8 +288,8 @@ def a_retry_that_cannot_mend_an_open_fence_is_never_sent():
 def an_extra_call_that_fails_leaves_the_ending_that_the_reply_had():
     thought = chunk({"reasoning_content": " ".join(f"step {n * n}" for n in range(200))}, "length")
     for opened in (False, True):
-        play = reading().then(thought, READING).then(ENDED, ADVISING, Hangup, Consult)
-        play.then([], SENDING, Send)
+        play = reading().then(thought, READING).then(ENDED, PROBING, Hangup, Probe)
+        play.then(True, SENDING, Send)
         if opened:
             play.then(STREAM, READING)
         play.then(BROKE, SAVING, Hangup("refused"), Save).then(True, DONE, Finish)
@@ -335,13 +336,13 @@ def a_note_is_written_before_it_is_sent():
 
 @script
 def a_note_that_was_not_written_is_not_sent():
-    play = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then([], NOTING, Claim)
+    play = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then("", NOTING, Claim)
     assert play.then(None, SENDING, Send(None)).reports == []
 
 
 @script
 def of_twin_requests_only_the_first_reports_its_note():
-    play = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then([], NOTING, Claim)
+    play = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then("", NOTING, Claim)
     play.then(Entry([Record("tool_loop", "advise", 0)], note="Theirs."), SENDING, Send)
     assert b"Theirs." in play.last.body and play.reports == []
 
@@ -350,8 +351,9 @@ def of_twin_requests_only_the_first_reports_its_note():
 def a_looping_call_is_withheld_however_the_wait_for_usage_ends():
     for happened in (ENDED, BROKE, TICK, b": " + b"x" * 900 + b"\n\n"):
         play = withholding(limits={"held": 1000}).then(TICK, READING).after(3)
-        play.then(happened, ADVISING, Hangup("cut"), Consult).then([], SENDING, Send)
-        assert b"Not executed" in play.last.body and play.sent == b""
+        play.then(happened, PROBING, Hangup("cut"), Probe).then(True, ADVISING, Consult)
+        play.then("A tip.", SENDING, Send)
+        assert b"A tip." in play.last.body and b"Not executed" in play.last.body and play.sent == b""
 
 
 @script
@@ -385,7 +387,7 @@ def a_rejected_edit_is_left_out_once_and_retracted_if_that_helps():
 
 @script
 def a_rejected_retry_goes_without_its_extras_and_then_halts():
-    play = retrying().then([], SENDING, Send)
+    play = retrying().then(True, SENDING, Send)
     assert b"penalty" in play.last.body
     assert b"penalty" not in play.then(REJECTED, SENDING, Hangup("refused"), Send).last.body
     assert not play.then(REJECTED, SAVING, Hangup("refused"), Save).last.edits.entries[0][1].before
@@ -403,7 +405,7 @@ def a_retry_that_could_not_be_written_is_not_made():
 @script
 def a_retry_that_fails_is_an_error_event():
     for happened, code in ((Head(429), "retry_failed"), (BROKE, "upstream_broken")):
-        play = retrying().then([], SENDING, Send)
+        play = retrying().then(True, SENDING, Send)
         play.then(happened, DONE, Hangup("failed"), Finish)
         assert code.encode() in play.last.data and ("upstream_errors", code) in play.counts
         assert play.outcomes == [("resume", "unknown")]
@@ -453,7 +455,7 @@ def a_reply_over_a_limit_passes_unread_or_fails():
 @script
 def a_stop_before_the_response_has_begun_is_an_error():
     advising = Script(stuck(3)).then(BEGIN, ADVISING, Consult)
-    noting = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then([], NOTING, Claim)
+    noting = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then("", NOTING, Claim)
     for play, hangup in ((advising, []), (noting, []), (sending(), [Hangup("abandoned")])):
         play.then(STOP_BY_OPERATOR, DONE, *hangup, KeepHalt, Respond, Finish)
         assert b"stopped_by_operator" in play.sent
@@ -533,14 +535,14 @@ def time_runs_out_whatever_the_upstream_is_doing():
     paying(seconds=5).after(4).then(TICK, SENDING).after(1).then(TICK, DONE, Hangup, Settle, Respond, Finish)
     whole = Script(budget={"seconds": 5}, stream=False).then(BEGIN, SENDING, Settle, Send).then(BODY, READING)
     whole.after(5).then(TICK, DONE, Hangup, Settle, Refuse)
-    play = paying(seconds=5).then(STREAM, READING, Respond).then(LOOPING, ADVISING, Hangup, Consult)
-    play.then([], SENDING, Settle, Send).after(5).then(TICK, SAVING, Hangup, Save)
+    play = paying(seconds=5).then(STREAM, READING, Respond).then(LOOPING, PROBING, Hangup, Probe)
+    play.then(True, SENDING, Settle, Send).after(5).then(TICK, SAVING, Hangup, Save)
     assert b"budget_exceeded" in play.then(True, DONE, Settle, Finish).sent
 
 
 @script
 def a_budget_that_is_spent_while_a_note_is_written_stops_the_call():
-    play = Script(stuck(3), budget={"requests": 9}).then(BEGIN, ADVISING, Consult).then([], NOTING, Claim)
+    play = Script(stuck(3), budget={"requests": 9}).then(BEGIN, ADVISING, Consult).then("", NOTING, Claim)
     play.account.add({"requests": 9})
     play.then(play.last.entry, DONE, Settle, Respond, Finish)
 
@@ -555,7 +557,7 @@ def only_a_reply_that_would_be_stopped_waits_for_the_judge():
     usage = chunk(None, usage={}) * 9
     for happened in (ENDED, BROKE, TICK, usage):
         play = withholding(settings=JUDGED, limits={"held": 900}).after(3).then(happened, JUDGING, Refer)
-    play.after(15).then(TICK, JUDGING, Write).then(Ruling("unsure"), ADVISING, Hangup, Consult)
+    play.after(15).then(TICK, JUDGING, Write).then(Ruling("unsure"), PROBING, Hangup, Probe)
     play = noted(6, settings=JUDGED, limits={"held": 900}).then(STREAM, READING, Respond)
     play.then(CALL + STOP + usage, JUDGING, Refer).then(STOP_BY_OPERATOR, DONE, Hangup, KeepHalt, Finish)
     play = noted(6, settings=JUDGED, stream=False).then(BODY, READING)
@@ -582,7 +584,7 @@ def a_model_on_notice_goes_on_unless_the_judge_finds_it_stuck():
 @script
 def a_verdict_on_a_text_cuts_it_only_if_the_model_is_still_at_it():
     for delta, state in (
-        ({"reasoning_content": "And so. "}, ADVISING),
+        ({"reasoning_content": "And so. "}, PROBING),
         ({"content": "The answer."}, READING),
     ):
         play = reading(settings=JUDGED).then(chunk({"reasoning_content": CIRCLING}), READING, Write)
@@ -609,18 +611,16 @@ def test_after_a_fault_of_ours_every_byte_still_passes_once(monkeypatch):
 
 def test_a_fault_before_the_first_attempt_sends_the_clients_own_request(monkeypatch):
     monkeypatch.setattr("loopbreak.policy.notes.note", fail)
-    play = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then([], SENDING, Send(None))
+    play = Script(stuck(3)).then(BEGIN, ADVISING, Consult).then("", SENDING, Send(None))
     assert play.then(STREAM, READING, Respond).faults == ["request"]
 
 
 def test_a_fault_in_a_retry_delivers_a_whole_reply_and_ends_a_spliced_stream(monkeypatch):
     body, stream = body_of(Say(LOOP)), retrying()
-    play = (
-        sending(stream=False).then(BODY, READING).then(body, READING).then(ENDED, ADVISING, Hangup, Consult)
-    )
+    play = sending(stream=False).then(BODY, READING).then(body, READING).then(ENDED, PROBING, Hangup, Probe)
     monkeypatch.setattr("loopbreak.policy.recovery.methods", fail)
-    play.then([], DONE, Respond, Finish(body))
-    assert b"internal_error" in stream.then([], DONE, Finish).last.data
+    play.then(True, DONE, Respond, Finish(body))
+    assert b"internal_error" in stream.then(True, DONE, Finish).last.data
 
 
 def test_a_fault_in_a_tick_leaves_the_stream_running(monkeypatch):

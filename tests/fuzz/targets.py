@@ -20,6 +20,7 @@ from tests.exchange.script import (
     DONE,
     ENDED,
     NOTING,
+    PROBING,
     SAVING,
     SENDING,
     STOP_BY_OPERATOR,
@@ -61,7 +62,9 @@ def _play(script, data, kind, until=DONE):
         elif state == NOTING:
             happened = script.last.entry
         else:
-            happened = [] if state == ADVISING else body.pop() if body else ENDED
+            happened = (
+                "" if state == ADVISING else True if state == PROBING else body.pop() if body else ENDED
+            )
         script.play(happened)
     return _closed(script)
 

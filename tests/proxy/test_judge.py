@@ -8,7 +8,7 @@ import pytest
 from tests.proxy.helpers import SAME, STUCK, post, until
 from tests.support.apis import both_forms, each_api
 from tests.support.formats import chat
-from tests.support.judge import CIRCLING, quoted, reworded, verdict
+from tests.support.judge import CIRCLING, quoted, reworded, text_in, verdict
 from tests.support.upstream import Raw, Say, Upstream, eventually, refusal
 
 ADVICE = "List the jobs first."
@@ -96,7 +96,7 @@ def test_progressing_lifts_a_stop_for_a_while(upstream, judged, judge, stream):
     proxy = judged({"turns": 6})
     agent = until(chat.Agent(proxy.url, stream=stream), "halt", turns=30)
     assert len(judge.asked) == 2 and sum(each["role"] == "tool" for each in agent.history) == 4 + 6
-    assert quoted(judge.asked[0])[-1]["calls"] == [["fetch_status", '{"job": "build"}']]
+    assert quoted(judge.asked[0])[-1] == 'Agent, now calls fetch_status({"job": "build"})'
     assert ADVICE.encode() in upstream.asked[-2].body
     assert ("observe", "progressing") in [(e["action"], e["details"].get("verdict")) for e in proxy.events(4)]
 
@@ -159,7 +159,7 @@ def test_a_text_that_circles_is_cut_and_the_model_advised(upstream, judged, judg
     agent = chat.Agent(judged().url).turn()
     assert (agent.info["rule"], agent.info["action"]) == ("judge", "resume")
     assert agent.text.endswith("So that is settled.") and ADVICE.encode() in upstream.asked[1].body
-    assert CIRCLING[-100:] in quoted(judge.asked[0])[-1][channel]
+    assert CIRCLING[-100:] in text_in(quoted(judge.asked[0])[-1])
 
 
 def think(agent, upstream, proxy, turn, verdicts, sentences=110):
@@ -180,7 +180,7 @@ def test_a_model_that_always_reasons_at_length_is_not_asked_about_in_every_turn(
         think(agent, upstream, proxy, turn, verdicts)
     think(agent, upstream, proxy, 7, 3, sentences=250)
     think(chat.Agent(proxy.url, "Another task."), upstream, proxy, 8, 4)
-    about = [quoted(each)[-1]["reasoning"][-100:] for each in judge.asked]
+    about = [text_in(quoted(each)[-1])[-100:] for each in judge.asked]
     assert all(text in reworded(turn, 250) for text, turn in zip(about, (0, 5, 7, 8), strict=True))
 
 
@@ -191,7 +191,7 @@ def test_reasoning_that_was_found_stuck_clears_none_after_it(upstream, judged, j
     agent = chat.Agent(proxy.url).turn()
     agent.tell("Go on.")
     think(agent, upstream, proxy, 2, 2)
-    assert quoted(judge.asked[1])[-1]["reasoning"][-100:] in reworded(2, 110)
+    assert text_in(quoted(judge.asked[1])[-1])[-100:] in reworded(2, 110)
 
 
 def test_a_text_that_ends_before_the_verdict_is_left_alone(upstream, judged, judge):

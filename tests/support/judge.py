@@ -4,6 +4,7 @@ import random
 import re
 
 from rig.judge import quoted as quoted
+from rig.judge import text_in as text_in
 from rig.judge import verdict as verdict
 
 _WORDS = re.findall(

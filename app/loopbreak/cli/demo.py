@@ -87,8 +87,11 @@ async def _play(console: Console, model: ScriptedModel, run: DemoRun) -> None:
     sent = run.scene.task
     with Live(console=console, get_renderable=lambda: _transcript(run), refresh_per_second=20):
         async for turn in run.agent.work():
-            if note := model.last_message.removeprefix(sent).strip():
-                run.notes[len(run.agent.turns) - 1] = note
+            seen, earlier = model.last_messages, len(run.agent.turns) - 1
+            if note := seen[-1]["content"].removeprefix(sent).strip():
+                shown = sum(message["role"] == "tool" for message in seen)
+                fold = f"The model is shown {shown} of its {earlier} turns, and this note:\n"
+                run.notes[earlier] = (fold if shown < earlier else "") + note.replace("\n\n", "\n")
             sent = RESULTS.get(turn.command, "")
     console.print(end="\n" if console.is_terminal else "\n\n")
     run.calls, run.tokens, run.seconds = (

@@ -14,7 +14,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 OPENING = "```python\ndef load(path):\n    with open(path) as file:\n"
 STUCK = "        # Read the whole file, and then parse it.\n"
@@ -24,6 +24,7 @@ RESULTS = {
     WRONG_COMMAND: "python: can't open file 'manage.py': [Errno 2] No such file or directory",
     RIGHT_COMMAND: "12 passed in 0.41s",
 }
+ADVICE = f"There is no manage.py, so run {RIGHT_COMMAND}."
 REPORT = "All 12 tests pass."
 TOKEN_SECONDS = 0.001
 TURN_SECONDS = 0.04
@@ -48,9 +49,8 @@ def _reply(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         return itertools.chain(_words(OPENING), itertools.cycle(_words(STUCK)))
     if last["content"].startswith(RESULTS[RIGHT_COMMAND]):
         return iter(_words(REPORT))
-    # It reads past a note that follows the usual error. Only a different result changes its mind.
-    refused = last["role"] == "tool" and not last["content"].startswith(RESULTS[WRONG_COMMAND])
-    return iter(_call(RIGHT_COMMAND if refused else WRONG_COMMAND))
+    # It reads past a plain note, as small models do.
+    return iter(_call(RIGHT_COMMAND if ADVICE in last["content"] else WRONG_COMMAND))
 
 
 class ScriptedModel:
@@ -60,7 +60,8 @@ class ScriptedModel:
         self.url = ""
         self.calls = 0
         self.tokens = 0
-        self.last_message = ""
+        self.last_messages: list[dict[str, Any]] = []
+        """These were in the last request that was not for advice."""
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -78,9 +79,13 @@ class ScriptedModel:
                 server.should_exit = True
                 await asyncio.wait([serving])
 
-    async def _answer(self, body: dict[str, Any]) -> StreamingResponse:
+    async def _answer(self, body: dict[str, Any]) -> Response:
         self.calls += 1
-        self.last_message = body["messages"][-1]["content"]
+        if not body.get("stream"):  # Only the proxy's request for advice is not streamed.
+            self.tokens += len(_words(ADVICE))
+            message = {"role": "assistant", "content": ADVICE}
+            return JSONResponse({"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+        self.last_messages = body["messages"]
         return StreamingResponse(self._events(body), media_type="text/event-stream")
 
     async def _events(self, body: dict[str, Any]) -> AsyncIterator[str]:

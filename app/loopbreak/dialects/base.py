@@ -7,6 +7,7 @@ and are stored in the journal, so their shape is part of the stored format.
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,27 @@ Results = Mapping[int, str]
 NO_RESULTS: Results = MappingProxyType({})
 _USUAL_TEMPERATURE = 1.0
 """This is the highest temperature that any server is known to use for a request that gives none."""
+_OF_THE_CALLER = (
+    "temperature",
+    "provider",
+    "inference_geo",
+    "store",
+    "user",
+    "safety_identifier",
+    "cache_salt",
+    "keep_alive",
+)
+"""A question to the caller's model keeps these fields, which say where and how that model may run."""
+QUESTION_TOKENS = 4096
+"""An answer to a question may take this many, which leaves a model room to reason first."""
+_BOUND_TURNS = re.compile(
+    rb""""(?:signature|thought_?[sS]ignature|reasoning_opaque|encrypted_content)"\s*:\s*"[^"]
+    | "type"\s*:\s*"(?:redacted_thinking|reasoning\.encrypted|item_reference|compaction|server_tool_use
+                      |mcp_call|mcp_tool_use|code_interpreter_call)"
+    | "executable_?[cC]ode"\s*:""",
+    re.VERBOSE,
+)
+"""This finds signed reasoning, and what the provider itself did or keeps, which `messages` does not show."""
 
 
 class StreamEvent(Struct, gc=False):
@@ -104,6 +126,8 @@ class Edit:
     """This replaces the assistant message's reasoning, unless that is signed or encrypted."""
     note: str = ""
     """This is appended to the tool result or user message, after a blank line or as a last text part."""
+    drop: bool = False
+    """The message is left out. So are all others of its turn: the model's reply, and what answered it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,9 +205,18 @@ class Request(ABC):
 
     @property
     def offers_tools(self) -> bool:
-        return any(
-            wire.has_items(self._fields[name]) for name in ("tools", "functions") if name in self._fields
-        )
+        return any(map(wire.has_items, self._tool_lists()))
+
+    def can_fold(self, hidden: Sequence[Json]) -> bool:
+        """Tells whether turns can be left out of the history, to which we have added the `hidden` ones."""
+        is_bound = self.previous or any(map(_BOUND_TURNS.search, (self.body, wire.dumps(hidden))))
+        return self.can_retry and not is_bound
+
+    def tools(self) -> list[schemas.Tool]:
+        return schemas.tools_in(self._tool_lists())
+
+    def _tool_lists(self) -> list[Raw]:
+        return [self._fields[name] for name in ("tools", "functions") if name in self._fields]
 
     @property
     def stop_sequences(self) -> list[str]:
@@ -199,7 +232,7 @@ class Request(ABC):
         """Returns the JSON schema of the answer, or of this tool's arguments."""
         if tool is None:
             return schemas.of_answer(self._fields, self.schema_paths)
-        return schemas.of_tool(self._fields, tool)
+        return next((each.schema for each in self.tools() if each.name == tool), None)
 
     def no_format(self) -> Json | None:
         """Returns fields that turn JSON mode off, in which a prefill would be followed by a new value."""
@@ -211,7 +244,16 @@ class Request(ABC):
 
     def no_calls(self) -> Json:
         """Returns fields that forbid calls. The tools stay, since caches and signed thinking cover them."""
-        return {"tool_choice" if "tools" in self._fields else "function_call": "none"}
+        return {"function_call" if "functions" in self._fields else "tool_choice": "none"}
+
+    def question_fields(self, no_thinking: Json | None) -> Json:
+        """Returns what `Dialect.question` needs besides, to ask this request's own model.
+
+        A refused question is not asked again, so each field is one that this upstream is known to take.
+        """
+        kept = {name: self.field(name) for name in _OF_THE_CALLER if name in self._fields}
+        limit = self.short_reply(QUESTION_TOKENS, None) if self.token_limit else {}
+        return kept | limit | wire.merged(self._fields, no_thinking or {})
 
     def sampling(self, changes: Changes) -> Json:
         """Returns the sampling fields that `render` sets. It never lowers the value in effect."""
@@ -491,7 +533,7 @@ class Dialect(ABC):
         """Returns an HTTP error body of our own."""
 
     @abstractmethod
-    def question(self, model: str, text: str) -> bytes:
+    def question(self, model: str, text: str) -> Json:
         """Returns a body that asks a model one question, not streamed."""
 
 

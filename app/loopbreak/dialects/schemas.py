@@ -1,9 +1,9 @@
-"""Finds the JSON schema that a request gives for its answer, or for one of its tools."""
+"""Finds a request's tools, and the JSON schema that it gives for its answer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from pydantic.alias_generators import to_snake
@@ -15,6 +15,12 @@ _LARGEST = 1 << 20
 """A field of more bytes than this is not searched."""
 _PARAMETERS = "parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema"
 _NESTING = 4
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    schema: Json | None
 
 
 def of_answer(fields: Mapping[str, Raw], paths: Iterable[str]) -> Json | None:
@@ -29,15 +35,16 @@ def of_answer(fields: Mapping[str, Raw], paths: Iterable[str]) -> Json | None:
     return None
 
 
-def of_tool(fields: Mapping[str, Raw], name: str) -> Json | None:
-    """Returns the parameters of the tool of this name. Each API nests its tools in a way of its own."""
-    level = [_field(fields, "tools"), _field(fields, "functions")]
+def tools_in(lists: Iterable[Raw]) -> list[Tool]:
+    """Returns the tools in these JSON lists. Each API nests them in a way of its own."""
+    level, found = [wire.loads(each) for each in lists if len(each) <= _LARGEST], []
     for _ in range(_NESTING + 1):
         for tool in wire.objects(level):
-            if tool.get("name") == name:
-                return next(iter(wire.objects([tool.get(key) for key in _PARAMETERS])), None)
+            if (name := wire.string(tool.get("name"))) and "tools" not in tool:  # A namespace has `tools`.
+                schema = next(iter(wire.objects([tool.get(key) for key in _PARAMETERS])), None)
+                found.append(Tool(name, wire.string(tool.get("description")), schema))
         level = [inner for each in level for inner in _inside(each)]
-    return None
+    return found
 
 
 def _field(fields: Mapping[str, Raw], name: str) -> Any:

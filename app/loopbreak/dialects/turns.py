@@ -23,7 +23,8 @@ def edited_turns(
     entries: list[Any] = []
     for index, raw in enumerate(raws):
         edit = changes.edits.get(index)
-        entries += [*edit.before, edited(raw, edit)] if edit else [raw]
+        if not (edit and edit.drop):
+            entries += [*edit.before, edited(raw, edit)] if edit else [raw]
     # A client's own prefill is the start of the reply, so it stays last.
     own = [entries.pop()] if messages and messages[-1].role == "assistant" else []
     if changes.prefill is not None:

@@ -42,7 +42,7 @@ class Archive:
         self._limit = settings.event_limit
         self._ttl = settings.event_days * 86_400
         self._escalations: dict[str, tuple[str, str]] = {}
-        self._overruns: dict[str, Counter[str]] = {}
+        self._amendments: dict[str, Counter[str]] = {}
         self._lock = asyncio.Lock()
         self.closing = False
         """Once set, a store that is down is not waited for."""
@@ -65,9 +65,10 @@ class Archive:
         if len(self._escalations) < _MOST_UNSENT and self._escalations.get(id, ("",))[0] != "halt":
             self._escalations[id] = would, note
 
-    def overrun(self, id: str, input: int, output: int) -> None:
-        if len(self._overruns) < _MOST_UNSENT:
-            self._overruns.setdefault(id, Counter()).update(input=input, output=output)
+    def amend(self, id: str, **counts: int) -> None:
+        """Adds to what was learned of an event later: the tokens after its cut, or its recovery."""
+        if len(self._amendments) < _MOST_UNSENT:
+            self._amendments.setdefault(id, Counter()).update(counts)
 
     async def mark_false_alarm(self, id: str) -> bool:
         """Marks an event as no loop, and returns False if it was marked already."""
@@ -81,10 +82,10 @@ class Archive:
                 await write(_ESCALATIONS, id, would.encode(), ttl=self._ttl)
                 if self._escalations.get(id) == (would, note):
                     del self._escalations[id]
-            for id, tokens in [(id, tokens.copy()) for id, tokens in self._overruns.items()]:
+            for id, tokens in [(id, tokens.copy()) for id, tokens in self._amendments.items()]:
                 await self._store.accumulate(_AMENDMENTS, id, tokens, ttl=self._ttl)
-                if left := self._overruns.pop(id) - tokens:
-                    self._overruns[id] = left
+                if left := self._amendments.pop(id) - tokens:
+                    self._amendments[id] = left
 
     async def head(self) -> int:
         """Returns the newest event's position, or 0."""
@@ -166,8 +167,9 @@ class Archive:
             known = (woulds.get(id, b"").decode(), self._escalations.get(id, ("",))[0], event["would"])
             event["would"] = "halt" if "halt" in known else next(filter(None, known), None)
             later = Counter(json.loads(amendments.get(id, b"{}")))
-            later.update(self._overruns.get(id))
+            later.update(self._amendments.get(id))
             event["tokensAfterCut"] = {kind: int(later[kind]) for kind in ("input", "output")}
+            event["outcome"] = "recovered" if later["recovered"] else event["outcome"]
             event["falseAlarm"] = bool(later["false"])
             if event["falseAlarm"]:
                 event["tokensSaved"] = 0

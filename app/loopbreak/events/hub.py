@@ -178,7 +178,7 @@ class Hub:
     def overran(self, event_id: str, input: int, output: int) -> None:
         self.stats.add("tokens_after_cut", "input", amount=input)
         self.stats.add("tokens_after_cut", "output", amount=output)
-        self.archive.overrun(event_id, input, output)
+        self.archive.amend(event_id, input=input, output=output)
 
     def closed(self, request: RequestInfo, budgets: Budgets | None = None) -> None:
         if self.live.requests.pop(request.id, None):
@@ -217,6 +217,12 @@ class Hub:
             size = len(body) + weight(excerpt)
             self._stored.offer(Delivery(incident.id, body, size, excerpt, incident.request.secrets))
 
+    def recovered(self, event_id: str) -> None:
+        """Records that a step was new after the stall whose last event this is."""
+        self.stats.add("outcomes", "recovered")
+        self.stats.add("stalls_recovered")
+        self.archive.amend(event_id, recovered=1)
+
     def escalated(self, request: RequestInfo, event_id: str, would: str, note: str) -> None:
         self.archive.escalate(event_id, would, brief(note, 8000, (*self._secrets, *request.secrets)))
 
@@ -249,6 +255,8 @@ class Hub:
         self.conversations.local_summary(request.conversation, request.tenant).loops += 1
         if incident.action != "observe":
             add("outcomes", incident.outcome)
+            add("stalls", amount=incident.is_first)
+            add("stalls_recovered", amount=incident.outcome == "recovered")
         elif incident.would:
             request.state = "looping"
 

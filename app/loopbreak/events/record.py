@@ -72,6 +72,10 @@ class Incident:
     consecutive: int = 0
     """This many streams were cut in a row, this one included."""
     escalated: bool = False
+    stall: bool = False
+    """An agent is stuck, so only a later request can show that it has recovered."""
+    is_first: bool = False
+    """No earlier event is about the same stall, or about a loop in the same reply."""
     outcome: Outcome = "unknown"
     saved: int = 0
     """The action saved at most this many tokens."""

@@ -23,6 +23,8 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "false_alarms": ((), "Those of them that the operator called no loop."),
     "notices": (("kind",), "Events that are no loop: an operator's stop, a budget or a cleared error."),
     "outcomes": (("outcome",), "What came of the loops that were acted on."),
+    "stalls": ((), "Stuck agents and looping replies that were acted on, however many events each took."),
+    "stalls_recovered": ((), "Those of them after which a step was new, or the reply was mended."),
     "tokens_spent": (("kind",), "Input and output tokens of all upstream calls."),
     "tokens_by_use": (("use",), "The same tokens, by what they went on."),
     "tokens_estimated": ((), "Those of them that are estimates, since the upstream reported none."),
@@ -180,7 +182,7 @@ def stats_of(totals: Mapping[Key, int]) -> dict[str, Any]:
     }
     views = {f"by_{label}": by("detections", i) for i, label in enumerate(COUNTERS["detections"][0], 1)}
     outcomes = dict.fromkeys(get_args(Outcome), 0) | report["outcomes"]
-    known = sum(outcomes.values()) - outcomes["unknown"]
+    stalls = max(report["stalls"], report["stalls_recovered"])
     return report | {
         "detections": {"total": sum(views["by_rule"].values())} | views,
         "tokens_spent": {"input": 0, "output": 0} | report["tokens_spent"],
@@ -189,5 +191,5 @@ def stats_of(totals: Mapping[Key, int]) -> dict[str, Any]:
         "tokens_after_cut": {"input": 0, "output": 0} | report["tokens_after_cut"],
         "outcomes": outcomes,
         "recoveries": outcomes["recovered"],
-        "recovery_rate": round(outcomes["recovered"] / known, 4) if known else None,
+        "recovery_rate": round(report["stalls_recovered"] / stalls, 4) if stalls else None,
     }

@@ -15,7 +15,7 @@ from loopbreak.events.failures import report_failure
 from loopbreak.events.hub import Hub
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.errors import ProxyError
-from loopbreak.exchange.interfaces import Advisor, Client, Clock, Judge, Store, Upstream, Work
+from loopbreak.exchange.interfaces import Client, Clock, Helper, Store, Upstream, Work
 from loopbreak.exchange.known_models import KnownModel, KnownModels
 from loopbreak.journal.history import History
 from loopbreak.journal.records import Route
@@ -47,8 +47,7 @@ class Context:
     client: Client
     upstream: Upstream
     store: Store
-    advisor: Advisor
-    judge: Judge
+    helper: Helper
     hub: Hub
     clock: Clock
     work: Work

@@ -13,6 +13,7 @@ from loopbreak.exchange.meter import Meter
 from loopbreak.journal.records import Record
 from loopbreak.policy import notes
 from loopbreak.policy.decision import Action, Decision, Stop
+from loopbreak.policy.history import EVENT, is_stall, open_stall
 from loopbreak_detectors import Detection, Message
 
 BY_OPERATOR = Detection(OPERATOR, "halt", "the operator stopped the reply")
@@ -36,6 +37,7 @@ class Incidents:
         self.cuts = 0
         """There were this many stream cuts in a row."""
         self.cut_a_loop = False
+        self._has_acted = False
         self._open: list[Incident] = []
         """The outcome of these interventions is not yet known."""
         self._budget_figures: Json = {}
@@ -46,18 +48,20 @@ class Incidents:
         context = self._context
         return bool(self.records) or context.request.linkable or context.history.asked_before
 
-    def record(self, found: Detection, action: Action) -> Record:
+    def record(self, found: Detection, action: Action, *, in_stream: bool = False) -> Record:
         event = "" if action in ("remember", "reset") else uuid.uuid4().hex[:16]
-        return Record(
+        record = Record(
             found.rule, action, self._context.clock.date(), found.incident, dict(found.state), event
         )
+        record.stall = bool(event) and action != "observe" and not in_stream and is_stall(found)
+        return record
 
     def record_in_mode(self, found: Detection, action: Action, note: str = "") -> Record:
         """In watch mode an incident is only observed, in one event that is amended if it gets worse."""
         context, record = self._context, self.record(found, action)
         if context.enforcing or action in ("remember", "observe"):
             return record
-        record.action, record.would = "observe", action
+        record.action, record.would, record.stall = "observe", action, False
         earlier = self._earlier(found)
         if first := _event_of(earlier):
             record.event = ""
@@ -67,7 +71,7 @@ class Incidents:
 
     def record_loop(self, loop: Decision, reasoning: str) -> Record:
         """Records a loop that is acted on, which shows that the interventions before it failed."""
-        record = self.record(loop.detection, loop.action)
+        record = self.record(loop.detection, loop.action, in_stream=loop.in_stream)
         self.cuts = (self.cuts or self._earlier_cuts()) + 1 if loop.in_stream else 0
         if loop.in_stream and not loop.ran_out:
             self.cut_a_loop = True
@@ -105,6 +109,9 @@ class Incidents:
         self._report(found, self.record(found, "halt"), "", written, 0)
         self.resolve("halted")
 
+    def report_recovery(self, found: Detection) -> None:
+        self._context.report(lambda hub: hub.recovered(found.state[EVENT]))
+
     def amend(self, action: Action) -> None:
         """Says that the last intervention turned out to be another."""
         assert self.latest
@@ -133,6 +140,10 @@ class Incidents:
             record.event, record.time, context.info, found, record.action, record.would, note, reply
         )
         incident.consecutive, incident.escalated = cuts, notes.escalates(context.profile, cuts)
+        if record.action != "observe" and incident.is_loop:
+            incident.stall = record.stall
+            incident.is_first = not (self._has_acted or (record.stall and self._was_stalled(record)))
+            self._has_acted = True
         context.report(lambda hub: hub.detected(incident))
         if record.action == "observe":
             self._resolved(incident)
@@ -143,6 +154,11 @@ class Incidents:
 
     def _resolved(self, incident: Incident) -> None:
         self._context.report(lambda hub: hub.resolved(incident))
+
+    def _was_stalled(self, record: Record) -> bool:
+        """Tells whether an earlier request has met this stall already."""
+        earlier = [each for _, each in open_stall(self._context.history.records(), -1) if each is not record]
+        return any(each.incident == record.incident for each in earlier)
 
     def _earlier(self, found: Detection) -> list[Record]:
         records = self._context.history.records() if found.incident else ()

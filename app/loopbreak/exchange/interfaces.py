@@ -10,11 +10,13 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from loopbreak.dialects.base import Json
 from loopbreak.dialects.servers import ModelServer
 from loopbreak.exchange.errors import Headers
 from loopbreak.journal.records import Entry, Halt, Route, Ruling
 from loopbreak.journal.storage import ReplyEdits
 from loopbreak.policy.judge import JudgeQuestion
+from loopbreak.settings.model import Advisor
 from loopbreak_detectors import Detection
 
 T = TypeVar("T")
@@ -97,17 +99,17 @@ class Store(Protocol):
 
     async def keep_halt(self, key: str, halt: Halt) -> None: ...
 
+    async def recall(self, fingerprint: str) -> str:
+        """Returns the fix that was learned for an error, if there is one."""
+
     async def save_spend(self) -> None:
         """Writes what the request has charged to its budgets."""
 
 
-class Advisor(Protocol):
-    async def paragraphs(self, detection: Detection) -> list[str]:
-        """Returns the learned fix and the second model's advice, if the detection asks for them."""
+class Helper(Protocol):
+    """Asks the advisor and the judge. One that is down or slow has no advice, and is `unsure`."""
 
-
-class Judge(Protocol):
-    """A judge that is down or slow is `unsure`."""
+    async def advice(self, question: str, advisor: Advisor, fields: Json) -> str: ...
 
     def begin(self, question: JudgeQuestion) -> asyncio.Future[Ruling]: ...
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopbreak.dialects.base import Reply
+from loopbreak.exchange.advising import NO_HELP, Advising, Help
 from loopbreak.exchange.answer import Answer
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.context import Context
@@ -18,6 +19,7 @@ from loopbreak.policy import decide, endings, notes, recovery
 from loopbreak.policy.asks import Asking
 from loopbreak.policy.decision import Decision, Stop
 from loopbreak.policy.fit import Flaw, Method
+from loopbreak.policy.history import ADVISED, RECOVERY
 from loopbreak.policy.rejections import PREFILL
 from loopbreak.policy.situation import ReplySoFar, Situation
 
@@ -33,7 +35,7 @@ class Loop:
     """The loop was in this attempt, which a halt falls back on."""
     reply: ReplySoFar
     record: Record
-    advice: Sequence[str] = ()
+    help: Help = NO_HELP
 
 
 class Interventions:
@@ -44,6 +46,7 @@ class Interventions:
     ) -> None:
         self._context, self._review, self._retries = context, review, retries
         self._incidents, self._spending, self._meter = incidents, spending, spending.meter
+        self._advising = Advising(context, review)
         self._failed: set[Method] = set()
         """These ways of asking were tried in vain."""
         self._ignored: set[str] = set()
@@ -56,7 +59,8 @@ class Interventions:
         """Writes the journal's entry for the last message. If a twin request was first, its entry counts."""
         context, history, incidents = self._context, self._context.history, self._incidents
         advised = [each.detection for each in decisions if each.action == "advise" and context.enforcing]
-        entry = self._entry(decisions, await context.advisor.paragraphs(advised[0]) if advised else ())
+        given = await self._advising.help_with(advised[0], history.last) if advised else NO_HELP
+        entry = self._entry(decisions, given)
         own = history.stamped(entry if context.enforcing else Entry(entry.records), history.last)
         found = [each.detection for each in decisions]
         winner = await context.store.claim(history.anchors.for_message(history.last), own, found)
@@ -66,21 +70,26 @@ class Interventions:
         history.entries[history.last] = winner
         self._review.refresh()
         for detection, record in zip(found, own.records, strict=True) if winner is own else ():
+            if detection.rule == RECOVERY:
+                incidents.report_recovery(detection)
             is_noted = record.action != "observe" or record.would
             incidents.report(detection, record, entry.note if is_noted else "")
 
-    def _entry(self, decisions: Sequence[Decision], advice: Sequence[str]) -> Entry:
-        entry, profile = Entry(), self._context.profile
+    def _entry(self, decisions: Sequence[Decision], given: Help) -> Entry:
+        entry, profile = Entry(fold=[*given.fold]), self._context.profile
         for decision in decisions:
             found, action = decision.detection, decision.action
             if action == "advise":
-                note = notes.note(profile, found, 0, () if entry.note else advice)
+                note = notes.note(profile, found, 0, () if entry.note else given.paragraphs)
                 entry.note = "\n\n".join(filter(None, (entry.note, note)))
                 if found.effects.trim:
                     entry.trim = profile.templates.fill("MSG_TRIMMED")
                 if found.effects.switch and (route := decide.switch_route(found, self.situation())):
                     entry.route, action = route, "switch"
-            entry.records.append(self._incidents.record_in_mode(found, action))
+            entry.records.append(record := self._incidents.record_in_mode(found, action))
+            record.advised = record.stall and given.has_advice
+        if not entry.note and any(each.detection.state.get(ADVISED) for each in decisions):
+            entry.note = self._advising.after_advice()
         return entry
 
     # A loop in a reply
@@ -92,9 +101,16 @@ class Interventions:
         await self._context.upstream.hang_up("cut", server)
         return loop
 
-    async def retry(self, loop: Loop, advice: Sequence[str]) -> None:
+    async def find_help(self, loop: Loop) -> None:
+        """Gets the advice and the fold for a blocked reply, unless its retry is only to report."""
+        context, decision = self._context, loop.decision
+        if context.can_edit and not (decision.in_stream or decision.asks_for_report):
+            loop.help = await self._advising.help_with(decision.detection, len(context.history.messages))
+            loop.record.advised = loop.help.has_advice
+
+    async def retry(self, loop: Loop) -> None:
         """Sets up the retry that was decided on, or gives up if its edit could not be written."""
-        context, note, loop.advice = self._context, "", advice
+        context, note = self._context, ""
         if context.can_edit:
             await context.work.step(lambda: self._ask(loop))
             note = self._retries.ask.note
@@ -255,11 +271,14 @@ class Interventions:
         decision, at, history = loop.decision, self.situation(), self._context.history
         last = history.prompt_before(len(history.messages))
         role = history.messages[last].role if last >= 0 and not self._retries.hidden else ""
-        asking = Asking(decision, loop.reply, at, self._incidents.cuts, loop.advice, role)
+        asking = Asking(decision, loop.reply, at, self._incidents.cuts, loop.help.paragraphs, role)
         method, plain = recovery.methods(decision, loop.reply, at, self._failed)
         asks = asking.ask(method), asking.ask(plain, plain=True)
         resample, unfit = recovery.changes_sampling(decision, at), recovery.unfit_sampling(loop.reply, at)
         self._retries.add(*asks, resample=resample, without=unfit)
+        # A hidden turn may be signed for the history as it was, so only the first retry can fold that.
+        if loop.help.fold and self._retries.count == 1 and at.request.can_fold(self._retries.hidden):
+            self._retries.fold = loop.help.fold
         self._concluded = self._concluded or decision.concludes
         self._context.count("retries")
 

@@ -43,7 +43,7 @@ class Judging:
         """Asks whether the agent is stuck, if that is in doubt. A later request finds the answer."""
         context, question = self._context, self._with_history(JudgeHistory.of_turns, None)
         if question and not context.allows(question.detection):
-            context.work.on_loop(lambda: context.judge.begin(question))
+            context.work.on_loop(lambda: context.helper.begin(question))
 
     def holds_text(self) -> bool:
         """Tells whether the reply of an agent that acts in text may be blocked, and so must be held."""
@@ -93,14 +93,14 @@ class Judging:
         """Returns the question that was `waiting`, with its answer."""
         question, self.waiting, history = self.waiting, None, self._context.history
         assert question
-        ruling = history.rulings[history.last, "call"] = await self._context.judge.wait_for(question)
+        ruling = history.rulings[history.last, "call"] = await self._context.helper.wait_for(question)
         self._asked_about_a_rule = self._asked_about_a_rule or question.detection.rule != JUDGE
         return question, ruling
 
     def _ask_meanwhile(self, question: JudgeQuestion) -> None:
         context, answers = self._context, self._open
         if not context.allows(question.detection):
-            context.work.on_loop(lambda: answers.setdefault(question, context.judge.begin(question)))
+            context.work.on_loop(lambda: answers.setdefault(question, context.helper.begin(question)))
 
     def _on_earlier_reasoning(self) -> list[Ruling]:
         history = self._context.history

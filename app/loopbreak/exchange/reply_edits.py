@@ -46,6 +46,7 @@ def _entry(context: Context, attempt: Attempt, retries: Retries, incidents: Inci
         incidents.records,
         prior_note=retries.prior_note,
         next_note=incidents.next_note,
+        fold=[*retries.fold],
         route=retries.route if retries.count else None,
     )
     # With no hidden turn, a whole reply is just what the model should see again.

@@ -150,8 +150,8 @@ class Exchange:
         with self._waits.ticking(loop.attempt.response.keep_alive):
             await context.client.flush()
             context.can_edit = await context.store.can_write()
-            advice = await context.advisor.paragraphs(loop.decision.detection) if context.can_edit else ()
-        await self._interventions.retry(loop, advice)
+            await self._interventions.find_help(loop)
+        await self._interventions.retry(loop)
 
     def _note_timeout(self, began: float) -> None:
         """Has this model's next replies streamed, if a whole one that nobody waits for may have no end."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from msgspec import structs
@@ -14,7 +14,7 @@ from loopbreak.exchange.context import Context
 from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.interfaces import Head, UpstreamRequest
 from loopbreak.exchange.retry_options import RetryOptions
-from loopbreak.journal.records import Entry, Route
+from loopbreak.journal.records import Entry, FoldedTurn, Route
 from loopbreak.policy import recovery, rejections, release
 from loopbreak.policy.asks import Ask
 from loopbreak.policy.decision import SERVER_STOP
@@ -33,6 +33,8 @@ class Retries:
         self._context, self._history, self._request = context, context.history, context.request
         self.count = 0
         self.route: Route | None = None
+        self.fold: Sequence[FoldedTurn] = ()
+        """The retries leave out these repeated turns."""
         self.body = self._request.body
         """This is the last body that was sent."""
         self.streams = False
@@ -77,7 +79,7 @@ class Retries:
         return "\n\n".join(filter(None, (self._told.prior_note, self.ask.prior_note)))
 
     def changes(self) -> Changes:
-        changes = self._history.changes(self.prior_note if self.count else "")
+        changes = self._history.changes(self.prior_note, self.fold) if self.count else self._history.changes()
         if not (self.count or self.route):
             return changes
         ask, sampling = self.ask, self._sampling()

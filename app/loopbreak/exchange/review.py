@@ -46,7 +46,11 @@ class Review:
             return []
         if self._history.halts and context.enforcing and resends.goes_on(self._history):
             return [resends.FRESH_START]
-        return context.guarded(_PLACE, lambda: policy.on_request(self.transcript(), context.allows), [])
+        return context.guarded(_PLACE, self._of_history, [])
+
+    def open_stall(self) -> list[tuple[int, Record]]:
+        """Returns what earlier requests did about a stall that no new step has followed."""
+        return policy.open_stall(self._history.records(), self.transcript().start)
 
     def standing_halt(self) -> Halt | None:
         """Returns the halt that refuses this request. The operator's stop holds in every mode."""
@@ -98,15 +102,18 @@ class Review:
 
     def outcome(self, incident: Incident, reply: Message, *, whole: bool) -> Outcome:
         """Returns what came of an intervention, now that this reply gets through."""
-        outcome: Outcome = "unknown"
+        found = incident.detection
+        if found.details.get("kind") == "cleared":
+            return "recovered"
         if incident.reply is None:
             reply = self._history.comparable(reply)
-            outcome = self._context.guarded(
-                _PLACE, lambda: policy.outcome(incident.detection, self.transcript(), reply), outcome
+            repeats = self._context.guarded(
+                _PLACE, lambda: policy.repeats(found, self.transcript(), reply), False
             )
-        elif incident.action != "advise":
-            outcome = "recovered"
-        return outcome if whole or outcome != "recovered" else "unknown"
+            return "looped_again" if repeats else "unknown"
+        # Whether a stuck agent has got on shows only in its next result.
+        is_mended = incident.action != "advise" and not incident.stall
+        return "recovered" if is_mended and whole else "unknown"
 
     def refresh(self) -> None:
         """Lets the rules see an intervention that was just recorded."""
@@ -122,3 +129,11 @@ class Review:
                 history.as_the_model_sees(), context.profile.config, marks=marks, now=context.clock.date()
             )
         return self._transcript
+
+    def _of_history(self) -> list[Decision]:
+        transcript = self.transcript()
+        found = policy.on_request(transcript, self._context.allows)
+        stall = self.open_stall()
+        if not stall or any(each.action == "advise" and policy.is_stall(each.detection) for each in found):
+            return found
+        return [*found, *filter(None, [policy.recovery(transcript, *stall[-1])])]

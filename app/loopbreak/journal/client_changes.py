@@ -51,7 +51,9 @@ class ClientHistory:
             return entry
         sources = [*self._messages[: index + 1], *([reply] if reply and index == len(self._messages) else [])]
         known = _Lexicon(text for message in sources for text in _texts(message))
-        quotes = [at for at, word in enumerate(_words_of(entry)) if word in known]
+        quotes = [
+            at for at, word in enumerate(_words_of(entry)) if word in known and word not in _our_words()
+        ]
         forms = [reply.text, reply.reasoning, reply.reasoning + reply.text] if reply else []
         # A client may drop the reasoning that was cut, and keep that of the last attempt.
         forms += [entry.said[1]] if reply and entry.said else []
@@ -95,7 +97,8 @@ def _is_as_sent(entry: Entry, reply: Message) -> bool:
     # An entry with no stamp shows only what it would put in the reply's place.
     text, reasoning = entry.said or ("", "")
     own = _Lexicon([reply.text, reply.reasoning])
-    return all(word in own for word in _own_words([text, reasoning if reply.reasoning else ""]))
+    words = _distinct_words([text, reasoning if reply.reasoning else ""])
+    return all(word in own or word in _our_words() for word in words)
 
 
 def _form(text: str) -> str:
@@ -119,14 +122,13 @@ def _our_words() -> frozenset[str]:
     return frozenset(["", "true", "false", "null", *_WORD.findall(" ".join(defaults().values()))])
 
 
-def _own_words(texts: Iterable[str]) -> list[str]:
-    """Returns each word once, in order, unless our notes use it too."""
-    ours = _our_words()
-    return list(dict.fromkeys(word for text in texts for word in _WORD.findall(text) if word not in ours))
+def _distinct_words(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(word for text in texts for word in _WORD.findall(text) if word))
 
 
 def _words_of(entry: Entry) -> list[str]:
-    return _own_words(_strings([getattr(entry, name) for name in _FIELDS]))
+    """Our own words count too, or a change in their wording would shift the stored positions."""
+    return _distinct_words(_strings([getattr(entry, name) for name in _FIELDS]))
 
 
 def _strings(value: Any, syntax: Collection[str] = _SYNTAX) -> Iterator[str]:

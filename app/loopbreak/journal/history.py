@@ -14,8 +14,8 @@ from loopbreak.journal import chains
 from loopbreak.journal.anchors import Anchors
 from loopbreak.journal.client_changes import ClientHistory
 from loopbreak.journal.halts import halt_key, last_steps
-from loopbreak.journal.identity import digest, identity
-from loopbreak.journal.records import Entry, Halt, Looped, Record, Route, Ruling
+from loopbreak.journal.identity import digest, full_identity, identity
+from loopbreak.journal.records import Entry, FoldedTurn, Halt, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
 
 _STANDING_RULINGS = ("turns", "call", "reasoning")
@@ -130,8 +130,8 @@ class History:
         stored = self.earlier.parts if self.earlier else ()
         return chains.NewChain(conversation, link, chains.in_parts(steps), stored, self._secrets)
 
-    def changes(self, note: str = "") -> Changes:
-        """Every earlier edit, to be made again exactly, and this note as the next reply's `prior_note`."""
+    def changes(self, note: str = "", fold: Sequence[FoldedTurn] = ()) -> Changes:
+        """Returns every earlier edit, to be made again exactly, with the next reply's note and fold."""
         edits: defaultdict[int, Edit] = defaultdict(Edit)
 
         def add_note(index: int, note: str) -> None:
@@ -157,8 +157,22 @@ class History:
                 edits[reply] = replace(edits[reply], reasoning=entry.trim)
         if note:
             add_note(self.prompt_before(len(self.messages)), note)
+        folds = [*((index, entry.fold) for index, entry in self.entries.items()), (len(self.messages), fold)]
+        for index, turns in folds:
+            for turn in turns:
+                span = range(index - turn.back, index - turn.back + turn.size)
+                if self._turn_digest(span) == turn.digest:
+                    edits.update(dict.fromkeys(span, Edit(drop=True)))
         own = {index - self._offset: edit for index, edit in edits.items() if index >= self._offset}
         return Changes(own, link=self.earlier.link if self.earlier else None)
+
+    def folding(self, spans: Sequence[range], index: int) -> list[FoldedTurn]:
+        """Returns the fold of these turns for the entry at an index, as far as the upstream would take it."""
+        hidden = [turn for entry in self.entries.values() for turn in entry.before]
+        if not spans or not self.request.can_fold(hidden):
+            return []
+        digests = ((span, self._turn_digest(span)) for span in spans)
+        return [FoldedTurn(index - span.start, len(span), found) for span, found in digests if found]
 
     def edited(self) -> list[int]:
         """Returns the messages whose entries change the request, in order."""
@@ -205,6 +219,15 @@ class History:
         """Returns the turn of the model that an entry at this message rewrites, trims or follows from."""
         index = self.reply_before(index) if entry.trim is not None else index
         return self.messages[index] if index >= 0 and self.messages[index].role == "assistant" else None
+
+    def _turn_digest(self, span: range) -> str:
+        """Returns nothing unless these messages are a whole turn, with nothing else in it, before another."""
+        messages, context = self.request.messages, self.request.context
+        if self._offset or span.start < 1 or span.stop >= len(messages):
+            return ""
+        is_turn = messages[span.start].role == messages[span.stop].role == "assistant"
+        is_plain = not any(at in context for at in range(span.start + 1, span.stop + 1))
+        return digest(*(full_identity(messages[at]) for at in span)) if is_turn and is_plain else ""
 
     def _noteable(self, indexes: range) -> int:
         index = self._nearest(indexes, ("user", "tool"))

@@ -24,6 +24,10 @@ class Record(msgspec.Struct, omit_defaults=True):
     would: str = ""
     unmended: bool = False
     """A stream loop left the client with no whole answer."""
+    stall: bool = False
+    """The agent was stuck, and we acted. A later record of the rule `recovery` says that it got on."""
+    advised: bool = False
+    """The note had a model's advice."""
 
 
 class Route(msgspec.Struct, omit_defaults=True):
@@ -34,6 +38,16 @@ class Route(msgspec.Struct, omit_defaults=True):
     upstream: str = ""
     instead_of: str = ""
     """The model that the client asked for. Its choice of another ends the switch."""
+
+
+class FoldedTurn(msgspec.Struct, array_like=True):
+    """A repeated turn that the model is not shown."""
+
+    back: int
+    """It begins this many messages before the entry's own."""
+    size: int
+    digest: str
+    """The turn is left out only while its messages are the ones that were judged."""
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -54,6 +68,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     """Appended to the prompt or tool result before this reply."""
     next_note: str = ""
     """Appended to the message after this reply."""
+    fold: list[FoldedTurn] = []
     route: Route | None = None
     thread: str | None = None
     """With a session, the history that it was made in, from `Thread.listing`."""
@@ -73,7 +88,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     @property
     def edits(self) -> bool:
         notes = self.note or self.prior_note or self.next_note
-        return bool(notes or self.before) or (self.trim, self.rewrite) != (None, None)
+        return bool(notes or self.before or self.fold) or (self.trim, self.rewrite) != (None, None)
 
 
 class Halt(msgspec.Struct):
@@ -94,7 +109,7 @@ class Looped(msgspec.Struct, omit_defaults=True):
 
 
 class Ruling(msgspec.Struct, omit_defaults=True):
-    """The judge's answer to one question."""
+    """The judge's or the advisor's answer to one question."""
 
     verdict: str = ""
     """`stuck`, `progressing` or `unsure`. Empty while the question is open."""

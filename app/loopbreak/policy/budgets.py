@@ -16,6 +16,12 @@ def running_low(budgets: Budgets) -> Share | None:
     )
 
 
+def can_spare_a_call(budgets: Budgets) -> bool:
+    """Tells whether a question leaves enough for the agent's own call, on which the last is better spent."""
+    last_call = any(each.measure == "requests" and each.limit - each.used < 2 for each in budgets.shares())
+    return not (last_call or running_low(budgets))
+
+
 def detection(share: Share, budgets: Budgets, *, spent: bool) -> Detection:
     """Its incident is new once a limit of that budget is changed, or the account begins again."""
     estimated = share.measure in ("tokens", "cost") and share.account.total("estimated") >= 1

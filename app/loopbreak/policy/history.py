@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal
 
+from loopbreak.budget.accounts import BUDGET
+from loopbreak.journal.records import Record
 from loopbreak.policy.decision import Action, Decision
 from loopbreak_detectors import Detection, Mark, Message, Transcript
 from loopbreak_detectors.history.base import KEEP, RANK
 from loopbreak_detectors.history.runner import check, review
+from loopbreak_detectors.transcript.progress import NEWS, progress_of
 
 Allows = Callable[[Detection, Message | None], bool]
 """Tells whether a detection, about the history or about this reply, is one that the operator lets through."""
 _SPOKEN = ("advise", "switch")
 _STOPS = ("halt", "block")
-_JUDGED_BY_NEXT_CALL = ("tool_loop", "loop-stop", "identical_calls")
+RECOVERY, EVENT, ADVISED = "recovery", "event", "advised"
+"""The first stands for the rule in the record that ends a stall. The others are in that record's state."""
+_NO_STALLS = (BUDGET, "caps", "small_talk")
 
 
 def on_request(transcript: Transcript, allows: Allows | None = None) -> list[Decision]:
@@ -57,25 +61,39 @@ def acts_by(transcript: Transcript) -> str:
     return "calls" if transcript.reader.native else "text" if transcript.acts_in_text() else ""
 
 
-def outcome(
-    detection: Detection, transcript: Transcript, reply: Message
-) -> Literal["recovered", "looped_again", "unknown"]:
-    """Returns what came of a note, judged by the reply that followed it."""
-    if detection.details.get("kind") == "cleared":
-        return "recovered"
+def is_stall(found: Detection) -> bool:
+    """Tells whether a detection says that an agent is stuck, and not only that it has reached a limit."""
+    return not (found.span or found.rule in _NO_STALLS or found.details.get("kind") == "cleared")
+
+
+def open_stall(records: Sequence[tuple[int, Record]], start: int) -> list[tuple[int, Record]]:
+    """Returns what was done about a stall since the instruction at `start`, and since the last recovery."""
+    since = max([start, *(at for at, record in records if record.rule == RECOVERY)])
+    return [(at, record) for at, record in records if record.stall and at > since]
+
+
+def recovery(transcript: Transcript, index: int, last: Record) -> Decision | None:
+    """Returns the end of a stall, if the latest step is new and came after the `last` that was done."""
+    position = len(transcript.turns) - 1
+    if (
+        position < 0
+        or transcript.indexes[position] < index
+        or progress_of(transcript).weight(position) != NEWS
+    ):
+        return None
+    state = {EVENT: last.event, ADVISED: last.advised}
+    return Decision(Detection(RECOVERY, "remember", "a step was new", state=state), "remember")
+
+
+def repeats(detection: Detection, transcript: Transcript, reply: Message) -> bool:
+    """Tells whether the reply to a note goes on with what the note was about."""
     if any(found.incident == detection.incident for found in check(transcript, reply)):
-        return "looped_again"
+        return True
     actions = transcript.proposed(reply) or transcript.reader.calls(reply)
-    if detection.rule == "no_action" or detection.details.get("kind") == "reasoning-only":
-        return "recovered" if actions else "looped_again" if detection.rule == "no_action" else "unknown"
     evidence = (transcript.position(index) for index in detection.indexes)
     turns = [transcript.turns[at] for at in evidence if 0 <= at < len(transcript.turns)]
     looped = {step.call.key for turn in turns for step in turn.steps}
-    if actions and all(action.key in looped for action in actions):
-        return "looped_again"
-    if detection.rule in _JUDGED_BY_NEXT_CALL:
-        return "recovered"
-    return "unknown"  # Whether a new attempt works shows only in its result.
+    return all(action.key in looped for action in actions) if actions else detection.rule == "no_action"
 
 
 def _decide(transcript: Transcript, found: list[Detection], index: int, *, can_block: bool) -> list[Decision]:

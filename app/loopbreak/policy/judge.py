@@ -10,8 +10,9 @@ from typing import NamedTuple
 from loopbreak.journal.identity import digest
 from loopbreak.journal.records import Ruling
 from loopbreak.policy.decision import JUDGE, Decision
-from loopbreak.policy.judge_prompt import question
+from loopbreak.policy.digest import Digest
 from loopbreak.policy.notes import ADVICE
+from loopbreak.policy.questions import for_judge
 from loopbreak_detectors import Detection, Message, Span, Transcript
 from loopbreak_detectors.detection import Channel, Level
 from loopbreak_detectors.history import doubt
@@ -164,7 +165,9 @@ class JudgeHistory:
         )
 
     def _question(self, kind: str, reply: Message | None) -> str:
-        return question(kind, self._transcript.messages, self._transcript.start, reply, self._secrets)
+        return for_judge(
+            Digest(self._transcript.messages, self._transcript.start, self._secrets), kind, reply
+        )
 
 
 def _advised(found: Detection, ruling: Ruling) -> Detection:

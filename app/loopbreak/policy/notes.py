@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from loopbreak.dialects.schemas import Tool
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Call, Detection, Message
 from loopbreak_detectors.history.algorithms.intent import WAY_OUT
@@ -43,8 +44,15 @@ def note(
     if report:
         advice = [templates.fill("MSG_REPORT")]
     elif phrase := found.values.get(WAY_OUT):
-        advice = [*advice, templates.fill("MSG_IF_INTENDED", {"phrase": phrase})]
+        advice = [templates.fill("MSG_IF_INTENDED", {"phrase": phrase}), *advice]
     return templates.note(text, *advice)
+
+
+def finishing(profile: Profile, tools: Sequence[Tool]) -> str:
+    """Returns how to end the task. A small model that is only told to finish does so in words, in vain."""
+    known = profile.config.vocabulary["finishing_tools"]
+    name = next((each.name for each in tools if each.name.lower() in known), "")
+    return profile.templates.fill("MSG_FINISH_BY_TOOL" if name else "MSG_FINISH", {"tool": name})
 
 
 def not_run(profile: Profile, calls: Sequence[Call]) -> list[str]:

@@ -1,4 +1,4 @@
-"""One question to a second model: the advisor or the judge."""
+"""One question to the advisor or the judge, on the wire."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from loopbreak.budget.accounts import Budgets
 from loopbreak.budget.calls import UpstreamCall, Use
-from loopbreak.dialects.base import Dialect, Unreadable, Usage
+from loopbreak.dialects import wire
+from loopbreak.dialects.base import Dialect, Json, Unreadable, Usage
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.exchange.errors import ProxyError
@@ -23,9 +24,12 @@ _NAMES_OF_THE_REQUEST = (b"idempotency-key", b"x-conversation-id")
 
 
 async def ask(
-    upstreams: Upstreams, addressed: Target, spoken: Dialect, helper: Advisor, question: str
+    upstreams: Upstreams, addressed: Target, spoken: Dialect, helper: Advisor, question: str, fields: Json
 ) -> tuple[str, Usage | None, int]:
-    """The answer, its usage and its size. `spoken` is the caller's API. Raises ProxyError or Unreadable."""
+    """Returns the answer, its usage and its size. Raises ProxyError or Unreadable.
+
+    `spoken` is the caller's API, and `fields` are added to the body.
+    """
     here = helper.upstream in ("", addressed.endpoint.name)
     dialect = DIALECTS[helper.dialect or (spoken.name if here else "chat")]
     target = helper_target(addressed, upstreams.named.get(helper.upstream), dialect)
@@ -34,9 +38,10 @@ async def ask(
     target = target.at(dialect.address(target.address, helper.model))
     headers = header_rules.without(target.headers, *_OF_THE_REQUEST, *_NAMES_OF_THE_REQUEST)
     headers.append((b"content-type", b"application/json"))
+    headers += [] if isinstance(helper, Judge) else [(b"x-loopbreak-purpose", b"advice")]
     if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
         headers.append((b"anthropic-version", b"2023-06-01"))
-    body = dialect.question(helper.model, question)
+    body = wire.dumps(dialect.question(helper.model, question) | fields)
     response = await upstreams.open("POST", target.with_headers(headers), body, decode=True)
     try:
         answer = await response.read_up_to(_MOST_BYTES)
@@ -47,7 +52,10 @@ async def ask(
     whole = dialect.request(body, MessageCache(0)).whole(answer)
     if not whole.replies:
         raise Unreadable("its reply has no text")
-    return whole.replies[0].message.text.strip(), whole.usage, size_of(whole.replies[0].message)
+    reply = whole.replies[0]
+    # One that was cut off may be reasoning whose opening tag the chat template holds.
+    text = "" if reply.truncated or reply.interrupted else reply.message.text.rpartition("</think>")[2]
+    return text.strip(), whole.usage, size_of(reply.message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +73,7 @@ class HelperModels:
     def can_pay(self) -> bool:
         return not (self.budgets and self.budgets.spent())
 
-    async def ask(self, helper: Advisor, question: str) -> str:
+    async def ask(self, helper: Advisor, question: str, fields: Json) -> str:
         """Raises ProxyError or Unreadable."""
         use: Use = "judge" if isinstance(helper, Judge) else "advisor"
         upstream, guess = (
@@ -78,7 +86,7 @@ class HelperModels:
             self.budgets.charge({"requests": 1, **self.budgets.spend_of(guessed)})
         try:
             text, given, size = await ask(
-                self.services.upstreams, self.addressed, self.dialect, helper, question
+                self.services.upstreams, self.addressed, self.dialect, helper, question, fields
             )
             calls = [
                 UpstreamCall(upstream, helper.model, use, *with_estimates(given or Usage(), guess, size))

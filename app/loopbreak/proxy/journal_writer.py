@@ -67,6 +67,9 @@ class JournalWriter:
     async def keep_halt(self, key: str, halt: Halt) -> None:
         await self.guard.run(lambda: self.journal.keep_halt(key, halt))
 
+    async def recall(self, fingerprint: str) -> str:
+        return await self.guard.run(lambda: self.services.fixes.recall(self.info.tenant, fingerprint)) or ""
+
     async def save_spend(self) -> None:
         if self.budgets:
             await self.services.ledger.settle(self.budgets)

@@ -16,13 +16,12 @@ from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
 from loopbreak.journal.storage import Journal
 from loopbreak.proxy import auth
-from loopbreak.proxy.advisor import AdvisorClient
 from loopbreak.proxy.budgets import has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
+from loopbreak.proxy.helper import HelperClient
 from loopbreak.proxy.helper_models import HelperModels
 from loopbreak.proxy.journal_writer import JournalWriter, StoreGuard
-from loopbreak.proxy.judge import JudgeClient
 from loopbreak.proxy.scheduler import Workload
 from loopbreak.proxy.sender import Sender
 from loopbreak.proxy.services import Services
@@ -103,8 +102,7 @@ async def prepare(
         client=client,
         upstream=upstream,
         store=JournalWriter(services, guard, journal, info, budgets, behaviour.learn),
-        advisor=AdvisorClient(helpers, profile, info),
-        judge=JudgeClient(helpers, judge, history),
+        helper=HelperClient(helpers, judge, history),
         hub=services.hub,
         clock=Clock(),
         work=work,

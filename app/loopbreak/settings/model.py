@@ -90,13 +90,17 @@ class Helper(Section):
 
 
 class Advisor(Helper):
+    model: str = ""
+    """Model that gives the advice. By default the agent's own, where its request goes."""
     dialect: HelperDialect = ""
     """API that the advisor speaks. By default the caller's, or `chat` at another upstream."""
-    timeout: float = Field(default=120, gt=0)
+    timeout: float = Field(default=60, gt=0)
     """Seconds to wait for advice."""
 
 
 class Judge(Advisor):
+    model: str = ""
+    """Model name. Empty means none."""
     dialect: HelperDialect = ""
     """API that the judge speaks. By default the caller's, or `chat` at another upstream."""
     timeout: float = Field(default=10, gt=0)
@@ -208,6 +212,8 @@ class Behaviour(Section):
     """Streamed text that waits to be judged: what may be a loop (`auto`), the whole `reply`, or `none`."""
     stream_upstream: Literal["auto", "always", "never"] = "auto"
     """Stream from the upstream for a client that does not, to cut early. `auto` does so after a loop."""
+    advice: bool = True
+    """A [stuck agent](unstuck.md) gets advice and its repeated turns are folded. Off, it gets only a note."""
     learn: bool = False
     """Keep the edit that cleared an error, and show it to any conversation of the tenant with that error."""
     retry: Retry = Retry()

@@ -44,6 +44,12 @@ class ToolStep:
         """A repeat may be a poll, or may change something again, whatever the result says."""
         return not (self.goes_wrong or self.call.only_looks)
 
+    @property
+    def may_have_acted(self) -> bool:
+        """Tells whether the call may have changed something: it timed out, or succeeded and is no read."""
+        reads = self.call.kind in ("read", "search") or self.call.inert
+        return self.edits or self.result.timed_out or not (self.failed or reads)
+
 
 @dataclass(slots=True, eq=False)
 class AgentTurn:

@@ -16,7 +16,7 @@ from loopbreak.policy.judge import JudgeQuestion
 from loopbreak.policy.simulate import InstantJudge
 from loopbreak.proxy import helper_models
 from loopbreak.proxy.headers import key_header
-from loopbreak.proxy.judge import rule_on
+from loopbreak.proxy.helper import rule_on
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Judge, Settings
 from loopbreak_detectors import ConfigError
@@ -39,11 +39,11 @@ def judges(
         dialect, endpoint = DIALECTS[judge.dialect or "chat"], upstreams.named[judge.upstream or "default"]
         headers = endpoint.with_key([key_header(dialect.key_header, key)] if key else [], dialect)
         target = endpoint.target(dialect.prefix + dialect.path, headers)
-        return (await helper_models.ask(upstreams, target, dialect, judge, question))[0]
+        return (await helper_models.ask(upstreams, target, dialect, judge, question, {}))[0]
 
     def instant_judge(judge: Judge) -> InstantJudge | None:
         def ask(question: JudgeQuestion) -> Ruling:
-            ruling, problem = runner.run(rule_on(question, judge, lambda: answer(judge, question.prompt)))
+            ruling, problem = runner.run(rule_on(question, judge, answer(judge, question.prompt)))
             verdicts["failed" if problem else ruling.verdict] += 1
             if problem and problem not in problems:
                 problems.add(problem)

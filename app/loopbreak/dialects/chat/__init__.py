@@ -20,5 +20,5 @@ class Chat(Dialect):
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
         return dumps(openai_error(status, code, message, info))
 
-    def question(self, model: str, text: str) -> bytes:
-        return dumps({"model": model, "messages": [{"role": "user", "content": text}]})
+    def question(self, model: str, text: str) -> Json:
+        return {"model": model, "messages": [{"role": "user", "content": text}]}

@@ -28,5 +28,5 @@ class Gemini(Dialect):
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
         return dumps(error_object(status, code, message, info))
 
-    def question(self, model: str, text: str) -> bytes:
-        return dumps({"contents": [{"role": "user", "parts": [{"text": text}]}]})
+    def question(self, model: str, text: str) -> Json:
+        return {"contents": [{"role": "user", "parts": [{"text": text}]}]}

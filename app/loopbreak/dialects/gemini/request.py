@@ -181,6 +181,8 @@ class GeminiRequest(Request):
         groups: list[list[Any]] = []
         for (by_model, raws), start, end in zip(self._groups, self._starts, self._starts[1:], strict=False):
             edits = {at - start: changes.edits[at] for at in range(start, end) if at in changes.edits}
+            if any(edit.drop for edit in edits.values()):
+                continue
             if not edits:
                 groups.append(raws)
             elif by_model:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from loopbreak.dialects.base import Dialect, Json, Request
+from loopbreak.dialects.base import QUESTION_TOKENS, Dialect, Json, Request
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.messages.errors import error_object
 from loopbreak.dialects.messages.request import MessagesRequest
 from loopbreak.dialects.wire import dumps
-
-_ANSWER_TOKENS = 4096  # The API demands a limit, and every model allows this one.
 
 
 class Messages(Dialect):
@@ -23,6 +21,6 @@ class Messages(Dialect):
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
         return dumps(error_object(status, code, message, info))
 
-    def question(self, model: str, text: str) -> bytes:
+    def question(self, model: str, text: str) -> Json:
         asked = [{"role": "user", "content": text}]
-        return dumps({"model": model, "max_tokens": _ANSWER_TOKENS, "messages": asked})
+        return {"model": model, "max_tokens": QUESTION_TOKENS, "messages": asked}

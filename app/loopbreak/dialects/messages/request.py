@@ -127,6 +127,8 @@ class MessagesRequest(Request):
         for at, raw in enumerate(wire.raw_items(self._fields["messages"])):
             start, end = self._starts[at], self._starts[at + 1]
             own = {index - start: edits[index] for index in range(start, end) if index in edits}
+            if any(edit.drop for edit in own.values()):
+                continue
             if not (own or self._entries[at].cut):
                 entries.append(raw)
                 continue

@@ -21,8 +21,8 @@ class OllamaChat(Dialect):
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
         return dumps(error_object(code, message, info))
 
-    def question(self, model: str, text: str) -> bytes:
-        return dumps({"model": model, "messages": [{"role": "user", "content": text}], "stream": False})
+    def question(self, model: str, text: str) -> Json:
+        return {"model": model, "messages": [{"role": "user", "content": text}], "stream": False}
 
 
 class OllamaGenerate(OllamaChat):
@@ -32,5 +32,5 @@ class OllamaGenerate(OllamaChat):
     def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
         return GenerateRequest(body, cache)
 
-    def question(self, model: str, text: str) -> bytes:
-        return dumps({"model": model, "prompt": text, "stream": False})
+    def question(self, model: str, text: str) -> Json:
+        return {"model": model, "prompt": text, "stream": False}

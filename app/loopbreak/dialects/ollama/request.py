@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Changes, Json, Reader, Request, Unreadable, Whole, Writer
+from loopbreak.dialects.base import QUESTION_TOKENS, Changes, Json, Reader, Request, Unreadable, Whole, Writer
 from loopbreak.dialects.framer import Framer, LineFramer
 from loopbreak.dialects.ollama.chunks import Route
 from loopbreak.dialects.ollama.reader import OllamaReader
@@ -59,6 +59,12 @@ class OllamaRequest(Request):
         # A model that takes a level, as gpt-oss does, ignores false.
         less = {"think": "low" if isinstance(self.field("think"), str) else False}
         return {"options": {"num_predict": tokens}} | ({} if no_thinking is None else less | no_thinking)
+
+    def question_fields(self, no_thinking: Json | None) -> Json:
+        """Keeps the options, since Ollama loads the model anew for another size of context."""
+        options = {name: value for name, value in self._options.items() if name != "stop"}
+        short = self.short_reply(QUESTION_TOKENS, {})
+        return super().question_fields(None) | short | {"options": options | short["options"]}
 
     def stream_fields(self) -> Json | None:
         """Returns None for a request that only loads or unloads the model."""

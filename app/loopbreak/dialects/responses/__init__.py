@@ -19,5 +19,5 @@ class Responses(Dialect):
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:
         return dumps(openai_error(status, code, message, info))
 
-    def question(self, model: str, text: str) -> bytes:
-        return dumps({"model": model, "input": [{"role": "user", "content": text}], "store": False})
+    def question(self, model: str, text: str) -> Json:
+        return {"model": model, "input": [{"role": "user", "content": text}], "store": False}

@@ -36,6 +36,8 @@ class InputItems:
         array = _as_array(value)
         self.items = wire.raw_items(array)
         self.spans: list[ItemRange] = []
+        self.tool_items: list[msgspec.Raw] = []
+        """Codex lists its tools in these items, and sends no `tools`."""
         self._unread: dict[int, list[msgspec.Raw]] = {}
         turns = self._group(_heads(array))
         self.unread = {index: cache.digest(raws) for index, raws in self._unread.items()}
@@ -65,6 +67,7 @@ class InputItems:
                 by_model = head.execution == "server" or (hosted_shell and kind == "shell_call_output")
             else:
                 self._unread.setdefault(len(spans), []).append(self.items[position])
+                self.tool_items += [self.items[position]] if kind == "additional_tools" else []
                 continue
             if by_model and in_turn:
                 spans[-1] = (spans[-1][0], position + 1)

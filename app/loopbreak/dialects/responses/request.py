@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from msgspec import Raw
+
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import (
     NO_RESULTS,
@@ -131,6 +133,10 @@ class ResponsesRequest(Request):
     def whole(self, body: bytes) -> Whole:
         return ResponsesWhole(body)
 
+    def _tool_lists(self) -> list[Raw]:
+        listed = (wire.raw_fields(bytes(item)).get("tools") for item in self._history.tool_items)
+        return [*super()._tool_lists(), *(each for each in listed if each is not None)]
+
     def _input(self, changes: Changes) -> list[Any]:
         raws = self._history.items
         changed: list[Any] = list(changes.link["input"]) if changes.link else []
@@ -140,7 +146,8 @@ class ResponsesRequest(Request):
                 continue
             start, end = self._history.spans[index - self._lead]
             edit = changes.edits[index]
-            changed += [*raws[done:start], *edit.before, *_edited(raws[start:end], edit)]
+            changed += raws[done:start]
+            changed += [] if edit.drop else [*edit.before, *_edited(raws[start:end], edit)]
             done = end
         prefill = [edits.prefill(changes.prefill)] if changes.prefill else []
         return [*changed, *raws[done:], *changes.tail, *prefill]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopbreak_detectors.detection import Detection, Level
-from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes
+from loopbreak_detectors.history.base import RANK, HistoryDetector, Proposal, indexes
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule
@@ -13,6 +13,7 @@ from loopbreak_detectors.transcript.parsed import ParsedTranscript
 from loopbreak_detectors.transcript.text import clip, words
 
 ID = "no_action"
+_ABOUT_CALLS = ("tool_loop", "no_progress", "same_failure")
 _BRIEF = 200
 _COMPARED_TURNS = 4
 _RECYCLED = 0.2
@@ -56,8 +57,25 @@ def _idle(transcript: ParsedTranscript, options: NoActionOptions) -> list[int]:
     return positions
 
 
+def _after_a_note(transcript: ParsedTranscript) -> int:
+    """Returns the rank of a note about calls that was answered with words alone, or else 0.
+
+    Those are most often an apology, and the same stall.
+    """
+    turns, last = transcript.turns, len(transcript.turns) - 1
+    if last < 1 or turns[last].steps or transcript.reply(last).calls or not turns[last - 1].steps:
+        return 0
+    marks = (each for each in transcript.marks if each.action == "advise" and each.rule in _ABOUT_CALLS)
+    ranks = (int(each.state.get(RANK, 1)) for each in marks if transcript.position(each.index) == last - 1)
+    return max(ranks, default=0)
+
+
 def _review(transcript: ParsedTranscript) -> Detection | None:
     options: NoActionOptions = transcript.config.options(ID)
+    if options.advise_after and options.progress and (rank := _after_a_note(transcript)):
+        last = len(transcript.turns) - 1
+        found = _detection(transcript, [last], "advise")
+        return replace(found, indexes=indexes(transcript, [last, last - 1]), state={RANK: rank + 1})
     positions = _idle(transcript, options) if options.advise_after else []
     due = 0 < options.advise_after <= len(positions)
     return _detection(transcript, positions, "advise") if due else None
@@ -81,7 +99,7 @@ def _detection(transcript: ParsedTranscript, positions: list[int], level: Level)
     return Detection(
         ID,
         level,
-        f"{count} replies in a row took no action",
+        f"{count} replies in a row took no action" if count > 1 else "the reply to a note took no action",
         "MSG_NO_ACTION",
         {"count": count},
         {"count": count},
@@ -96,7 +114,8 @@ RULE = Rule(
     "block",
     """Reply after reply takes no action, and each is answered only by a nudge to go on.
 
-After the note the whole of the next reply is held, so that it can be blocked.
+One such reply is enough after a note about repeated calls. After the note the whole of the next reply is
+held, so that it can be blocked.
 
 These pass: ordinary chat, scheduled prompts, and a long text that is written in parts.""",
     NoActionOptions,

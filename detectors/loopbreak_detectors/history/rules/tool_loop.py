@@ -26,6 +26,10 @@ from loopbreak_detectors.transcript.progress import progress_of
 ID = "tool_loop"
 _LITERAL_CALLS = 32
 _BATCH = 3
+_STEP = "step"
+"""A mark's state has the key of the repeated step under this name."""
+_PASSING = 2
+"""Both thresholds are this many times higher for a fault that may pass."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,8 @@ class _RepeatedTurns:
     """The run has come full circle."""
     batch: bool
     """Its last turn repeats a whole batch of calls."""
+    relapse: bool
+    """It begins with a step that the agent was told about, and had then left for something new."""
 
 
 def _run(transcript: ParsedTranscript, end: int) -> _RepeatedTurns:
@@ -75,22 +81,29 @@ def _run(transcript: ParsedTranscript, end: int) -> _RepeatedTurns:
     count = sum(each not in progress.rechecks for each in positions)
     closed = bool(positions) and progress.repeats[positions[0]] >= position
     batch = count > 0 and len(transcript.turns[positions[0]].steps) >= _BATCH
-    return _RepeatedTurns(positions, position, count, closed, batch)
+    told = {mark.state.get(_STEP) for mark in transcript.marks if transcript.position(mark.index) <= position}
+    relapse = any(step.key in told for first in positions[-1:] for step in transcript.turns[first].steps)
+    return _RepeatedTurns(positions, position, count, closed, batch, relapse)
 
 
 def _limits(transcript: ParsedTranscript, run: _RepeatedTurns, options: ToolLoopOptions) -> tuple[int, int]:
-    """The two thresholds, raised for polling and for repeats that the user asked for."""
+    """The two thresholds, raised for polling, for passing faults and for repeats that the user asked for."""
     steps = [step for position in run.positions[:4] for step in transcript.turns[position].steps]
     declared = not all(step.call.only_looks for step in steps) and intent.is_declared(transcript)
     factor = options.patience if declared or any(step.waiting for step in steps) else 1
+    factor = max(factor, _PASSING if any(step.result.may_pass for step in steps) else 1)
     times = requested_times(transcript)
     advise, block = options.advise_after, options.block_after
+    if factor == 1 and run.relapse:
+        advise, block = min(advise, 1), min(block, 2)
     return advise and max(advise * factor, times), block and max(block * factor, times + 1)
 
 
 def _is_due(run: _RepeatedTurns, limit: int) -> bool:
     """Looking at a few things a second time is normal, so an open run needs twice the length."""
-    return limit > 0 and (run.count + run.batch >= limit if run.closed else run.count >= 2 * limit)
+    return limit > 0 and (
+        run.count + run.batch >= limit if run.closed or run.relapse else run.count >= 2 * limit
+    )
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:
@@ -101,15 +114,18 @@ def _review(transcript: ParsedTranscript) -> Detection | None:
     if not (options.ban and options.progress) or is_named(call.name, options.exempt):
         return None
     run = _run(transcript, len(transcript.turns))
-    due = _is_due(run, _limits(transcript, run, options)[0])
-    if not due:
+    limit = _limits(transcript, run, options)[0]
+    if not _is_due(run, limit):
         return None
     found = _from_run(transcript, run, call, "advise", options)
     if not any(step.may_be_meant for step in transcript.turns[-1].steps):
         return found
-    # The way to a block is long here, so a second note comes two thirds along it.
-    rank = 2 if 3 * found.details["count"] >= 2 * options.meant_repeats > 0 else 1
-    return intent.with_way_out(transcript, replace(found, state={RANK: rank}), call)
+    # The way to a block is long here, so a second note comes soon, and a third two thirds along it.
+    is_late = 3 * found.details["count"] >= 2 * options.meant_repeats > 0
+    rank = 1 + (run.count >= limit + 2 and limit <= options.advise_after) + is_late
+    found = replace(found, state={**found.state, RANK: rank})
+    # Small models echo the way out as soon as they read it, so only the note before a block has it.
+    return intent.with_way_out(transcript, found, call) if is_late else found
 
 
 def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None:
@@ -162,7 +178,8 @@ def _from_run(
     same = [step for _, step in transcript.steps() if step.call.key == call.key]
     count = sum(step.key == same[-1].key for step in same)
     evidence = indexes(transcript, [*run.positions, *([run.before] if run.closed else [])])
-    return _detection(call, level, options, window, count, evidence, same[-1].result.excerpt)
+    found = _detection(call, level, options, window, count, evidence, same[-1].result.excerpt)
+    return replace(found, state={**found.state, _STEP: same[-1].key})
 
 
 def _is_banned(transcript: ParsedTranscript, call: ParsedCall) -> bool:

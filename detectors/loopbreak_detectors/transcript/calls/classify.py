@@ -183,6 +183,13 @@ def understand(
     )
 
 
+def only_looks(name: str, description: str, known: Vocabulary = DEFAULT) -> bool:
+    """Tells whether a tool reads or searches, by the verb in its name or at its description's start."""
+    opening = description[:30].strip().partition(" ")[0].lower()
+    words = name[:200], opening, opening.removesuffix("s")
+    return next(filter(None, (_tool_name(each, known).kind for each in words)), "") in ("read", "search")
+
+
 def operands(command: str) -> frozenset[str]:
     """The words of a command or query, without its keywords and the flags that hold no number."""
     return frozenset(_OPERAND.findall(command.lower())) - _SQL_WORDS

@@ -74,6 +74,15 @@ class ToolResult:
         return self._busy
 
     @property
+    def timed_out(self) -> bool:
+        return self._known["timeouts"].occur_in(self._edges.lower())
+
+    @property
+    def may_pass(self) -> bool:
+        """Tells whether it is a short report of a fault that another try may not meet."""
+        return self.size <= 300 and (self.timed_out or self._known["passing"].occur_in(self._edges.lower()))
+
+    @property
     def under_way(self) -> bool:
         if self._under_way is None:
             self._under_way = self.size <= 2000 and status.is_under_way(self._edges, self._known)

@@ -1,0 +1,39 @@
+"""Which of an agent's repeated turns are left out of what its model sees."""
+
+from __future__ import annotations
+
+from loopbreak_detectors import Transcript
+from loopbreak_detectors.transcript.progress import NEWS, progress_of
+
+_REACH = 24
+"""Only this many of the latest turns are folded, since the prompt cache is lost from the first of them."""
+_REMARK = 500
+"""A turn with more text than this may hold work of its own."""
+
+
+def repeated_turns(transcript: Transcript) -> list[range]:
+    """Returns the messages of each turn that changed nothing, and that the present stall has repeated."""
+    turns, progress, spans = transcript.turns, progress_of(transcript), []
+    if len(set(transcript.indexes)) < len(turns):
+        return []  # They all lie in one message.
+    later, in_stall = set[tuple[str, ...]](), True
+    for position in reversed(range(len(turns))[-_REACH:]):
+        # All replies with no call count as one turn, in whatever words they apologise.
+        keys = tuple(step.key for step in turns[position].steps)
+        in_stall = in_stall and progress.weight(position) != NEWS
+        if keys in later and (keys or in_stall):
+            span = range(*transcript.indexes[position : position + 2])
+            spans += [span] if _can_go(transcript, position, span) else []
+        elif in_stall:
+            later.add(keys)
+    return spans[::-1]
+
+
+def _can_go(transcript: Transcript, position: int, span: range) -> bool:
+    reply, steps = transcript.reply(position), transcript.turns[position].steps
+    if len(reply.text) > _REMARK or len(steps) < len(reply.calls):
+        return False
+    results = {span.start + step.offset for step in steps}
+    others = [transcript.messages[at] for at in span[1:] if at not in results]
+    only_nudges = all(each.role == "user" and (not steps or transcript.prompt(each).nudge) for each in others)
+    return only_nudges and not any(step.may_have_acted for step in steps)
