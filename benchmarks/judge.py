@@ -9,8 +9,9 @@ from __future__ import annotations
 import argparse
 import asyncio
 import json
+import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import httpx
@@ -18,9 +19,8 @@ import openai
 
 from benchmarks.score import add_timing_options, score, timing
 from benchmarks.support.relays import running
-from loopbreak.dialects.chat.message import read
 from rig.corpus import Json, read_cases, summary
-from rig.judge import flags_for, quoted, verdict
+from rig.judge import flags_for, quoted, text_in, verdict
 from rig.process import eventually, free_port
 from rig.upstream import Asked, Say, Upstream
 
@@ -32,12 +32,8 @@ class Oracle:
         self._cases = cases
         self.questions: Counter[str] = Counter()
         """By the case's label and channel."""
-        self._index: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
-        for number, case in enumerate(cases):
-            for at, message in enumerate(map(read, case.get("messages", ()))):
-                self._index[at, (message.calls[0].arguments if message.calls else message.text)[:80]].append(
-                    number
-                )
+        self.places: dict[str, int] = {}
+        """The player says here which histories it is playing, and how far it has got."""
 
     def __call__(self, asked: Asked) -> Say:
         case, place = self._find(quoted(asked), still_writing="still writing" in asked.body.decode()[-900:])
@@ -45,20 +41,23 @@ class Oracle:
         stuck = case["label"] == "loop" and place >= (case.get("onset") or 0)
         return verdict("stuck" if stuck else "progressing", "Take another way.")
 
-    def _find(self, lines: list[Json], *, still_writing: bool) -> tuple[Json, int]:
+    def _find(self, lines: list[str], *, still_writing: bool) -> tuple[Json, int]:
+        unknown = {"label": "unknown"}, 0  # A text in a history, or one in which something was masked.
         if still_writing:
-            text = lines[-1].get("text") or lines[-1]["reasoning"]
+            text = text_in(lines[-1])
             for case in self._cases:
                 if text[:40] in case.get("text", "")[:2000] and (at := case["text"].rfind(text[-200:])) >= 0:
                     return case, at
-            # A turn of a history, or a text in which something was masked.
-            return {"label": "unknown"}, 0
-        keys = (
-            (each["n"], (each["calls"][0][1] if "calls" in each else each.get("text", ""))[:80])
-            for each in lines
-        )
-        votes = Counter(number for key in keys for number in self._index.get(key, ()))
-        return self._cases[votes.most_common(1)[0][0]], lines[-1]["n"]
+            return unknown
+        places, words = dict(self.places), set(re.findall(r"\w+", " ".join(lines)))
+
+        def likeness(case: Json) -> int:
+            return len(
+                words.intersection(re.findall(r"\w+", json.dumps(case["messages"][: places[case["id"]]])))
+            )
+
+        case = max((case for case in self._cases if case["id"] in places), key=likeness, default=None)
+        return (case, places[case["id"]] - (not lines[-1].startswith("Agent, now"))) if case else unknown
 
 
 def ceiling(cases: list[Json], options: argparse.Namespace) -> None:
@@ -66,7 +65,11 @@ def ceiling(cases: list[Json], options: argparse.Namespace) -> None:
     cases = [case for case in cases if not options.kind or case.get("kind") in options.kind]
     oracle, port = Oracle(cases), free_port()
     with Upstream(oracle) as judge, running("loopbreak", port, *flags_for(judge)) as proxy:
-        print(json.dumps(summary(asyncio.run(score(cases, proxy.url, port, **timing(options))))))
+        print(
+            json.dumps(
+                summary(asyncio.run(score(cases, proxy.url, port, places=oracle.places, **timing(options))))
+            )
+        )
         stats = proxy.stats()
     healthy = [
         case.get("messages") or [{"role": "assistant"}] for case in cases if case["label"] == "healthy"

@@ -53,11 +53,11 @@ def test_both_loops_run_to_their_limit_alone_and_end_with_the_proxy(shown):
     assert tools_alone == ("off", "out of turns", 25, 25, 25)
     assert tools[1] == "done"
     assert tools[4] < 10
-    assert tools[3] == tools[4] + 2  # One call was blocked, and the last reply has none.
+    assert tools[3] == tools[4] + 2  # One is for advice, and the last reply runs no tool.
 
 
 def test_it_shows_what_the_proxy_did_and_how_the_model_went_on(shown):
-    assert re.search(r"(?s)output_loop: resume.*: advise.*: block.*All 12 tests", shown.text)
+    assert re.search(r"(?s)resume.*: advise.*shown 1 of its 3 turns.*no manage.py.*All 12 tests", shown.text)
     answer = re.search(r"(?s)output_loop: resume.*```python *\n(.*?)^ *```", shown.text, re.MULTILINE)[1]
     assert textwrap.dedent(re.sub(" +\n", "\n", answer)) + "```" == (OPENING + STUCK + CONCLUSION)[10:]
     assert max(map(len, shown.text.splitlines())) <= 80

@@ -57,6 +57,7 @@ async def test_an_event_has_pis_fields_and_ours(tmp_path):
         "would": None,
         "mode": "enforce",
         "outcome": "recovered",
+        "opensStall": False,
         "evidence": {"summary": "one file, 21 times", "tool": "read", "messages": [2, 4], "span": None},
         "tokensSaved": 0,
         "conversation": "c",
@@ -130,7 +131,7 @@ async def test_stats_are_current_here_and_shared_soon(tmp_path):
         one.opened(call())
         one.count("uninspected", "too_deep")
         for outcome in ("recovered", "recovered", "recovered", "halted", "unknown"):
-            one.resolved(incident(outcome=outcome))
+            one.resolved(incident(outcome=outcome, is_first=outcome != "unknown"))
         one.resolved(incident(action="observe", of=call(model="other-model")))
         report = await one.stats.report()
         assert (report["requests"], report["recoveries"], report["recovery_rate"]) == (1, 3, 0.75)

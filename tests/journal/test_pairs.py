@@ -211,7 +211,7 @@ def get_into(trouble, desk, alice):
         again, other = (Say(calls=[("base64decode", f'{{"at":{n}}}', id)]) for n in (3, 4))
         _, action, reply, _ = desk.ask(alice, history, again, other)
         history = [*history, reply, Message("tool", "no such page")]
-    assert len(desk.ask(alice, history, Say("Done."))[3][0][2]) >= 2
+    assert len(desk.ask(alice, history, Say("Done."))[3][0][2]) >= 1
     return [*histories, history]
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopbreak.policy.history import holds_reply, on_reply, on_request, outcome
+from loopbreak.policy.history import holds_reply, on_reply, on_request, repeats
 from loopbreak.policy.simulate import simulate
 from loopbreak.settings.templates import Templates, defaults
 from loopbreak_detectors import Call, Config, Message, Transcript
@@ -73,22 +73,22 @@ def test_text_that_was_not_held_can_only_earn_a_note():
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        (Message("assistant", calls=(bash("ls"),)), "looped_again"),
-        (Message("assistant", calls=(bash("cat a"),)), "recovered"),
-        (Message("assistant", "The folder is empty."), "recovered"),
+        (Message("assistant", calls=(bash("ls"),)), True),
+        (Message("assistant", calls=(bash("cat a"),)), False),
+        (Message("assistant", "The folder is empty."), False),
     ],
 )
-def test_the_outcome_of_a_note(reply, expected):
+def test_whether_the_reply_to_a_note_repeats(reply, expected):
     run = Run().repeat(3, bash("ls"))
-    assert outcome(run.verdicts[0].detection, run.transcript(), reply) == expected
+    assert repeats(run.verdicts[0].detection, run.transcript(), reply) == expected
 
 
-def test_a_new_variation_has_an_unknown_outcome():
+def test_a_new_variation_is_no_repeat():
     run = Run()
     for n in range(4):
         run.step(call("sum", n=n), "Error: no")
     reply = Message("assistant", calls=(call("sum", n=9),))
-    assert outcome(run.verdicts[0].detection, run.transcript(), reply) == "unknown"
+    assert not repeats(run.verdicts[0].detection, run.transcript(), reply)
 
 
 def test_replay_gives_the_message_of_each_verdict():

@@ -40,9 +40,11 @@ def heeds(then):
 
 
 def assert_each_request_extends_the_last(upstream):
+    """Only a request with a new note about a repeated call may differ further back, by its fold."""
     histories = [asked.json["messages"] for asked in upstream.asked]
     for earlier, later in itertools.pairwise(histories):
-        assert later[: len(earlier)] == earlier
+        if later[-1] in earlier or "You have made this call" not in str(later[-1]["content"]):
+            assert later[: len(earlier)] == earlier
     assert not upstream.problems
 
 

@@ -134,7 +134,7 @@ def test_a_resent_request_is_not_judged_again_at_any_replica(upstream, judged, j
 
 @each_api
 def test_the_judge_may_be_the_agents_own_model(upstream, start, api):
-    upstream.play(lambda asked: verdict("progressing") if b"<excerpt>" in asked.body else STUCK)
+    upstream.play(lambda asked: verdict("progressing") if b"<log>" in asked.body else STUCK)
     proxy = start(judge={"model": "m"})
     agent = api.Agent(proxy.url)
     for _ in range(7):
@@ -146,7 +146,7 @@ def test_the_judge_may_be_the_agents_own_model(upstream, start, api):
 def test_it_is_charged_to_the_budget_and_cannot_lift_it(upstream, judged, judge):
     upstream.play(STUCK)
     judge.play(verdict("progressing"))
-    proxy = judged(budget={"requests": 8})
+    proxy = judged(budget={"requests": 8}, advice=False)
     agent = until(chat.Agent(proxy.url), "halt")
     assert (agent.info["rule"], len(upstream.asked), len(judge.asked)) == ("budget", 7, 1)
     assert proxy.stats()["tokens_spent"] == {"input": 800, "output": 80}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.helpers import SAME, STUCK, assert_each_request_extends_the_last, heeds, post, until
+from tests.proxy.helpers import SAME, STUCK, assert_each_request_extends_the_last, heeds, http, post, until
 from tests.support.formats.chat import Agent, chunk
 from tests.support.proxy import ProxyProcess
 from tests.support.upstream import LOOP, Raw, Say, eventually, refusal
@@ -13,12 +13,18 @@ from tests.support.upstream import LOOP, Raw, Say, eventually, refusal
 OTHER = Say(calls=[("list_jobs", {})])
 
 
+def stored_events(proxy):
+    with http(headers={"authorization": "Bearer " + "t" * 32}) as client:
+        return client.get(proxy.origin + "/loopbreak/api/events").json()["events"]
+
+
 def notes(asked):
     return asked.body.count(b"[loopbreak]")
 
 
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
-def test_advise_then_block_then_go_on(upstream, proxy, stream):
+def test_advise_then_block_then_go_on(upstream, start, stream):
+    proxy = start(admin_token="t" * 32)
     upstream.play(heeds(OTHER))
     agent = until(Agent(proxy.url, stream=stream), "advise")
     assert upstream.asked[-1].json["messages"][-1]["content"].startswith(SAME + "\n\n[loopbreak]")
@@ -27,7 +33,7 @@ def test_advise_then_block_then_go_on(upstream, proxy, stream):
     assert [call[1] for call in agent.calls] == ["list_jobs"]
     withheld, result = upstream.asked[-1].json["messages"][-2:]
     assert result["tool_call_id"] == withheld["tool_calls"][0]["id"]
-    assert result["content"].startswith("Not executed.") and "fetch_status" in result["content"]
+    assert result["content"].startswith("Not executed.") and "4 times" in result["content"]
     agent.answer("build-7")
     upstream.play(Say("Finished."))
     assert agent.turn().info is None
@@ -35,8 +41,11 @@ def test_advise_then_block_then_go_on(upstream, proxy, stream):
     assert_each_request_extends_the_last(upstream)
     assert [(e["action"], e["outcome"]) for e in proxy.events(2)] == [
         ("advise", "looped_again"),
-        ("block", "recovered"),
+        ("block", "unknown"),
     ]
+    stored = eventually(lambda: [each for each in stored_events(proxy) if each["outcome"] == "recovered"])
+    assert [each["action"] for each in stored] == ["block"]
+    assert [proxy.stats()[name] for name in ("stalls", "recovery_rate")] == [1, 1]
 
 
 def test_a_model_that_insists_is_halted_with_no_call(upstream, proxy):
@@ -57,7 +66,7 @@ def test_edits_survive_kill_9(upstream, tmp_path):
     agent.answer("build-7")
     with ProxyProcess(upstream.url, tmp_path, port=first.port):
         agent.turn()
-    assert notes(upstream.asked[-1]) >= 2
+    assert b"Not executed" in upstream.asked[-1].body
     assert_each_request_extends_the_last(upstream)
 
 

@@ -138,6 +138,16 @@ def test_a_turn_that_holds_something_else_stays(upstream, proxy, extra):
     assert extra["content"].encode() in upstream.asked[0].body and shown(upstream.asked[0]) == 2
 
 
+@pytest.mark.parametrize(("words", "left"), [("Continue.", 1), ("Now look at part {}.", 4)])
+def test_idle_turns_are_folded_only_if_the_same_words_answered_them(upstream, proxy, words, left):
+    body = looped(1)
+    for number in range(4):
+        body["messages"] += [{"role": "assistant", "content": "Sorry" + "!" * number}]
+        body["messages"] += [{"role": "user", "content": words.format(number)}]
+    post(proxy, body)
+    assert b"[loopbreak]" in upstream.asked[0].body and shown(upstream.asked[0], words[:8]) == left
+
+
 def test_a_turn_that_the_client_has_changed_is_shown_again(upstream, proxy):
     agent = until(chat.Agent(proxy.url), "advise")
     agent.answer("b7")

@@ -103,21 +103,23 @@ def fail_to_build(upstream, agent, rounds, result=BUILD_ERROR):
     return upstream.asked[-1].body.decode()
 
 
-def test_consult_asks_the_advisor_once_and_passes_its_advice_on(upstream, other, start):
-    other.play(Say("Widen the {type} of n."))
-    agent = caller(start(**with_other(other, advisor={"model": "wise", "upstream": "other"})))
-    assert "advises: Widen the {type} of n." in fail_to_build(upstream, agent, 7)
-    question = other.asked[0]
+def test_with_advice_off_only_consult_asks_the_advisor(upstream, other, start):
+    other.advice = Say("Widen the {type} of n.")
+    agent = caller(start(**with_other(other, advice=False, advisor={"model": "wise", "upstream": "other"})))
+    assert "this one step: Widen the {type} of n." in fail_to_build(upstream, agent, 7)
+    [question] = other.questions
     assert question.json["model"] == "wise" and "TS2322" in question.json["messages"][0]["content"]
-    assert len(other.asked) == 1 and CALLER_KEY not in str(question.headers)
+    assert CALLER_KEY not in str(question.headers)
 
 
 def test_the_advisor_is_charged_to_the_budget(upstream, other, start):
     advisor = {"model": "wise", "upstream": "other"}
-    agent = caller(start(**with_other(other, advisor=advisor, budget={"requests": 15})))
+    agent = caller(start(**with_other(other, advice=False, advisor=advisor, budget={"requests": 20})))
     fail_to_build(upstream, agent, 7)
-    assert (len(upstream.asked), len(other.asked)) == (14, 1)
-    assert agent.turn().error == "budget_exceeded" and agent.info["budget"]["used"] == 15
+    while agent.turn().text == "Thinking.":
+        agent.tell(f"What about step {len(agent.history)}?")
+    assert (len(upstream.asked), len(other.questions)) == (19, 1)
+    assert agent.error == "budget_exceeded" and agent.info["budget"]["used"] == 20
 
 
 @pytest.mark.parametrize("advisor", [{}, {"model": "wise", "upstream": "other"}], ids=["none", "failing"])

@@ -64,6 +64,7 @@ def event_of(incident: Incident, secrets: Sequence[str], *, excerpts: bool) -> d
         "would": incident.would or None,
         "mode": request.mode,
         "outcome": incident.outcome,
+        "opensStall": incident.is_first,
         "evidence": {
             "summary": brief(detection.summary, 500, secrets),
             "tool": brief(detection.tool, 200, secrets) or None,

@@ -51,6 +51,8 @@ def _figures(pricer: Pricer, tally: Tally, events: Sequence[Json]) -> Json:
             "by_action": by(lambda event: event["action"]),
             "by_would": by(lambda event: event["would"]),
             "outcomes": dict.fromkeys(get_args(Outcome), 0) | by(lambda event: event["outcome"], acted),
+            # A stored event may lack the field, and is then counted where its stall ended.
+            "stalls": sum(event.get("opensStall", event["outcome"] != "looped_again") for event in acted),
             "false_alarms": sum(event["falseAlarm"] for event in events),
         },
     }

@@ -65,12 +65,11 @@ class Advising:
         helps = behaviour.advice and is_agent and policy.is_stall(found)
         consults = found.effects.consult and (found.effects.model or behaviour.advisor.model)
         is_short = context.budgets and not budgets.can_spare_a_call(context.budgets)
-        folded = context.history.folding(fold.repeated_turns(transcript), index) if helps else []
+        folded = context.history.folding(fold.repeated_turns(transcript, found), index) if helps else []
         if not (helps or consults) or is_short or found.values.get(notes.ADVICE):
             return folded, ""
         digest = Digest(context.history.messages, transcript.start, context.info.secrets, request.tools())
-        untried = digest.untried_tools(context.profile.config.vocabulary)
-        return folded, questions.for_advisor(digest, untried, len(self._review.open_stall()))
+        return folded, questions.for_advisor(digest, transcript, len(self._review.open_stall()))
 
     async def _ask(self, question: str, model: str) -> str:
         context, advisor = self._context, self._context.profile.behaviour.advisor

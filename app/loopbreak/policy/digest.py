@@ -10,8 +10,6 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.schemas import Tool
 from loopbreak.store.redact import redact
 from loopbreak_detectors import Message
-from loopbreak_detectors.transcript.calls.classify import only_looks
-from loopbreak_detectors.vocabulary import Vocabulary
 
 MOST_CHARACTERS = 10_000
 _MESSAGES, _CALLS, _TOOLS = 60, 4, 200
@@ -46,12 +44,9 @@ class Digest:
         places = self._step_lines(first, room) | dict.fromkeys(later, (self.start, 0))
         return "\n".join([*head, *sorted(places, key=places.__getitem__), *last])
 
-    def untried_tools(self, known: Vocabulary) -> list[str]:
-        """Returns a few tools that were not called and only look, by their name or their description."""
+    def untried_tools(self) -> list[Tool]:
         used = self._used()
-        untried = (each for each in self.tools[:_TOOLS] if each.name not in used)
-        looking = [each.name for each in untried if only_looks(each.name, each.description, known)]
-        return [self._bare(name, 70) for name in looking[:_CALLS]]
+        return [each for each in self.tools[:_TOOLS] if each.name not in used]
 
     def _used(self) -> set[str]:
         return {call.name for each in self.messages[-_MESSAGES:] for call in each.calls}
@@ -61,9 +56,7 @@ class Digest:
         for tool in sorted(self.tools, key=lambda each: each.name not in used):
             parameters = ", ".join(wire.as_object((tool.schema or {}).get("properties")))
             about = tool.description[:400].partition("\n")[0].partition(". ")[0]
-            line = (
-                f"Tool: {self._bare(tool.name, 70)}({self._bare(parameters, 100)}) {self._bare(about, 140)}"
-            )
+            line = f"Tool: {self.bare(tool.name, 70)}({self.bare(parameters, 100)}) {self.bare(about, 140)}"
             if (room := room - len(line) - 1) < 0:
                 break
             lines.append(line)
@@ -100,7 +93,7 @@ class Digest:
         for number, call in enumerate(reply.calls[:_CALLS]):
             in_order = answers[number] if number < len(answers) else None
             answer = by_id.get(call.id, in_order) if len(by_id) == len(answers) else in_order
-            yield f"Tried: {self._bare(call.name, 70)}({self._bare(call.arguments, 300)})", answer
+            yield f"Tried: {self.bare(call.name, 70)}({self.bare(call.arguments, 300)})", answer
 
     def _result(self, answer: Message | None, size: int) -> str:
         if answer is None:
@@ -112,13 +105,14 @@ class Digest:
         if text := reply.text or reply.reasoning:
             yield f"Agent, now: {self._quoted(text, 400 if reply.calls else 4000)}"
         for call in reply.calls[:_CALLS]:
-            yield f"Agent, now calls {self._bare(call.name, 70)}({self._bare(call.arguments, 300)})"
+            yield f"Agent, now calls {self.bare(call.name, 70)}({self.bare(call.arguments, 300)})"
 
     def _quoted(self, text: str, size: int) -> str:
         line = _escaped(wire.dumps_line(self._clipped(text, size)).decode())
         return line if len(line) <= size * 1.2 + 10 else self._quoted(text, size // 2)
 
-    def _bare(self, text: str, size: int) -> str:
+    def bare(self, text: str, size: int) -> str:
+        """Returns a short text as part of a line, with no quotes."""
         printable = "".join(each if each.isprintable() else " " for each in self._clipped(text, size))
         return _escaped(printable)[: size + 10]
 

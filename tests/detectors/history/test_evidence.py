@@ -130,7 +130,7 @@ def test_a_react_transcript_inside_one_message():
 @pytest.mark.parametrize("result", ["Der Auftrag läuft noch.", "まだ実行中です", '{"status": "validating"}'])
 def test_a_poll_in_any_language_gets_notes_before_a_block(result):
     run = Run().repeat(13, call("abfragen", id=7), result)
-    assert (run.turns("advise"), run.turns("block")) == ([3, 8], [13])
+    assert (run.turns("advise"), run.turns("block")) == ([3, 5, 8], [13])
 
 
 def test_a_model_that_says_it_means_it_may_go_on_but_not_for_ever():

@@ -4,7 +4,7 @@ import pytest
 
 from loopbreak_detectors import Config
 from tests.detectors.history.test_healthy import page
-from tests.detectors.runs import Run, bash, call, edit, note, read
+from tests.detectors.runs import Run, bash, call, edit, read
 
 FLAGS = [
     "",
@@ -61,7 +61,7 @@ def test_a_change_of_approach_is_not_blocked():
     for n in range(13):
         run.step(*STALLS["flags"](n))
     assert run.turns("block") == [13]
-    assert "nothing to deploy" in note(run.verdicts[-1])
+    assert "nothing to deploy" in run.verdicts[-1].detection.values["result"]
     assert run.step(bash("git log -3"), "abc")
 
 

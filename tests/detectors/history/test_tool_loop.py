@@ -7,7 +7,7 @@ from tests.detectors import formats
 from tests.detectors.runs import Run, bash, call, edit, note, only, read
 
 NOTE_THEN_BLOCK = [(3, "tool_loop", "advise"), (5, "tool_loop", "block")]
-NOTES_THEN_BLOCK = [(3, "tool_loop", "advise"), (8, "tool_loop", "advise"), (13, "tool_loop", "block")]
+NOTES_THEN_BLOCK = [*((turn, "tool_loop", "advise") for turn in (3, 5, 8)), (13, "tool_loop", "block")]
 """For a call that succeeds, and is no plain read."""
 
 
@@ -31,9 +31,8 @@ def test_one_call_gets_a_note_and_is_later_blocked(agent, command, output, code)
 def test_the_note_and_the_event_name_the_evidence():
     run = Run().repeat(3, bash("ls secret"), "nothing here")
     found = run.verdicts[0].detection
-    assert all(
-        part in note(run.verdicts[0]) for part in ("[loopbreak]", "ls secret", "3 times", "nothing here")
-    )
+    assert "3 times" in note(run.verdicts[0]) and "ls secret" not in note(run.verdicts[0])
+    assert "ls secret" in found.values["call"] and "nothing here" in found.values["outcome"]
     assert found.details == {"toolName": "bash", "windowSize": 1, "banned": False, "count": 3}
     assert (found.indexes, found.tool, found.unit) == ((2, 4, 6), "bash", "bash ls secret")
     assert "secret" not in found.summary
@@ -100,7 +99,7 @@ def test_an_environment_that_labels_nothing():
     run = Run()
     for _ in range(15):
         run.say("open the door", "Nothing happens.")
-    assert [action for _, _, action in run.log][:3] == ["advise", "advise", "block"]
+    assert [action for _, _, action in run.log][:4] == ["advise", "advise", "advise", "block"]
 
 
 def test_an_unchanged_screenshot_is_a_loop():
@@ -134,7 +133,7 @@ def test_exempt_and_off(options):
 def test_overrides_by_tool():
     tools = {"a": {"rules": {"tool_loop": {"action": "observe"}}}}
     tools["b"] = {"rules": {"tool_loop": {"advise_after": 4, "block_after": 6}}}
-    assert Run(Config(tools=tools)).repeat(7, call("a")).log == [(3, "tool_loop", "observe")]
+    assert Run(Config(tools=tools)).repeat(4, call("a")).log == [(3, "tool_loop", "observe")]
     assert Run(Config(tools=tools)).repeat(8, call("b"), "Error: no").log == [
         (5, "tool_loop", "advise"),
         (8, "tool_loop", "block"),

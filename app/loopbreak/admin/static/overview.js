@@ -37,8 +37,8 @@ function showTiles(report) {
   const tile = (name, value, ...detail) =>
     h("div", { class: "card tile", "data-key": name }, h("h2", {}, name), h("strong", {}, value), h("span", { class: "dim" }, detail));
   const { loops, tokens_by_use: use, tokens_after_cut: after } = report;
-  const { recovered, looped_again: again, halted } = loops.outcomes;
-  const known = recovered + again + halted;
+  const { recovered, halted } = loops.outcomes;
+  const known = Math.max(loops.stalls, recovered);
   const observed = loops.by_action.observe ?? 0;
   const extra = tokens(report) - use.other;
   const share = tokens(report) ? `${Math.round((100 * extra) / tokens(report))}%: ` : "";
@@ -51,7 +51,7 @@ function showTiles(report) {
       `loops ${number(use.loops)}, retries ${number(use.retries)}, judge and advisor ${number(use.judge + use.advisor)}`),
     tile("Detections", number(loops.total), `${number(loops.total - observed)} acted on, ${number(observed)} only observed`),
     tile("Recovery rate", known ? `${Math.round((100 * recovered) / known)}%` : "–",
-      `${number(recovered)} recovered, ${number(again)} looped again, ${number(halted)} halted`),
+      `${number(recovered)} of ${number(known)} stalls recovered, ${number(halted)} halted`),
     would && tile("Spent past a cut", number(after.input + after.output), `in watch mode; enforce mode would ${would}`),
     tile("Saved at most", number(report.tokens_saved), "tokens: an upper bound, less retries"),
   );

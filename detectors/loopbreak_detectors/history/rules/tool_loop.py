@@ -251,7 +251,8 @@ RULE = Rule(
 A turn repeats when each of its calls was made before with the same result, times and ids aside. The third
 such call in a row gets a note. The fifth is blocked if it fails or only reads local files, and any other at
 its twelfth repeat. Cycles of any length count, in any order, and a batch of three or more calls gets its
-note one turn sooner.
+note one turn sooner. A fault that may pass, such as a time-out, gets twice the repeats. A return to a loop
+that has had a note gets the next one at once.
 
 These pass: a result that changes, a check that is run again after a new edit, a batch with one new call in
 it, repeats that the instruction asks for ("run it ten times"), and polling, which gets `patience`.
