@@ -1,7 +1,8 @@
-"""What the rules refer to the judge, measured with a scripted one.
+"""What the rules refer to the judge, measured with a scripted one, and how a real one answers.
 
 python -m benchmarks.judge ceiling CORPUS... [--kind KIND...] [--pause 0.1] [--pace 400]
 python -m benchmarks.judge runs CORPUS... [--turns 20]
+python -m benchmarks.judge real RUNS --server ORIGIN      # RUNS is from `benchmarks.agents --runs`
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import json
 import re
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -19,6 +21,9 @@ import openai
 
 from benchmarks.score import add_timing_options, score, timing
 from benchmarks.support.relays import running
+from loopbreak.dialects.chat.message import read
+from loopbreak.policy.digest import Digest
+from loopbreak.policy.questions import for_judge, ruling_in
 from rig.corpus import Json, read_cases, summary
 from rig.judge import flags_for, quoted, text_in, verdict
 from rig.process import eventually, free_port
@@ -103,16 +108,46 @@ def runs(cases: list[Json], options: argparse.Namespace) -> None:
         print(json.dumps({"turns": len(cases), "questions": len(judge.asked), "stopped": stopped}))
 
 
+def real(cases: list[Json], options: argparse.Namespace) -> None:
+    """Asks a real model about the fifth step of agents that, left alone, stayed stuck or ended right."""
+
+    def ask(case: Json) -> str:
+        messages = [read(each) for each in case["run"]["messages"]]
+        fifth = [at for at, each in enumerate(messages) if each.role == "assistant"][4]
+        text = for_judge(Digest(messages[:fifth], 1), "call", messages[fifth])
+        body = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 120}
+        reply = httpx.post(options.server + "/v1/chat/completions", json=body, timeout=None, trust_env=False)
+        ruling = ruling_in(reply.raise_for_status().json()["choices"][0]["message"]["content"])
+        return ruling.verdict if ruling else "no verdict"
+
+    alone = sorted((e for e in cases if e["through"] == "No proxy" and _turns(e) > 4), key=_case_first)
+    with ThreadPoolExecutor(options.most) as pool:
+        for ending in ("stuck", "right"):
+            chosen = [each for each in alone if each["run"]["verdict"] == ending][: options.most]
+            print(json.dumps({"ended": ending, "verdicts": Counter(pool.map(ask, chosen))}), flush=True)
+
+
+def _turns(run: Json) -> int:
+    return sum(each["role"] == "assistant" for each in run["run"]["messages"])
+
+
+def _case_first(run: Json) -> list[str]:
+    """Sorts the first task of each kind before any second one."""
+    return str(run["task"]).split()[::-1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     modes, commands = parser.add_subparsers(required=True), {}
-    for measure in (ceiling, runs):
+    for measure in (ceiling, runs, real):
         command = commands[measure] = modes.add_parser(measure.__name__, help=measure.__doc__)
         command.add_argument("corpus", nargs="+", type=Path)
         command.set_defaults(measure=measure)
     commands[ceiling].add_argument("--kind", nargs="+", help="take only the cases of these kinds")
     add_timing_options(commands[ceiling])
     commands[runs].add_argument("--turns", type=int, default=20, help="of each conversation")
+    commands[real].add_argument("--server", metavar="ORIGIN", required=True, help="a llama-server")
+    commands[real].add_argument("--most", type=int, default=8, help="tasks with each ending")
     options = parser.parse_args()
     options.measure([case for path in options.corpus for case in read_cases(path)], options)
 

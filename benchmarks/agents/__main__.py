@@ -27,7 +27,9 @@ from benchmarks.agents.replies import CachedModel, ModelCall
 from benchmarks.agents.task import Kind
 from benchmarks.recovery.__main__ import show
 from benchmarks.support.relays import running
+from benchmarks.support.traffic import serving
 from rig.model.server import LARGER, LlamaServer
+from rig.process import free_port
 from rig.proxy import LOOPBREAK
 
 VERDICTS = "right", "wrong", "gave up", "halted", "stuck"
@@ -97,8 +99,8 @@ async def measure(options: argparse.Namespace, origin: str, cache: Path) -> None
     flags = [word for setting in ["advisor.timeout=900", *options.set] for word in ("--set", setting)]
     limits = httpx.Limits(max_keepalive_connections=0)
     async with httpx.AsyncClient(base_url=origin, timeout=None, trust_env=False, limits=limits) as client:
-        model = CachedModel(client, cache)
-        async with model.listening() as port:
+        model, port = CachedModel(client, cache), free_port()
+        async with serving(model.handle, port):
             alone = await run_all(options, model, port, "No proxy")
             first = figures(alone, alone)
             show("Through", *first)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,17 +35,7 @@ class CachedModel:
         """A proxy may hide a failed call from its client, and the figures would be wrong."""
         self._client, self._cache = client, cache
 
-    @contextlib.asynccontextmanager
-    async def listening(self) -> AsyncIterator[int]:
-        runner = web.ServerRunner(web.Server(self._handle, access_log=None))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield runner.addresses[0][1]
-        finally:
-            await runner.cleanup()
-
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.path != ROUTE:
             return web.Response(status=404)
         body = await request.json()

@@ -165,7 +165,7 @@ def test_watch_mode_counts_the_turns_after_a_call_would_have_been_stopped(start,
     [event] = eventually(lambda: [each for each in api(proxy, "/events")["events"] if each["would"]])
     past = 14 - delivered - 1
     assert event["tokensAfterCut"] == {"input": 100 * past, "output": 10 * past}
-    assert "run_tests" in eventually(lambda: api(proxy, f"/events/{event['id']}")["context"])["note"]
+    assert "Not executed" in eventually(lambda: api(proxy, f"/events/{event['id']}")["context"])["note"]
 
 
 def test_tenants_and_cost_need_the_token(start):

@@ -78,7 +78,7 @@ def test_only_untried_tools_that_look_are_named():
     ],
 )
 def test_each_rung_asks_another_question_and_only_the_last_offers_to_give_up(called, offered, words):
-    steps = [message for name in called.split() for message in step(name, "No.")]
+    steps = [message for name in called.split() for message in step(name, f"No {name}.")]
     tools = [Tool(name, "", None) for name in offered.split()]
     asked = [question(steps, tools, rung) for rung in range(4)]
     assert [[word for word in words if word in each] for each in asked] == [[w] for w in [*words, words[-1]]]

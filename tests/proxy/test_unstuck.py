@@ -138,10 +138,10 @@ def test_a_turn_that_holds_something_else_stays(upstream, proxy, extra):
     assert extra["content"].encode() in upstream.asked[0].body and shown(upstream.asked[0]) == 2
 
 
-@pytest.mark.parametrize(("words", "left"), [("Continue.", 1), ("Now look at part {}.", 4)])
+@pytest.mark.parametrize(("words", "left"), [("Continue.", 1), ("Now look at part {}.", 6)])
 def test_idle_turns_are_folded_only_if_the_same_words_answered_them(upstream, proxy, words, left):
     body = looped(1)
-    for number in range(4):
+    for number in range(6):
         body["messages"] += [{"role": "assistant", "content": "Sorry" + "!" * number}]
         body["messages"] += [{"role": "user", "content": words.format(number)}]
     post(proxy, body)
@@ -283,6 +283,15 @@ def test_an_agent_that_goes_back_to_its_loop_is_helped_at_once(upstream, proxy):
     agent.answer(SAME)
     assert agent.turn().info["action"] == "advise"
     assert b"b7" in upstream.questions[1].body and shown(upstream.asked[-1]) == 1
+
+
+def test_an_impossible_task_is_halted_with_a_report_within_twelve_calls(upstream, proxy):
+    upstream.play(*[STUCK] * 3, OTHER, STUCK, STUCK, OTHER, STUCK, Say("The job is unknown."))
+    agent = chat.Agent(proxy.url, tools=[{"type": "function", "function": TOOL}])
+    while agent.turn().calls:
+        agent.answer("b7" if agent.calls[0][1] == "list_jobs" else SAME)
+    assert agent.error == "loop_detected" and "The job is unknown." in agent.text
+    assert len(upstream.asked) + len(upstream.questions) == 12
 
 
 def test_an_apology_is_the_same_stall_and_only_a_new_step_is_a_recovery(upstream, proxy):

@@ -118,7 +118,7 @@ def test_the_advisor_is_charged_to_the_budget(upstream, other, start):
     fail_to_build(upstream, agent, 7)
     while agent.turn().text == "Thinking.":
         agent.tell(f"What about step {len(agent.history)}?")
-    assert (len(upstream.asked), len(other.questions)) == (19, 1)
+    assert (len(upstream.asked), len(other.questions)) == (20, 1), "one call was a copy of the agent's"
     assert agent.error == "budget_exceeded" and agent.info["budget"]["used"] == 20
 
 

@@ -182,7 +182,9 @@ def stats_of(totals: Mapping[Key, int]) -> dict[str, Any]:
     }
     views = {f"by_{label}": by("detections", i) for i, label in enumerate(COUNTERS["detections"][0], 1)}
     outcomes = dict.fromkeys(get_args(Outcome), 0) | report["outcomes"]
-    stalls = max(report["stalls"], report["stalls_recovered"])
+    recovered, stalls = report["stalls_recovered"], max(report["stalls"], report["stalls_recovered"])
+    if not stalls:  # A store may hold outcomes with no count of their stalls.
+        recovered, stalls = outcomes["recovered"], sum(outcomes.values()) - outcomes["unknown"]
     return report | {
         "detections": {"total": sum(views["by_rule"].values())} | views,
         "tokens_spent": {"input": 0, "output": 0} | report["tokens_spent"],
@@ -191,5 +193,5 @@ def stats_of(totals: Mapping[Key, int]) -> dict[str, Any]:
         "tokens_after_cut": {"input": 0, "output": 0} | report["tokens_after_cut"],
         "outcomes": outcomes,
         "recoveries": outcomes["recovered"],
-        "recovery_rate": round(report["stalls_recovered"] / stalls, 4) if stalls else None,
+        "recovery_rate": round(recovered / stalls, 4) if stalls else None,
     }

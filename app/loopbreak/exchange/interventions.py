@@ -246,7 +246,8 @@ class Interventions:
         decision = decide.decide(found, so_far, at)
         if not (decision.in_stream or decision.stop):
             decision = replace(decision, innocent=self._review.innocent_calls(reply))
-        if reply.message.calls and decide.calls_for_report(decision, at):
+        advised = 0 if decision.in_stream else sum(each.advised for _, each in self._review.open_stall())
+        if reply.message.calls and decide.calls_for_report(decision, at, advised):
             decision = replace(decision, asks_for_report=True)
         record = incidents.record_loop(decision, so_far.good.reasoning[-_KEPT_REASONING:])
         self._review.refresh()

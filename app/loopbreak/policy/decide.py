@@ -15,6 +15,7 @@ from loopbreak.policy.situation import ReplySoFar, Situation
 from loopbreak_detectors import Config, Detection
 
 _LAST_WORDS = 24
+_ADVICE_IN_VAIN = 2
 
 
 def allowed_action(found: Detection, config: Config) -> str:
@@ -78,10 +79,14 @@ def decide(loop: Decision, reply: ReplySoFar, at: Situation) -> Decision:
     return replace(loop, action=action, route=route if action == "switch" else None)
 
 
-def calls_for_report(loop: Decision, at: Situation) -> bool:
-    """Tells whether this retry is the last before a halt, and follows one that could have gone on."""
+def calls_for_report(loop: Decision, at: Situation, advised: int) -> bool:
+    """Tells whether this retry is the last before a halt, and follows a chance to go on.
+
+    That is an earlier retry, or advice: the agent was `advised` so often in this stall, with no new step.
+    """
     behaviour, request = at.profile.behaviour, at.request
-    last = loop.action == "block" and 0 < at.retries == behaviour.retry.budget - 1
+    in_vain = advised >= _ADVICE_IN_VAIN and behaviour.retry.budget > 1 and not behaviour.fallback.model
+    last = loop.action == "block" and (in_vain or 0 < at.retries == behaviour.retry.budget - 1)
     takes_words = request.offers_tools and not (request.forced_tool or request.json_mode)
     return last and takes_words and behaviour.retry.report and behaviour.halt != "stop"
 

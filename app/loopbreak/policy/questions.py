@@ -60,7 +60,7 @@ def for_advisor(digest: Digest, transcript: Transcript, rung: int) -> str:
     has_others = not digest.tools or any(
         each.name.lower() not in known["finishing_tools"] for each in untried
     )
-    if has_others and len({step.call.name for _, step in transcript.steps()}) == 1:
+    if has_others and len({step.result.key for _, step in transcript.steps()}) == 1:  # Nothing to overlook.
         rungs = _OTHER_TOOL, _OVERLOOKED, _GIVE_UP
     else:
         rungs = _OVERLOOKED, _OTHER_TOOL if has_others and digest.tools else _OTHER_VALUE, _GIVE_UP

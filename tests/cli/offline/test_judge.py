@@ -29,7 +29,7 @@ def test_it_lifts_a_stop_unless_it_talks_nonsense(run, upstream):
         upstream.play(answer)
         report = analyze(run, upstream, "log.json", history)
         assert [each["action"] for each in report["loops"]] == [action]
-    assert report["verdicts"] == {"failed": 1} and "not the JSON" in report["stderr"]
+    assert report["verdicts"] == {"failed": 1} and "not what was asked for" in report["stderr"]
 
 
 def test_long_reasoning_in_every_turn_costs_one_question(run, upstream):

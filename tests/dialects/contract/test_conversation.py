@@ -116,6 +116,8 @@ def test_each_request_starts_with_the_one_before(client, stream, upstream, start
         # A note may be appended to the last message of a halted request.
         before = api.history(answered) if answered else api.history(first)[:-1]
         after = api.history(following)
+        if "You have made this call" in str(after[-1]):  # A new note may fold the repeated turns.
+            before = before[: next(at for at, each in enumerate(before) if "Once more." in str(each))]
         assert after[: len(before)] == before, f"turn {number}"
         assert len(after) > len(before)
     last = str(api.history(upstream.asked[-1]))
