@@ -138,7 +138,7 @@ def test_a_turn_that_holds_something_else_stays(upstream, proxy, extra):
     assert extra["content"].encode() in upstream.asked[0].body and shown(upstream.asked[0]) == 2
 
 
-@pytest.mark.parametrize(("words", "left"), [("Continue.", 1), ("Look at file{}x now.", 6)])
+@pytest.mark.parametrize(("words", "left"), [("Continue.", 1), ("[system] Turn {}: go on.", 6)])
 def test_idle_turns_are_folded_only_if_the_same_words_answered_them(upstream, proxy, words, left):
     body = looped(1)
     for number in range(6):

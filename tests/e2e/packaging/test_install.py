@@ -59,4 +59,4 @@ def test_an_installed_copy_runs_the_demo(source, request, tmp_path):
     run(loopbreak, "--help", cwd=tmp_path)  # Imports every subcommand, with no development package there.
     shown = run(loopbreak, "demo", cwd=tmp_path)
     assert "output_loop: resume" in shown
-    assert ": block" in shown
+    assert "tool_loop: advise" in shown

@@ -84,7 +84,9 @@ def alone(tmp_path_factory):
     assert {"resume", "advise", "block"} <= set(stats["detections"]["by_action"])
     histories = [asked.json["messages"] for asked in upstream.asked]
     for (*earlier, last), later in itertools.pairwise(histories):
-        # Only the last message may gain a note, so the upstream's cache of the rest stays valid.
+        if "You have made this call" in later[-1]["content"]:
+            continue  # A new note about a repeated call folds its turns.
+        # Otherwise only the last message may gain a note, so the upstream's cache of the rest stays valid.
         same = later[len(earlier)]
         assert later[: len(earlier)] == earlier and same | {"content": ""} == last | {"content": ""}
         assert same["content"].startswith(last["content"])
