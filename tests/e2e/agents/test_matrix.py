@@ -50,8 +50,11 @@ def only_grows(upstream):
     """Each request starts with the one before, hidden turns included, and no loop is in it.
 
     A retry may change only the end: it adds a note to the last result, or replaces the cut text and its note.
+    A new note about a repeated call also folds that call's turns.
     """
     for number, (before, after) in enumerate(itertools.pairwise(map(history, upstream.turns))):
+        if "You have made this call" in json.dumps(after[-2:]) and len(after) <= len(before):
+            before = before[: next(at for at, each in enumerate(before) if FAILS in json.dumps(each)) - 1]
         kept = before[:-2] if "[loopbreak]" in json.dumps([before[-1], after[len(before) - 1 :]]) else before
         assert after[: len(kept)] == kept, number
     last = json.dumps(history(upstream.turns[-1]))
