@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.recovery.__main__ import show
+from benchmarks.support.real_model import show
 from benchmarks.support.relays import running
 from rig.model.server import LlamaServer
 

@@ -10,10 +10,8 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import contextlib
 import json
 import shlex
-import sys
 import tempfile
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -25,12 +23,10 @@ from benchmarks.agents import kept_aside, tuning
 from benchmarks.agents.agent import Agent, Run
 from benchmarks.agents.replies import CachedModel, ModelCall
 from benchmarks.agents.task import Kind
-from benchmarks.recovery.__main__ import show
+from benchmarks.support.real_model import add_proxy_options, model_server, show
 from benchmarks.support.relays import running
 from benchmarks.support.traffic import serving
-from rig.model.server import LARGER, LlamaServer
 from rig.process import free_port
-from rig.proxy import LOOPBREAK
 
 VERDICTS = "right", "wrong", "gave up", "halted", "stuck"
 MOST_CALLS = 12
@@ -122,22 +118,13 @@ def main() -> None:
     server = parser.add_mutually_exclusive_group(required=True)
     server.add_argument("--template", help="the chat template for the llama-server that is started")
     server.add_argument("--server", metavar="ORIGIN", help="a llama-server that is running already")
-    add("--proxy", metavar="COMMAND", default=shlex.join(LOOPBREAK), help='before `serve`; "" for no proxy')
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the proxy")
+    add_proxy_options(parser)
     add("--slots", type=int, default=8, help="tasks at a time")
     add("--cache", type=Path, help="folder that keeps this model's replies, for later runs")
     add("--runs", type=argparse.FileType("w"), help="JSONL file that gets every model call of every task")
     options = parser.parse_args()
-    with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if not (origin := options.server):
-            if not (weights := LARGER[options.model]).exists():
-                sys.exit(f"This needs the model: run .ci/rig/model/install.sh {options.model}")
-            flags = "--chat-template-file", options.template, "--reasoning", "off"
-            started = LlamaServer(scratch / "log", *flags, slots=options.slots, weights=weights, cached=True)
-            origin = stack.enter_context(started).origin
-        cache = options.cache or scratch
-        cache.mkdir(parents=True, exist_ok=True)
+    flags = "--chat-template-file", options.template, "--reasoning", "off"
+    with model_server(options, *flags, cached=True) as (origin, cache):
         asyncio.run(measure(options, origin, cache))
 
 

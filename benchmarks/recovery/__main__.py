@@ -10,11 +10,8 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import contextlib
 import json
 import shlex
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,9 +19,9 @@ import aiohttp
 
 from benchmarks.recovery.jobs import Job, all_jobs
 from benchmarks.recovery.relay import ROUTE, CountingRelay, text_of
+from benchmarks.support.real_model import add_proxy_options, model_server, show
 from benchmarks.support.relays import running
-from rig.model.server import LARGER, LlamaServer
-from rig.proxy import LOOPBREAK
+from rig.model.server import LARGER
 
 HEADINGS = "Through", "Streamed", "Right", "Wrong", "Unfinished", "Spoiled", "Loops that end right", "Tokens"
 
@@ -51,10 +48,6 @@ async def ask(session: aiohttp.ClientSession, port: int, job: Job, *, stream: bo
     chunks = [event for event in events if "choices" in event]
     endings = [choice.get("finish_reason") for chunk in chunks for choice in chunk["choices"]]
     return Answer(text_of(chunks), next(filter(None, endings), "error"))
-
-
-def show(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 async def measure(options: argparse.Namespace, session: aiohttp.ClientSession, relay: CountingRelay) -> None:
@@ -103,23 +96,14 @@ def main() -> None:
     add = parser.add_argument
     add("jobs", nargs="*", default=[""], help="use only the jobs whose names begin so")
     add("--model", choices=list(LARGER), default="granite")
-    add("--proxy", metavar="COMMAND", default=shlex.join(LOOPBREAK), help='before `serve`; "" for no proxy')
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the proxy")
+    add_proxy_options(parser)
     add("--server", metavar="ORIGIN", help="a llama-server that is running already")
     add("--slots", type=int, default=8, help="requests at a time")
     add("--seed", type=int, default=1, help="of the retries")
     add("--cache", type=Path, help="folder that keeps what the model wrote, for later runs")
     add("--replies", type=argparse.FileType("w"), help="JSONL file that gets every answer")
     options = parser.parse_args()
-    with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if not (origin := options.server):
-            if not (weights := LARGER[options.model]).exists():
-                sys.exit(f"This needs the model: run .ci/rig/model/install.sh {options.model}")
-            server = LlamaServer(scratch / "server.log", slots=options.slots, context=6144, weights=weights)
-            origin = stack.enter_context(server).origin
-        cache = options.cache or scratch
-        cache.mkdir(parents=True, exist_ok=True)
+    with model_server(options, context=6144) as (origin, cache):
         asyncio.run(connect(options, origin, cache))
 
 

@@ -47,14 +47,15 @@ _OF_THE_CALLER = (
 """A question to the caller's model keeps these fields, which say where and how that model may run."""
 QUESTION_TOKENS = 4096
 """An answer to a question may take this many, which leaves a model room to reason first."""
-_BOUND_TURNS = re.compile(
-    rb""""(?:signature|thought_?[sS]ignature|reasoning_opaque|encrypted_content)"\s*:\s*"[^"]
-    | "type"\s*:\s*"(?:redacted_thinking|reasoning\.encrypted|item_reference|compaction|server_tool_use
-                      |mcp_call|mcp_tool_use|code_interpreter_call)"
+SIGNED = re.compile(rb'"(?:signature|thought_?[sS]ignature|reasoning_opaque|encrypted_content)"\s*:\s*"[^"]')
+"""This finds signed or encrypted reasoning in the JSON of any API."""
+_PROVIDERS_OWN = re.compile(
+    rb""""type"\s*:\s*"(?:redacted_thinking|reasoning\.encrypted|item_reference|compaction|server_tool_use
+                        |mcp_call|mcp_tool_use|code_interpreter_call)"
     | "executable_?[cC]ode"\s*:""",
     re.VERBOSE,
 )
-"""This finds signed reasoning, and what the provider itself did or keeps, which `messages` does not show."""
+"""This finds what the provider itself did or keeps, which `messages` does not show."""
 
 
 class StreamEvent(Struct, gc=False):
@@ -209,7 +210,8 @@ class Request(ABC):
 
     def can_fold(self, hidden: Sequence[Json]) -> bool:
         """Tells whether turns can be left out of the history, to which we have added the `hidden` ones."""
-        is_bound = self.previous or any(map(_BOUND_TURNS.search, (self.body, wire.dumps(hidden))))
+        texts = self.body, wire.dumps(hidden)
+        is_bound = self.previous or any(SIGNED.search(text) or _PROVIDERS_OWN.search(text) for text in texts)
         return self.can_retry and not is_bound
 
     def tools(self) -> list[schemas.Tool]:

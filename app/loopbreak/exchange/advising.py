@@ -24,6 +24,7 @@ class Help:
 
 
 NO_HELP = Help()
+_NOTHING: tuple[Sequence[FoldedTurn], str, str] = (), "", ""
 
 
 class Advising:
@@ -38,27 +39,24 @@ class Advising:
         behaviour, paragraphs = context.profile.behaviour, []
         if effects.recall and behaviour.learn and (fix := await context.store.recall(effects.recall)):
             paragraphs.append(templates.fill("MSG_LEARNED_FIX", {"fix": fix}))
-        nothing: tuple[list[FoldedTurn], str] = [], ""
-        folded, question = await context.work.run(
-            lambda: context.guarded("advice", lambda: self._prepare(found, index), nothing)
+        folded, question, finishing = await context.work.run(
+            lambda: context.guarded("advice", lambda: self._prepare(found, index), _NOTHING)
         )
         advice = await self._ask(question, effects.model if effects.consult else "") if question else ""
         if advice:
-            paragraphs += [templates.fill("MSG_ADVICE", {"advice": advice}), self._finishing()]
+            paragraphs += [templates.fill("MSG_ADVICE", {"advice": advice}), finishing]
         elif effects.consult:
             paragraphs.append(templates.fill("MSG_NO_ADVICE"))
         return Help(paragraphs, folded, bool(advice))
 
     def after_advice(self) -> str:
         """Returns the note for the step that followed advice, which could otherwise be followed again."""
-        templates = self._context.profile.templates
-        return templates.note(templates.fill("MSG_ADVICE_USED"), self._finishing())
+        profile = self._context.profile
+        finishing = notes.finishing(profile, self._context.request.tools())
+        return profile.templates.note(profile.templates.fill("MSG_ADVICE_USED"), finishing)
 
-    def _finishing(self) -> str:
-        return notes.finishing(self._context.profile, self._context.request.tools())
-
-    def _prepare(self, found: Detection, index: int) -> tuple[list[FoldedTurn], str]:
-        """Returns the turns to fold, and the question for the advisor if there is one."""
+    def _prepare(self, found: Detection, index: int) -> tuple[Sequence[FoldedTurn], str, str]:
+        """Returns the turns to fold, any question for the advisor, and the words that follow its advice."""
         context, transcript = self._context, self._review.transcript()
         behaviour, request = context.profile.behaviour, context.request
         is_agent = request.offers_tools or bool(policy.acts_by(transcript))
@@ -67,9 +65,10 @@ class Advising:
         is_short = context.budgets and not budgets.can_spare_a_call(context.budgets)
         folded = context.history.folding(fold.repeated_turns(transcript, found), index) if helps else []
         if not (helps or consults) or is_short or found.values.get(notes.ADVICE):
-            return folded, ""
+            return folded, "", ""
         digest = Digest(context.history.messages, transcript.start, context.info.secrets, request.tools())
-        return folded, questions.for_advisor(digest, transcript, len(self._review.open_stall()))
+        question = questions.for_advisor(digest, transcript, len(self._review.open_stall()))
+        return folded, question, notes.finishing(context.profile, digest.tools)
 
     async def _ask(self, question: str, model: str) -> str:
         context, advisor = self._context, self._context.profile.behaviour.advisor

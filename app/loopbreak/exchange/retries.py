@@ -79,7 +79,7 @@ class Retries:
         return "\n\n".join(filter(None, (self._told.prior_note, self.ask.prior_note)))
 
     def changes(self) -> Changes:
-        changes = self._history.changes(self.prior_note, self.fold) if self.count else self._history.changes()
+        changes = self._history.changes(self.prior_note if self.count else "", self.fold)
         if not (self.count or self.route):
             return changes
         ask, sampling = self.ask, self._sampling()

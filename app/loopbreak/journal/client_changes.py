@@ -16,6 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from loopbreak.dialects import wire
+from loopbreak.dialects.base import SIGNED
 from loopbreak.journal.identity import digest, squeezed
 from loopbreak.journal.records import Entry
 from loopbreak.settings.templates import defaults
@@ -32,7 +33,6 @@ _FIELDS = ("note", "prior_note", "next_note", "before", "rewrite")
 _SYNTAX = ("role", "type", "status", "phase", "id", "call_id", "tool_call_id", "tool_use_id", "name")
 _FREE_FORM = ("input", "args", "arguments")
 """A call's arguments, in which the keys of `_SYNTAX` hold the model's words like any other."""
-_SIGNED = re.compile(rb'"(?:signature|thought_?[sS]ignature|reasoning_opaque|encrypted_content)":"[^"]')
 
 
 class _CannotStrike(Exception):
@@ -119,7 +119,7 @@ def _content(messages: Sequence[Message]) -> str:
 
 @functools.cache
 def _our_words() -> frozenset[str]:
-    return frozenset(["", "true", "false", "null", *_WORD.findall(" ".join(defaults().values()))])
+    return frozenset(["true", "false", "null", *_WORD.findall(" ".join(defaults().values()))])
 
 
 def _distinct_words(texts: Iterable[str]) -> list[str]:
@@ -148,7 +148,7 @@ def _without(value: Any, words: Collection[str], syntax: Collection[str] = _SYNT
         return value
     if isinstance(value, list):
         return [_without(each, words, syntax) for each in value]
-    if isinstance(value, dict) and not _SIGNED.search(wire.dumps(value)):
+    if isinstance(value, dict) and not SIGNED.search(wire.dumps(value)):
         return {
             name: each if name in syntax else _without(each, words, () if name in _FREE_FORM else syntax)
             for name, each in value.items()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from loopbreak.dialects import wire
 from loopbreak.dialects.schemas import Tool
 from loopbreak.store.redact import redact
-from loopbreak_detectors import Message
+from loopbreak_detectors import Call, Message
 
 MOST_CHARACTERS = 10_000
 _MESSAGES, _CALLS, _TOOLS = 60, 4, 200
@@ -93,7 +93,10 @@ class Digest:
         for number, call in enumerate(reply.calls[:_CALLS]):
             in_order = answers[number] if number < len(answers) else None
             answer = by_id.get(call.id, in_order) if len(by_id) == len(answers) else in_order
-            yield f"Tried: {self.bare(call.name, 70)}({self.bare(call.arguments, 300)})", answer
+            yield f"Tried: {self._call(call)}", answer
+
+    def _call(self, call: Call) -> str:
+        return f"{self.bare(call.name, 70)}({self.bare(call.arguments, 300)})"
 
     def _result(self, answer: Message | None, size: int) -> str:
         if answer is None:
@@ -105,7 +108,7 @@ class Digest:
         if text := reply.text or reply.reasoning:
             yield f"Agent, now: {self._quoted(text, 400 if reply.calls else 4000)}"
         for call in reply.calls[:_CALLS]:
-            yield f"Agent, now calls {self.bare(call.name, 70)}({self.bare(call.arguments, 300)})"
+            yield f"Agent, now calls {self._call(call)}"
 
     def _quoted(self, text: str, size: int) -> str:
         line = _escaped(wire.dumps_line(self._clipped(text, size)).decode())
