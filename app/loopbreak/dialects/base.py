@@ -246,7 +246,8 @@ class Request(ABC):
 
     def no_calls(self) -> Json:
         """Returns fields that forbid calls. The tools stay, since caches and signed thinking cover them."""
-        return {"function_call" if "functions" in self._fields else "tool_choice": "none"}
+        has_only_functions = "functions" in self._fields and "tools" not in self._fields
+        return {"function_call" if has_only_functions else "tool_choice": "none"}
 
     def question_fields(self, no_thinking: Json | None) -> Json:
         """Returns what `Dialect.question` needs besides, to ask this request's own model.

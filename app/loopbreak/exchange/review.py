@@ -104,7 +104,7 @@ class Review:
         """Returns what came of an intervention, now that this reply gets through."""
         found = incident.detection
         if found.details.get("kind") == "cleared":
-            return "recovered"
+            return "recovered" if whole else "unknown"
         if incident.reply is None:
             reply = self._history.comparable(reply)
             repeats = self._context.guarded(
