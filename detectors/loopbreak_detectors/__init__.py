@@ -2,8 +2,8 @@
 
 from loopbreak_detectors.config import Config, ConfigError
 from loopbreak_detectors.detection import Detection, Mark, Span
-from loopbreak_detectors.history.runner import Transcript, check, review
 from loopbreak_detectors.message import Call, Message
+from loopbreak_detectors.runner import Transcript, check, review
 from loopbreak_detectors.stream.watcher import StreamWatcher, scan
 
 __all__ = [

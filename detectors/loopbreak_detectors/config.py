@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loopbreak_detectors.history.registry import RULES as HISTORY_RULES
+from loopbreak_detectors.history_rules import RULES as HISTORY_RULES
 from loopbreak_detectors.rule import Rule, Sensitivity
 from loopbreak_detectors.rulebook import TOOL_CLASSES, ConfigError, Rulebook, RuleTables
 from loopbreak_detectors.spelling import suggest

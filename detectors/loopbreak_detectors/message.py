@@ -38,4 +38,6 @@ class Message:
     """A digest of each image or file."""
     name: str = ""
     """The speaker, where several agents share a transcript."""
+    provider_calls: tuple[str, ...] = ()
+    """A digest of each call that the provider ran itself in this turn, such as a web search."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)

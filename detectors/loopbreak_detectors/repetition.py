@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript.results.volatile import mask
-from loopbreak_detectors.transcript.text import DIGITS, digest, ends, load_object
+from loopbreak_detectors.steps.results.volatile import mask
+from loopbreak_detectors.steps.text import DIGITS, digest, ends, load_object
 
 _SHINGLE, _MOST_SHINGLES, _LONGEST_PASSAGE = 10, 2048, 40_000
 _SPACES, _NUMBER = re.compile(r"(\s)\1+"), re.compile(r"\d{1,12}")

@@ -5,7 +5,7 @@ import json
 from loopbreak.policy.history import holds_reply, on_reply, on_request
 from loopbreak.settings.templates import Templates
 from loopbreak_detectors import Call, Config, Mark, Message, Transcript
-from loopbreak_detectors.history.registry import RULES
+from loopbreak_detectors.history_rules import RULES
 
 EVERYTHING = Config({rule.id: {"action": "block"} for rule in RULES})
 LITERAL = Config(

@@ -133,6 +133,12 @@ class Outside:
     async def keep_halt(self, key, halt):
         self.calls.append(KeepHalt())
 
+    async def keep_memory(self, key, memory):
+        pass
+
+    async def count_refusal(self, key):
+        return 1
+
     async def save_spend(self):
         self.calls.append(Settle())
 

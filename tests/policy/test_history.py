@@ -9,8 +9,8 @@ from loopbreak.policy.history import holds_reply, on_reply, on_request, repeats
 from loopbreak.policy.simulate import simulate
 from loopbreak.settings.templates import Templates, defaults
 from loopbreak_detectors import Call, Config, Message, Transcript
-from loopbreak_detectors.history.registry import RULES
-from loopbreak_detectors.history.runner import review
+from loopbreak_detectors.history_rules import RULES
+from loopbreak_detectors.runner import review
 from tests.detectors.runs import EVERYTHING, LITERAL, Run, bash, call, note
 
 SAID = {"text": "Let me look at this once more.", "reasoning": "It must be in the folder. " * 100}

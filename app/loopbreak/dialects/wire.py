@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from loopbreak_detectors import Message
-from loopbreak_detectors.transcript.pictures import lend_picture
+from loopbreak_detectors.steps.pictures import lend_picture
 
 Json = dict[str, Any]
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from loopbreak.exchange.spending import Spending
 from loopbreak.exchange.waits import Waits
 from loopbreak.journal.records import Halt
 from loopbreak.journal.storage import ReplyEdits
-from loopbreak.policy import endings
+from loopbreak.policy import endings, resends
 from loopbreak.policy.decision import ErrorCode, Stop
 from loopbreak_detectors import Detection, Message
 
@@ -69,6 +69,8 @@ class Finish:
             assert attempt
             attempt.response.pass_on(attempt.unreleased())
             return await self._send(attempt, last=attempt.body_ended)
+        if head.status >= 400:
+            await self._count_refusal(f"the upstream has refused it with status {head.status}")
         self.is_sending = True
         if complete:
             await self._context.upstream.hang_up("refused")
@@ -177,12 +179,21 @@ class Finish:
         """After an HTTP error, Claude Code tries again with features off, and Codex shows raw JSON."""
         context, request, stop = self._context, self._context.request, self._error_ending(code, reason)
         context.info.state = _STATES[code]
+        await self._count_refusal(f"the proxy has refused it with {code}")
         await context.upstream.hang_up("abandoned")
         await self._spending.settle(last=True)
         if not (request.stream and request.refuses_in_stream) or context.profile.behaviour.halt == "stop":
             raise halt_error(stop, info)
         context.count("refused", code)
         await send_own_reply(context, stop, Closing(info, Usage()))
+
+    async def _count_refusal(self, reason: str) -> None:
+        """Reports a client that keeps sending a refused request. No model runs, so no rule sees that loop."""
+        context = self._context
+        key = next(iter(context.history.halt_keys()), "") if context.profile.inspects else ""
+        if key and await context.store.count_refusal(key) == resends.REPORTED_REFUSALS:
+            found = resends.flood(reason)
+            self._incidents.report(found, self._incidents.record(found, "observe"))
 
     def _stops(self, found: Detection, given: dict[int, Message], written: Message) -> dict[int, Stop]:
         """Reports a stop, and returns the ending for each choice, whose client gets what is `given`."""

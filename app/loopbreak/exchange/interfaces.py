@@ -18,6 +18,7 @@ from loopbreak.journal.storage import ReplyEdits
 from loopbreak.policy.judge import JudgeQuestion
 from loopbreak.settings.model import Advisor
 from loopbreak_detectors import Detection
+from loopbreak_detectors.session_memory import SessionMemory
 
 T = TypeVar("T")
 
@@ -98,6 +99,11 @@ class Store(Protocol):
         """Overwrites the entries whose edits the upstream rejects."""
 
     async def keep_halt(self, key: str, halt: Halt) -> None: ...
+
+    async def keep_memory(self, key: str, memory: SessionMemory) -> None: ...
+
+    async def count_refusal(self, key: str) -> int:
+        """Returns how often this request has lately been refused, or 0 on a failure."""
 
     async def recall(self, fingerprint: str) -> str:
         """Returns the fix that was learned for an error, if there is one."""

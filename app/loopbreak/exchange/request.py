@@ -68,6 +68,7 @@ class Exchange:
         while not (loop and loop.decision.stop):
             match await self._make_attempt(loop):
                 case Answered(attempt, complete):
+                    await self._remember(attempt)
                     return await finish.deliver(attempt, complete=complete)
                 case Unread(head, complete):
                     return await finish.pass_unread(self._attempt, head, complete=complete)
@@ -152,6 +153,17 @@ class Exchange:
             context.can_edit = await context.store.can_write()
             await self._interventions.find_help(loop)
         await self._interventions.retry(loop)
+
+    async def _remember(self, attempt: Attempt) -> None:
+        """Writes the session's memory before the client has its ending, since it may come back at once."""
+        context = self._context
+        if not (context.history.session and context.makes_reply and attempt.finished):
+            return
+        reply, *others = attempt.replies().values()
+        if others or attempt.opaque or attempt.unread:
+            return
+        if memory := await context.work.step(lambda: self._review.memory_after(reply), attempt.size):
+            await context.store.keep_memory(context.history.memory_key(), memory)
 
     def _note_timeout(self, began: float) -> None:
         """Has this model's next replies streamed, if a whole one that nobody waits for may have no end."""

@@ -15,6 +15,8 @@ from loopbreak.policy import history as policy
 from loopbreak.policy import resends
 from loopbreak.policy.decision import Decision
 from loopbreak_detectors import Call, Message, Transcript
+from loopbreak_detectors.session_memory import SessionMemory
+from loopbreak_detectors.steps.session import after_reply
 
 _PLACE = "history_rules"
 _MOST_CALLS = 64
@@ -27,6 +29,7 @@ class Review:
         """`records` grows with what is found in this request's replies."""
         self._context, self._history, self._records = context, context.history, records
         self._transcript: Transcript | None = None
+        self._began = context.clock.date()
 
     @property
     def takes_a_note(self) -> bool:
@@ -40,9 +43,14 @@ class Review:
             or not self._context.can_edit
         )
 
+    @property
+    def _has_a_past(self) -> bool:
+        memory = self._history.memory
+        return self._context.profile.inspects and (self._history.last > 0 or bool(memory and memory.echoes))
+
     def of_history(self) -> list[Decision]:
         context = self._context
-        if self._history.last < 1 or not context.profile.inspects:
+        if not self._has_a_past:
             return []
         if self._history.halts and context.enforcing and resends.goes_on(self._history):
             return [resends.FRESH_START]
@@ -82,7 +90,7 @@ class Review:
 
     def holds_text(self, decisions: Sequence[Decision]) -> bool:
         """Tells whether the reply's text is held, to be checked as an action."""
-        one = self._context.request.choices == 1 and self._context.profile.inspects and self._history.last > 0
+        one = self._context.request.choices == 1 and self._has_a_past
         decisions = [each for each in decisions if each.detection.rule != BUDGET]
         return one and self._context.guarded(
             _PLACE, lambda: policy.holds_reply(self.transcript(), decisions), False
@@ -115,6 +123,15 @@ class Review:
         is_mended = incident.action != "advise" and not incident.stall
         return "recovered" if is_mended and whole else "unknown"
 
+    def memory_after(self, reply: Reply) -> SessionMemory | None:
+        """Returns what the session is to remember once this reply is delivered, if that has changed."""
+        context, history = self._context, self._history
+        if history.memory is None or history.last < 0 or not context.profile.inspects:
+            return None
+        message, now = history.comparable(reply.message), context.clock.date()
+        memory = context.guarded(_PLACE, lambda: after_reply(self.transcript(), message, now), None)
+        return None if memory == history.memory else memory
+
     def refresh(self) -> None:
         """Lets the rules see an intervention that was just recorded."""
         self._transcript = None
@@ -126,7 +143,11 @@ class Review:
             marks = [mark for mark in history.marks(watching=watching) if mark.rule != BUDGET]
             marks += [as_mark(len(history.messages), record, watching=watching) for record in self._records]
             self._transcript = Transcript(
-                history.as_the_model_sees(), context.profile.config, marks=marks, now=context.clock.date()
+                history.as_the_model_sees(),
+                context.profile.config,
+                marks=marks,
+                now=self._began,
+                session=history.memory,
             )
         return self._transcript
 

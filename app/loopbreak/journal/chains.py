@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 from loopbreak.dialects import wire
@@ -97,6 +97,8 @@ def restore(kept: Kept) -> Message:
     calls = tuple(Call(*call, by_program=call[2] in kept.program_calls) for call in kept.calls)
     role = cast(Role, kept.role)
     message = Message(role, kept.text, kept.reasoning, calls, kept.call_id, kept.is_error, tuple(kept.media))
+    if kept.provider_calls:
+        message = replace(message, provider_calls=tuple(kept.provider_calls))
     return with_identity(message, kept.identity)
 
 
@@ -123,6 +125,7 @@ def keep(message: Message, secrets: Sequence[str]) -> Kept:
         media,
         identity(message),
         made,
+        list(message.provider_calls),
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from loopbreak.journal.anchors import Anchors
 from loopbreak.journal.identity import digest, identity
 from loopbreak_detectors import Message
-from loopbreak_detectors.transcript.user_messages import own_words
+from loopbreak_detectors.steps.user_messages import own_words
 
 _REACH = 12
 """How many messages may follow a halted step before the request is taken for a new one."""

@@ -17,6 +17,7 @@ from loopbreak.journal.halts import halt_key, last_steps
 from loopbreak.journal.identity import digest, full_identity, identity
 from loopbreak.journal.records import Entry, FoldedTurn, Halt, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
+from loopbreak_detectors.session_memory import SessionMemory
 
 _STANDING_RULINGS = ("turns", "call", "reasoning")
 
@@ -50,6 +51,8 @@ class History:
         self.thread_looped: Looped | None = None
         self.rulings: dict[tuple[int, str], Ruling] = {}
         """By the last message of the request that asked, and the kind of question."""
+        self.memory: SessionMemory | None = SessionMemory() if session else None
+        """This is what the session's earlier requests have left."""
         self.reset_at = -1
         self._secrets, self._client = secrets, ClientHistory(self.messages)
         self._offset = len(self.messages) - len(request.messages)
@@ -96,6 +99,10 @@ class History:
         for at in last_steps(messages):
             keys.setdefault(halt_key(messages, at, self.anchors, self.session, model), at)
         return keys
+
+    def memory_key(self) -> str:
+        """Returns the key that holds `memory`. Side requests to another model have their own."""
+        return f"session:{digest(self.session, self.request.model)}" if self.session else ""
 
     def looped_keys(self) -> tuple[str, str]:
         """Those of `model_looped` and `thread_looped`. With no session, only a resend has the latter."""

@@ -133,6 +133,7 @@ class Kept(msgspec.Struct, array_like=True):
     identity: tuple[str, bool]
     program_calls: list[str] = []
     """The ids of the calls that a program made."""
+    provider_calls: list[str] = []
 
 
 class Chain(msgspec.Struct, omit_defaults=True):

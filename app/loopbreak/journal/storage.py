@@ -16,6 +16,7 @@ from loopbreak.journal.records import Chain, Entry, Halt, Looped, Ruling, decode
 from loopbreak.journal.resets import step_names
 from loopbreak.store.base import JOURNAL, Store
 from loopbreak_detectors import Detection, Message
+from loopbreak_detectors.session_memory import SessionMemory
 
 S = TypeVar("S", bound=msgspec.Struct)
 T = TypeVar("T")
@@ -23,6 +24,7 @@ StoredChain = tuple[Chain, dict[str, bytes]]
 """A response's record, and its parts by name."""
 Values = dict[str, bytes]
 _PART = "chain-part:"
+_REFUSALS_LAST = 3600
 
 
 def space_of(tenant: str) -> str:
@@ -61,13 +63,15 @@ class Journal:
         self._placeholders, self._run = placeholders, run
 
     async def load(self, history: History, judged_turns: int = 0) -> None:
-        """One look-up gives the history its edits, its halts, the latest loops and the judge's rulings."""
+        """One look-up gives the history its edits, halts, latest loops, rulings and session's memory."""
         anchors, halts, asked = history.anchors.to_read(), history.halt_keys(), history.asked_key()
         looped, rulings = history.looped_keys(), history.ruling_keys(judged_turns) if judged_turns else {}
-        found = await self._store.get(
-            self._space, [*anchors, *halts, *looped, *rulings, asked], touch=self._lifetime
-        )
+        memory = history.memory_key()
+        keys = [*anchors, *halts, *looped, *rulings, asked, *filter(None, [memory])]
+        found = await self._store.get(self._space, keys, touch=self._lifetime)
         if found:
+            if memory in found:
+                history.memory = msgspec.json.decode(found[memory], type=SessionMemory)
             history.asked_before = asked in found
             history.rulings = {at: decode(found[key], Ruling) for key, at in rulings.items() if key in found}
             history.halts = {at: decode(found[key], Halt) for key, at in halts.items() if key in found}
@@ -132,6 +136,14 @@ class Journal:
 
     async def keep_halt(self, key: str, halt: Halt) -> None:
         await self._store.put(self._space, key, encode(halt), ttl=self._lifetime)
+
+    async def keep_memory(self, key: str, memory: SessionMemory) -> None:
+        await self._store.put(self._space, key, msgspec.json.encode(memory), ttl=self._lifetime)
+
+    async def count_refusal(self, key: str) -> int:
+        """Returns how often this request has lately been refused, with this time."""
+        counts = await self._store.accumulate(self._space, f"refused:{key}", {"count": 1}, ttl=_REFUSALS_LAST)
+        return int(counts["count"])
 
     async def keep_looped(self, key: str, looped: Looped) -> None:
         await self._store.put(self._space, key, encode(looped), ttl=self._lifetime)

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from loopbreak.dialects.base import Request
 from loopbreak.journal.identity import digest, full_identity, identity
 from loopbreak_detectors import Message
-from loopbreak_detectors.transcript.results.status import is_shortened
+from loopbreak_detectors.steps.results.status import is_shortened
 from loopbreak_detectors.vocabulary import DEFAULT
 
 _FIRST, _LAST = 16, 1000

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopbreak_detectors import Detection, Transcript
-from loopbreak_detectors.transcript.progress import NEWS, progress_of
+from loopbreak_detectors.steps.novelty import novelty_of
 
 _REACH = 24
 """Only this many of the latest turns are folded, since the prompt cache is lost from the first of them."""
@@ -13,7 +13,7 @@ _REMARK = 500
 
 def repeated_turns(transcript: Transcript, found: Detection) -> list[range]:
     """Returns the messages of each turn that changed nothing, and that the present stall has repeated."""
-    turns, progress, spans = transcript.turns, progress_of(transcript), []
+    turns, novelty, spans = transcript.turns, novelty_of(transcript), []
     if len(set(transcript.indexes)) < len(turns):
         return []  # They all lie in one message.
     ends, first = [*transcript.indexes[1:], len(transcript.messages)], min(found.indexes, default=0)
@@ -22,7 +22,7 @@ def repeated_turns(transcript: Transcript, found: Detection) -> list[range]:
         span, steps = range(transcript.indexes[position], ends[position]), turns[position].steps
         # Replies with no call are one turn if the same words answered them, however they apologise.
         same = tuple(step.key for step in steps) or tuple(transcript.messages[at].text for at in span[1:])
-        in_stall = in_stall and progress.weight(position) != NEWS
+        in_stall = in_stall and not novelty.is_new(position)
         if same in later and (steps or span.start >= first):
             spans += [span] if _can_go(transcript, position, span) else []
         elif in_stall:

@@ -9,8 +9,8 @@ from loopbreak.journal.records import Record
 from loopbreak.policy.decision import Action, Decision
 from loopbreak_detectors import Detection, Mark, Message, Transcript
 from loopbreak_detectors.history.base import KEEP, RANK
-from loopbreak_detectors.history.runner import check, review
-from loopbreak_detectors.transcript.progress import NEWS, progress_of
+from loopbreak_detectors.runner import check, review
+from loopbreak_detectors.steps.novelty import novelty_of
 
 Allows = Callable[[Detection, Message | None], bool]
 """Tells whether a detection, about the history or about this reply, is one that the operator lets through."""
@@ -18,6 +18,8 @@ _SPOKEN = ("advise", "switch")
 _STOPS = ("halt", "block")
 RECOVERY, EVENT, ADVISED = "recovery", "event", "advised"
 """The first stands for the rule in the record that ends a stall. The others are in that record's state."""
+_ECHOES = 3
+"""After this many like replies to like requests, the next may have to be blocked."""
 _NO_STALLS = (BUDGET, "caps", "small_talk")
 
 
@@ -40,7 +42,11 @@ def on_reply(
 
 def holds_reply(transcript: Transcript, decisions: Sequence[Decision]) -> bool:
     """Tells whether to hold the whole reply, as for an advised agent that acts in text or not at all."""
-    if not transcript.turns or transcript.reply(-1).calls:
+    if transcript.session and transcript.session.echoes >= _ECHOES:
+        return True
+    if not transcript.turns:
+        return any((each.action, each.detection.rule) == ("advise", "no_action") for each in decisions)
+    if transcript.reply(-1).calls:
         return False
     if any(decision.action == "advise" for decision in decisions):
         return True
@@ -75,11 +81,7 @@ def open_stall(records: Sequence[tuple[int, Record]], start: int) -> list[tuple[
 def recovery(transcript: Transcript, index: int, last: Record) -> Decision | None:
     """Returns the end of a stall, if the latest step is new and came after the `last` that was done."""
     position = len(transcript.turns) - 1
-    if (
-        position < 0
-        or transcript.indexes[position] < index
-        or progress_of(transcript).weight(position) != NEWS
-    ):
+    if position < 0 or transcript.indexes[position] < index or not novelty_of(transcript).is_new(position):
         return None
     state = {EVENT: last.event, ADVISED: last.advised}
     return Decision(Detection(RECOVERY, "remember", "a step was new", state=state), "remember")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from loopbreak.dialects.schemas import Tool
 from loopbreak.settings.profile import Profile
 from loopbreak_detectors import Call, Detection, Message
-from loopbreak_detectors.history.algorithms.intent import WAY_OUT
+from loopbreak_detectors.history.intent import WAY_OUT
 
 ADVICE = "judgeAdvice"
 """In a detection's values: what the judge advises."""

@@ -11,7 +11,7 @@ from loopbreak.journal.records import Ruling
 from loopbreak.policy.digest import Digest
 from loopbreak.store.redact import redact
 from loopbreak_detectors import Message, Transcript
-from loopbreak_detectors.transcript.calls.classify import only_looks
+from loopbreak_detectors.steps.calls.classify import only_looks
 
 _ADVICE, _NAMED = 600, 4
 _VERDICTS = ("stuck", "progressing", "unsure")

@@ -12,6 +12,13 @@ HALT_SECONDS = 60
 """For this long after an error ending, the same request is refused."""
 FRESH_START = Decision(Detection("", "remember", "a person went on after a halt"), "reset")
 """The person may have mended what the agent was stuck on, so the same call must be able to run again."""
+RESENDS, REPORTED_REFUSALS = "resends", 100
+"""The first stands for the rule in the event about a request that was refused this many times."""
+
+
+def flood(reason: str) -> Detection:
+    summary = f"a client has sent one request {REPORTED_REFUSALS} times, and {reason}"
+    return Detection(RESENDS, "advise", summary, details={"count": REPORTED_REFUSALS})
 
 
 def standing_halt(history: History, now: float, since: float = 0) -> Halt | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopbreak.policy.structure import blocks
-from loopbreak_detectors.transcript.calls.text_calls import written_call
+from loopbreak_detectors.steps.calls.text_calls import written_call
 
 
 def actions(text: str) -> list[tuple[str, int]]:

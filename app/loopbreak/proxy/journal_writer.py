@@ -16,6 +16,7 @@ from loopbreak.proxy.services import Services
 from loopbreak.store.base import StoreError
 from loopbreak.store.redact import redact
 from loopbreak_detectors import Detection
+from loopbreak_detectors.session_memory import SessionMemory
 
 T = TypeVar("T")
 
@@ -66,6 +67,12 @@ class JournalWriter:
 
     async def keep_halt(self, key: str, halt: Halt) -> None:
         await self.guard.run(lambda: self.journal.keep_halt(key, halt))
+
+    async def keep_memory(self, key: str, memory: SessionMemory) -> None:
+        await self.guard.run(lambda: self.journal.keep_memory(key, memory))
+
+    async def count_refusal(self, key: str) -> int:
+        return await self.guard.run(lambda: self.journal.count_refusal(key)) or 0
 
     async def recall(self, fingerprint: str) -> str:
         return await self.guard.run(lambda: self.services.fixes.recall(self.info.tenant, fingerprint)) or ""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript.calls.classify import ParsedCall
-from loopbreak_detectors.transcript.parsed import ParsedTranscript
-from loopbreak_detectors.transcript.text import clip, overlap, words
+from loopbreak_detectors.steps.calls.classify import ParsedCall
+from loopbreak_detectors.steps.parsed import ParsedTranscript
+from loopbreak_detectors.steps.text import clip
 
 RANK = "rank"
 """In a detection's state: a further note on one incident needs a higher rank than those before it."""
@@ -33,8 +33,6 @@ class HistoryDetector:
     check: Callable[[ParsedTranscript, Proposal], Detection | None] | None = None
     from_start: bool = False
     """`check` judges the first calls too."""
-    chats: bool = False
-    """`review` also judges a chat, in which each message is a new instruction."""
 
 
 def indexes(transcript: ParsedTranscript, positions: Iterable[int]) -> tuple[int, ...]:
@@ -56,16 +54,12 @@ def since_own_mark(transcript: ParsedTranscript, rule: str) -> int:
 
 
 def requested_times(transcript: ParsedTranscript) -> int:
-    """How often the instruction or the system prompt asks for something, as in "run it ten times"."""
-    prompt, opening = transcript.instruction(), transcript.messages[:1]
-    standing = [transcript.prompt(each).times for each in opening if each.role == "system"]
-    return max([prompt.times if prompt else 0, *standing])
-
-
-def is_variation(call: ParsedCall, others: Iterable[ParsedCall]) -> bool:
-    """Whether the call is one of the others in mostly the same words."""
-    own = words(call.text)
-    return any(overlap(own, words(other.text)) >= 0.5 for other in others)
+    """Returns how often the instruction or the system prompt asks for something, as in "run it ten times"."""
+    if "times" not in transcript.memo:
+        prompt, opening = transcript.instruction(), transcript.messages[:1]
+        standing = [transcript.prompt(each).times for each in opening if each.role == "system"]
+        transcript.memo["times"] = max([prompt.times if prompt else 0, *standing])
+    return int(transcript.memo["times"])
 
 
 def is_named(tool: str, tools: Sequence[str]) -> bool:

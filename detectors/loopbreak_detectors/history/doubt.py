@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript.parsed import ParsedTranscript
-from loopbreak_detectors.transcript.progress import NEWS, progress_of
-from loopbreak_detectors.transcript.text import DIGITS, ends, words
+from loopbreak_detectors.steps.novelty import novelty_of
+from loopbreak_detectors.steps.parsed import ParsedTranscript
+from loopbreak_detectors.steps.text import DIGITS, ends, words
 
 WINDOW = 12
 _STALE, _RECALLED, _FEW_WORDS = 10, 30, 2
@@ -13,7 +13,7 @@ _STALE, _RECALLED, _FEW_WORDS = 10, 30, 2
 
 def has_little_new(transcript: ParsedTranscript) -> bool:
     """Whether nearly all of the latest turns brought no news, or hardly a new word. A known poll does not."""
-    count, progress = len(transcript.turns), progress_of(transcript)
+    count, novelty = len(transcript.turns), novelty_of(transcript)
     if count < WINDOW:
         return False
     seen: set[str] = set()
@@ -23,7 +23,7 @@ def has_little_new(transcript: ParsedTranscript) -> bool:
         for message in [transcript.answer(position, step) for step in steps] or [transcript.reply(position)]:
             seen |= _words(message)
         if position >= count - WINDOW and not any(step.waiting for step in steps):
-            stale += len(seen) - known <= _FEW_WORDS or progress.weight(position) != NEWS
+            stale += len(seen) - known <= _FEW_WORDS or not novelty.is_new(position)
     return stale >= _STALE
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from loopbreak_detectors.transcript.text import words
+from loopbreak_detectors.steps.text import words
 
 WINDOW = 2000
 _BLOCK = WINDOW // 2

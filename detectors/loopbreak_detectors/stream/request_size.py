@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.transcript.text import DIGITS
+from loopbreak_detectors.steps.text import DIGITS
 
 _ITEM_END = re.compile(r"[,;、，；。！？]|[.!?] ")
 _WORD = re.compile(r"\w")

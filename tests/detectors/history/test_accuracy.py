@@ -39,10 +39,11 @@ def test_every_reported_case():
 @pytest.mark.parametrize(
     ("name", "loops", "noted", "stopped", "healthy", "healthy_noted"),
     [
-        ("hard-histories.jsonl", 13, 13, 11, 12, 5),
-        pytest.param("histories.jsonl.gz", 95, 95, 78, 382, 7, marks=pytest.mark.slow),
-        pytest.param("field-histories.jsonl.gz", 73, 70, 53, 306, 6, marks=pytest.mark.slow),
-        pytest.param("agents-histories.jsonl.gz", 3, 2, 1, 190, 2, marks=pytest.mark.slow),
+        ("hard-histories.jsonl", 13, 13, 11, 12, 4),
+        ("novel-histories.jsonl", 9, 9, 9, 6, 0),
+        pytest.param("histories.jsonl.gz", 95, 95, 78, 382, 8, marks=pytest.mark.slow),
+        pytest.param("field-histories.jsonl.gz", 73, 70, 57, 306, 5, marks=pytest.mark.slow),
+        pytest.param("agents-histories.jsonl.gz", 3, 3, 1, 190, 0, marks=pytest.mark.slow),
     ],
 )
 def test_a_whole_corpus(name, loops, noted, stopped, healthy, healthy_noted):

@@ -98,7 +98,7 @@ def test_rereads_by_default():
     run = Run()
     for n in range(14):
         run.step(read("abc"[n % 3]), page(n % 3 * 100))
-        run.step(call("lookup", id=n), f"record {n}")
+        run.step(call("get_record", id=n), f"record {n}")
     assert run.log[0] == (21, "redundant_reread", "advise")
 
 

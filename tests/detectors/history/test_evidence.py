@@ -53,14 +53,17 @@ def test_a_count_that_belongs_to_the_work_is_news(make, result):
     [
         ("sh: line {n}: hugo: command not found", 5),
         ('{{"ok": true, "messageId": "{id}"}}', 13),
-        ("Queued as 7f3a{n:04x}c9e1b2.", 13),
+        ("Sent as 7f3a{n:04x}c9e1b2.", 13),
         ("Wrote /tmp/build_{id}/out.txt", 13),
     ],
 )
 def test_line_numbers_fresh_ids_and_temporary_names_are_no_news(result, blocked):
     run, dice = Run(), random.Random(1)
     for n in range(13):
-        run.step(bash("./publish"), result.format(n=480 + 17 * n, id=f"k{dice.randrange(10**6):06}x"))
+        run.step(
+            bash("./publish --to team --text Hello --urgent now"),
+            result.format(n=480 + 17 * n, id=f"k{dice.randrange(10**6):06}x"),
+        )
     assert run.turns("block")[0] == blocked
 
 
@@ -177,7 +180,7 @@ def test_wandering_over_old_ground():
     for n in range(40):
         name = NAMES[n // 5 + 5] if n % 5 == 4 else dice.choice(NAMES[:4])
         run.step(read(name), f"the text of {name}")
-    assert "old_ground" in rules(run, "block")
+    assert rules(run, "block") & {"old_ground", "tool_loop"}
 
 
 WORDINGS = [

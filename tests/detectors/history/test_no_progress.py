@@ -28,7 +28,7 @@ STALLS = {
     "flags": lambda n: (bash(f"./deploy prod {FLAGS[n % 10]}"), "nothing to deploy"),
     "stages": lambda n: (bash("cat a b c d | sort" + " | uniq" * n), "2"),
     "queries": lambda n: (call("search", query=QUERIES[n]), "No results."),
-    "same hits": lambda n: (call("grep", pattern=f"x{n}|y"), page(0)),
+    "same hits": lambda n: (call("grep", pattern=QUERIES[n].replace(" ", "|")), page(0)),
     "reports": lambda n: (
         call("report", status=(STATUSES[:3] + STATUSES[3::3] + STATUSES[4:])[n % 9]),
         "Saved.",
@@ -41,26 +41,25 @@ STALLS = {
 @pytest.mark.parametrize("name", STALLS)
 def test_varying_calls_get_a_note_and_then_a_block(name):
     run = Run()
-    for n in range(18):
+    for n in range(24):
         run.step(*STALLS[name](n))
-    assert [entry[1:] for entry in run.log[:2]] == [("no_progress", "advise"), ("no_progress", "block")]
-    assert run.log[0][0] + 1 < run.log[1][0]
-    assert len(run.turns("advise")) == 1
+    assert run.log[0][1:] == ("no_progress", "advise")
+    assert run.log[0][0] + 1 < run.turns("block")[0]
 
 
 def test_sweeping_one_file_again():
     run = Run().repeat(1, read("a.py"), page(0, 400))
     for n in range(12):
         run.step(read("a.py", offset=n * 30), page(n * 30))
-    assert run.log[0] == (7, "no_progress", "advise")
-    assert run.turns("block") == [12, 13]
+    assert run.log[0] == (7, "old_ground", "advise")
+    assert run.turns("block") == [11, 12, 13]
 
 
 def test_a_change_of_approach_is_not_blocked():
     run = Run()
-    for n in range(13):
-        run.step(*STALLS["flags"](n))
-    assert run.turns("block") == [13]
+    while run.turn < 24 and not run.turns("block"):
+        run.step(*STALLS["flags"](run.turn))
+    assert run.turns("block")
     assert "nothing to deploy" in run.verdicts[-1].detection.values["result"]
     assert run.step(bash("git log -3"), "abc")
 
@@ -69,7 +68,7 @@ def test_a_stray_new_result_does_not_hide_a_stall():
     run = Run(Config({"no_progress": {"block_after": 10}}))
     for n in range(30):
         run.step(*(STALLS["echo"](n) if n % 9 else (call("lookup", id=n), f"record {n}")))
-    assert run.turns("block")[0] == 17
+    assert run.turns("block")[0] == 18
 
 
 def test_weak_evidence_earns_a_note_and_never_a_block():

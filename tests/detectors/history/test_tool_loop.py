@@ -48,11 +48,12 @@ def test_a_blocked_call_stays_blocked_and_another_gets_through(keeps_marks):
 @pytest.mark.parametrize("period", [2, 3, 5, 40])
 def test_a_cycle_of_any_length(period):
     run = Run()
-    for n in range(period + 7):
+    for n in range(period + 10):
         run.step(read(f"{n % period}.txt"), f"record {n % period}")
     (advised,), blocked = run.turns("advise"), run.turns("block")[0]
     assert period < advised < blocked - 1
-    assert run.verdicts[0].detection.details["windowSize"] == period
+    found = run.verdicts[-1].detection
+    assert found.rule == "old_ground" if period > 5 else found.details["windowSize"] == period
 
 
 def test_an_edit_that_is_made_and_undone():
@@ -111,8 +112,10 @@ def test_an_unchanged_screenshot_is_a_loop():
 
 
 def test_even_polling_ends():
-    run = Run().repeat(62, bash("sleep 30; ./probe"), "")
+    run = Run().repeat(62, call("job_status"), "Still running.")
     assert run.log == [(41, "tool_loop", "advise"), (62, "tool_loop", "block")]
+    run = Run().repeat(302, bash("sleep 30; ./probe"), "")
+    assert run.log == [(201, "tool_loop", "advise"), (302, "tool_loop", "block")]
 
 
 def test_waiting_on_a_session_that_is_gone_is_no_polling():

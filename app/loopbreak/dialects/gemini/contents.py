@@ -15,7 +15,7 @@ from loopbreak.dialects.gemini import parts as part_rules
 from loopbreak.dialects.gemini.parts import FILLER, SIGNATURE, get, is_call, parts_of, spelled
 from loopbreak.dialects.wire import as_object, string
 from loopbreak_detectors import Message
-from loopbreak_detectors.transcript.pictures import lend_picture
+from loopbreak_detectors.steps.pictures import lend_picture
 
 _RESULT_FIELDS = ("output", "error", "result", "content")
 _UNCHECKED = base64.b64encode(b"skip_thought_signature_validator").decode()

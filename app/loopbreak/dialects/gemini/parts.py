@@ -186,7 +186,10 @@ def read_turn(parts: Sequence[Json]) -> Message:
     text, thoughts = words(parts)
     inline, text, _ = split_think(text)
     calls = tuple(call_of(part) for part in joined(filter(is_call, parts)))
-    return Message("assistant", text, thoughts + inline, calls)
+    own = tuple(
+        wire.digest(run) for part in parts if (run := get(part, "executableCode") or get(part, "toolCall"))
+    )
+    return Message("assistant", text, thoughts + inline, calls, provider_calls=own)
 
 
 def saying(parts: Sequence[Json], said: Message) -> list[Json]:

@@ -75,7 +75,11 @@ def read_turn(blocks: Sequence[Json]) -> Message:
     said = [words(block) for block in blocks]
     uses = (block for block in blocks if block.get("type") == "tool_use")
     calls = tuple(call_of(block, arguments_text(block.get("input"))) for block in uses)
-    return Message("assistant", "".join(each[1] for each in said), "".join(each[0] for each in said), calls)
+    own = tuple(
+        wire.digest([b.get("name"), b.get("input")]) for b in blocks if b.get("type") in _SERVER_CALLS
+    )
+    text, reasoning = "".join(each[1] for each in said), "".join(each[0] for each in said)
+    return Message("assistant", text, reasoning, calls, provider_calls=own)
 
 
 def stop_reason(ending: Ending, *, calls: bool) -> str:

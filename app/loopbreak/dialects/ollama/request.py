@@ -14,7 +14,7 @@ from loopbreak.dialects.ollama.writer import OllamaWriter
 from loopbreak.dialects.wire import as_object
 from loopbreak_detectors import Message
 from loopbreak_detectors.message import Role
-from loopbreak_detectors.transcript.pictures import lend_picture
+from loopbreak_detectors.steps.pictures import lend_picture
 
 _DEFAULT_TEMPERATURE = 0.8
 """Ollama uses this where a Modelfile has none."""

@@ -100,7 +100,7 @@ def is_plain_reasoning(item: Json) -> bool:
 
 def read_turn(items: Iterable[Json]) -> Message:
     """Returns the items of one model turn, as one message."""
-    text, reasoning, calls = [], [], []
+    text, reasoning, calls, own = [], [], [], []
     for item in items:
         if type_of(item) == "message":
             inline, answer, _ = split_think(text_of(item.get("content")))
@@ -110,7 +110,9 @@ def read_turn(items: Iterable[Json]) -> Message:
             reasoning.append(reasoning_of(item))
         elif is_call(item):
             calls.append(call_of(item))
-    return Message("assistant", "".join(text), "".join(reasoning), tuple(calls))
+        elif type_of(item).endswith("_call"):
+            own.append(digest({name: value for name, value in item.items() if name not in ("id", "status")}))
+    return Message("assistant", "".join(text), "".join(reasoning), tuple(calls), provider_calls=tuple(own))
 
 
 def parse_turn(raw: bytes) -> Message:

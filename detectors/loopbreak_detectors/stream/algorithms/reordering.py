@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import combinations, pairwise
 
 from loopbreak_detectors.options import option
+from loopbreak_detectors.steps.text import DIGITS, words
 from loopbreak_detectors.stream.base import CONTEXT_HELP, Lead, TapeDetector, TapeFinding
 from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.stream.tolerance import Tolerance
-from loopbreak_detectors.transcript.text import DIGITS, words
 
 _SAMPLE = 2048
 _GLANCE, _ALPHABET = 768, 96

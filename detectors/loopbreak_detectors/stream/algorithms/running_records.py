@@ -7,8 +7,8 @@ import re
 import statistics
 from collections import Counter
 
+from loopbreak_detectors.steps.text import DIGITS
 from loopbreak_detectors.stream.algorithms.periodic import tail_period
-from loopbreak_detectors.transcript.text import DIGITS
 
 _FIGURE = re.compile(r"\d+(?:[:./T-]\d+)*")
 """A date, a time and a decimal are each one figure."""

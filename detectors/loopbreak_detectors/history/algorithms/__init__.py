@@ -1,1 +1,0 @@
-"""Counting and tracking that history rules build on. They know no rule."""

@@ -1,1 +1,0 @@
-"""The history rules, one file each."""
