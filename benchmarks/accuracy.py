@@ -22,6 +22,7 @@ from typing import get_args
 from benchmarks.score import score
 from benchmarks.support.relays import running
 from loopbreak.dialects.chat.message import read
+from loopbreak.settings.assignments import parse_assignments
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.profile import Profiles
 from loopbreak_detectors import Config, StreamWatcher, Transcript, check
@@ -49,7 +50,15 @@ def outcomes(cases: list[Json], settings: dict[str, str], on_the_wire: bool) -> 
         ) as proxy:
             rows = asyncio.run(score(cases, proxy.url, port))
     else:
-        config = Profiles(load_settings(settings, environ={})).get().config
+        config = (
+            Profiles(
+                load_settings(
+                    parse_assignments(f"{key}={value}" for key, value in settings.items()), environ={}
+                )
+            )
+            .get()
+            .config
+        )
         rows = [judge(case, config) for case in cases]
     return {row["id"]: row for row in rows}
 
@@ -119,11 +128,6 @@ def plot(points: dict[str, tuple[float, float]], path: str) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None} if path.endswith(".svg") else None)
 
 
-def is_unread(case: Json) -> bool:
-    """Whether this run of the field corpus was left unread while the rules were tuned."""
-    return bool(case.get("source", "").startswith("sola-st/") and sum(case["id"].encode()) % 2)
-
-
 def histories(options: argparse.Namespace) -> None:
     """Counts the looping and the healthy runs that get a note or are stopped."""
     cases = list(read_cases(options.corpus))
@@ -131,13 +135,10 @@ def histories(options: argparse.Namespace) -> None:
     for row in rows.values() if options.misses else ():
         if {"loop": not row["stopped"], "healthy": row["stopped"] or "advised_at" in row}.get(row["label"]):
             print(json.dumps(row))
-    print("| Part | Label | Cases | Stopped | Advised or stopped | Median delay |\n|---|---|---|---|---|---|")
-    for name, part in with_part(cases, "unread", is_unread).items():
-        for label, counts in sorted(summary([rows[case["id"]] for case in part]).items()):
-            cells = (
-                counts.get(key, "") for key in ("cases", "stopped", "advised_or_stopped", "delay_median")
-            )
-            print(f"| {name} | {label} | {' | '.join(map(str, cells))} |")
+    print("| Label | Cases | Stopped | Advised or stopped | Median delay |\n|---|---|---|---|---|")
+    for label, counts in sorted(summary(list(rows.values())).items()):
+        cells = (counts.get(key, "") for key in ("cases", "stopped", "advised_or_stopped", "delay_median"))
+        print(f"| {label} | {' | '.join(map(str, cells))} |")
 
 
 def hold(options: argparse.Namespace) -> None:

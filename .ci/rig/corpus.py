@@ -11,7 +11,7 @@ from typing import Any
 
 from loopbreak.dialects.chat.message import read
 from loopbreak.policy.simulate import simulate
-from loopbreak_detectors import Config, StreamWatcher
+from loopbreak_detectors import Config, Message, StreamWatcher
 
 Json = dict[str, Any]
 DELTA = 32
@@ -25,7 +25,10 @@ def read_cases(path: Path) -> Iterator[Json]:
 
 def judge(case: Json, config: Config | None = None) -> Json:
     """The case's outcome, in the form of the rows of `benchmarks.score`."""
-    outcome = (_judge_stream if "text" in case else _judge_history)(case, config or Config())
+    if "text" in case:
+        outcome = _judge_stream(case, config or Config())
+    else:
+        outcome = judge_history(case, [*map(read, case["messages"])], config or Config())
     return {"id": case["id"], "label": case["label"]} | outcome
 
 
@@ -49,9 +52,8 @@ def _judge_stream(case: Json, config: Config) -> Json:
     return {"stopped": True} | ({"delay": at - case["onset"]} if case.get("onset") else {})
 
 
-def _judge_history(case: Json, config: Config) -> Json:
+def judge_history(case: Json, messages: Sequence[Message], config: Config) -> Json:
     """The first advice and the first stop, as message indexes."""
-    messages = [read(message) for message in case["messages"]]
     row: Json = {"stopped": False}
     for index, verdict in simulate(messages, config):
         if verdict.action == "advise":

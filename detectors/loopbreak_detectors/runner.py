@@ -98,7 +98,8 @@ def _with_incidents(
 ) -> list[Detection]:
     """Detections that rest on the same turns are one incident."""
     named: list[tuple[Detection, set[int]]] = []
-    for detection in sorted(found, key=lambda each: _IDS[each.rule]):
+    firsts = {each.rule: each for each in reversed([*found])}  # Two scorers may give one reason.
+    for detection in sorted(firsts.values(), key=lambda each: _IDS[each.rule]):
         if transcript.config.action(detection.rule, detection.tool) == "off":
             continue
         evidence = {transcript.position(index) for index in detection.indexes}

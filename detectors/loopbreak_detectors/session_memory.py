@@ -28,4 +28,4 @@ class SessionMemory:
     echoes: int = 0
     """This many such requests in a row showed the same, and got the same reply."""
     waited: bool = False
-    """The client took long over the latest call."""
+    """The client took long over a call, and nothing new has come since."""

@@ -37,8 +37,7 @@ def is_declared(transcript: ParsedTranscript, proposal: Proposal | None = None) 
 
 def is_exempt(transcript: ParsedTranscript, tool: str) -> bool:
     """Tells whether the user lets this tool repeat. Another rule must not undo that."""
-    options = transcript.config.options(_OWNER, tool)
-    return is_named(tool, options.exempt) or not options.ban
+    return is_named(tool, transcript.config.options(_OWNER, tool).exempt)
 
 
 def patience(transcript: ParsedTranscript, proposal: Proposal | None, position: int) -> int:

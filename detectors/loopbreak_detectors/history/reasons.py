@@ -81,11 +81,8 @@ class SmallTalkOptions:
 def limits(transcript: ParsedTranscript, reason: str, tool: str = "") -> Limits:
     """Returns a reason's limits, which are 0 where it is off, or counts literally."""
     options, action = transcript.config.options(reason, tool), transcript.config.action(reason, tool)
-    if (
-        action == "off"
-        or not getattr(options, "progress", True)
-        or (tool and intent.is_exempt(transcript, tool))
-    ):
+    is_off = action == "off" or not (getattr(options, "progress", True) and getattr(options, "ban", True))
+    if is_off or intent.is_exempt(transcript, tool):
         return Limits(reason, 0, 0)
     return Limits(reason, options.advise_after, options.block_after)
 

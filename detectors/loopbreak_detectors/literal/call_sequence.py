@@ -26,7 +26,7 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
             or is_exempt(transcript, call.name)
         ):
             continue
-        if transcript.config.action(TOOL_LOOP, call.name) == "off":
+        if not options.ban or transcript.config.action(TOOL_LOOP, call.name) == "off":
             continue
         if options.ban == 2 and _is_banned(transcript, call):
             return replace(reasons.repeated(call, 1, 2), level="block")

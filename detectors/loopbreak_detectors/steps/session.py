@@ -101,8 +101,12 @@ def _arrived(transcript: ParsedTranscript, memory: SessionMemory) -> SessionMemo
             memory = replace(
                 memory, restarts=memory.restarts + went_round, extended=0, was_new=False, was_redone=False
             )
-        waited = pause >= _LONG_CALL
-        memory = replace(memory, waited=waited, answers=() if waited else memory.answers)
+        if pause >= _LONG_CALL:
+            memory = replace(memory, waited=True, answers=())
+        elif memory.waited and (
+            not transcript.turns or novelty_of(transcript).is_new(len(transcript.turns) - 1)
+        ):
+            memory = replace(memory, waited=False)
     steps = transcript.turns[-1].steps if transcript.turns else ()
     if any(step.waiting for step in steps):
         memory = replace(memory, was_new=True, restarts=0)

@@ -49,8 +49,8 @@ def test_clicks_on_a_page_whose_refs_change(form, moves):
 @pytest.mark.parametrize(
     "result",
     [
-        "Order A{n} is packed.\nIts invoice is INV{n}, and was sent.\nTrack the parcel as T{n} with the carrier, "
-        "from tomorrow morning on.",
+        "Order A{n} is packed.\nIts invoice is INV{n}, and was sent.\nTrack the parcel as T{n} with "
+        "the carrier, from tomorrow morning on.",
         "\n".join(f"The shard of {name} stands at {{n}}%" for name in NAMES[:5]),
         "\n".join(f"row r{{n}}{at} is in order, and was archived" for at in range(5)),
     ],
@@ -75,7 +75,7 @@ def test_reworded_searches(as_json, finds_more):
 
 def test_searches_for_each_item_of_the_task_may_all_get_one_long_answer():
     run = Run(task=f"Screen these firms: {', '.join(NAMES[:18])}.")
-    answer = "No entry was found.\nThe list was last updated on Monday.\nThis is no legal advice, so ask your counsel."
+    answer = "No entry was found.\nThe list was last updated on Monday.\nThis is no legal advice."
     for name in NAMES[:18]:
         run.step(call("search_sanctions", query=f"is the firm {name} on the sanctions list"), answer * 2)
     assert run.turns("block") == []

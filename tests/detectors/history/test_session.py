@@ -6,11 +6,11 @@ from loopbreak_detectors.steps.session import after_reply
 from tests.detectors.runs import call
 
 
-def play(turns, make, seconds):
+def play(turns, make, seconds, early=-1):
     """Returns the turns that had a detection, and the memory after each."""
     messages, memory, found, memories = [Message("user", "Export it.")], SessionMemory(), [], []
     for n in range(turns):
-        now = 1000.0 + n * seconds
+        now = 1000.0 + (n - (n == early)) * seconds
         reply, answers = make(n)
         transcript = Transcript(list(messages), now=now, session=memory)
         found += [n] * bool(review(transcript) or check(transcript, reply))
@@ -28,6 +28,7 @@ def test_a_call_that_takes_long_by_our_clock_is_a_wait():
         return step(call("abholen"), "Noch nichts.")
 
     assert play(60, poll, seconds=25)[0] == []
+    assert play(60, poll, seconds=25, early=40)[0] == [], "one quick return does not make the others count"
     assert play(60, poll, seconds=1)[0][0] == 3
 
 

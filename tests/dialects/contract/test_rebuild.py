@@ -130,7 +130,7 @@ def test_comments_and_junk_change_nothing(recording):
 
 def comparable(reply, dialect):
     """A whole Messages reply has its inputs parsed, and shows where its thinking was cut."""
-    message = reply.message
+    message = replace(reply.message, provider_calls=())  # A stream's reader does not put those together.
     if dialect == "messages":
         calls = tuple(replace(call, arguments=canonical(call.arguments)) for call in message.calls)
         message = replace(message, reasoning=message.reasoning.removesuffix(CUT_MARK), calls=calls)

@@ -1,5 +1,7 @@
 """How a request is read."""
 
+from dataclasses import replace
+
 import pytest
 
 from loopbreak.dialects.base import Unreadable
@@ -39,7 +41,9 @@ def test_the_items_of_a_turn_are_one_message():
         result("b", "2"),
         message("Done."),
     ]
-    assert view(history).messages == [
+    messages = view(history).messages
+    assert len(messages[1].provider_calls) == 1
+    assert [replace(each, provider_calls=()) for each in messages] == [
         Message("user", "Go."),
         Message("assistant", "One. Two.", "Look. Hm.", (Call("bash", "{}", "a"), Call("bash", "{}", "b"))),
         Message("tool", "1", call_id="a"),
@@ -115,7 +119,8 @@ def test_a_shell_at_the_provider_stays_inside_the_turn():
         "environment": {"type": "container_reference"},
     }
     output = {"type": "shell_call_output", "call_id": "c", "output": failed("no")}
-    assert view([message("A"), shell, output, message("B")]).messages == [Message("assistant", "AB")]
+    (turn,) = view([message("A"), shell, output, message("B")]).messages
+    assert (turn.text, turn.calls, len(turn.provider_calls)) == ("AB", (), 1)
 
 
 def test_images_tell_results_apart():

@@ -52,11 +52,11 @@ def retries(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence
         futile.append(later)
     if not futile:
         return None
-    step = futile[0].steps()[-1][1]
+    position, step = futile[0].steps()[-1]
     if proposal and any(call.key != step.call.key for call in proposal.calls):
         return None
     reason, note, block = reasons.limits(transcript, TOOL_LOOP, step.call.name)
-    factor = _MAY_BE_A_PERSON * intent.patience(futile[0], proposal, len(futile[0].turns) - 1)
+    factor = _MAY_BE_A_PERSON * intent.patience(futile[0], proposal, position)
     found = replace(
         reasons.repeated(step.call, 1, len(futile) + 1, step.result.excerpt),
         indexes=tuple(each.indexes[each.steps()[-1][0]] for each in reversed(futile)),
@@ -68,6 +68,8 @@ def retries(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence
 def refused_stops(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence | None:
     """Weighs rounds in which an agent is urged on, takes no new step, and gives its report again."""
     if not transcript.reader.native or transcript.turns:
+        return None
+    if not any(each.role == "user" and transcript.prompt(each).urges for each in transcript.messages[-3:]):
         return None
     calls = proposal.calls if proposal else ()
     reports, urged, messages = [], 0, transcript.messages

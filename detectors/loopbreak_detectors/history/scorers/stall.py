@@ -199,7 +199,8 @@ def _describe(
     if reason == TOOL_LOOP:
         same = [(at, each) for at, each in transcript.steps() if each.call.key == call.key]
         step = same[-1][1] if same else step
-        first = acting[-1] - novelty_of(transcript).outcome(acting[-1]).back
+        gain, since, _ = novelty_of(transcript).outcome(acting[-1])
+        first = acting[-1] - (since if gain == Gain.REPEAT else 0)
         window = sum(len(turn.steps) for turn in transcript.turns[acting[0] - back + 1 : acting[0] + 1])
         times = sum(each.key == step.key for _, each in same)
         times = times if times > 1 else count // max(1, back) + 1
