@@ -18,7 +18,7 @@ from loopbreak.dialects.chat.message import read
 from loopbreak_detectors import Config
 from rig.corpus import Json, judge_history, read_cases, summary
 
-CHOICES = {"no_progress": (6, 5, 4), "old_ground": (12, 9, 6), "same_failure": (8, 7, 6, 5)}
+CHOICES = {"no_progress": (6, 5, 4), "old_ground": (11, 9, 7), "same_failure": (8, 7, 6, 5)}
 """These values of each rule's `block_after` are tried, the most patient first."""
 Limits = tuple[int, ...]
 

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loopbreak_detectors.detection import Detection
 from loopbreak_detectors.history import intent
-from loopbreak_detectors.history.base import name
 from loopbreak_detectors.history.ladder import Limits
 from loopbreak_detectors.options import option
 from loopbreak_detectors.rule import Rule, RuleAction
-from loopbreak_detectors.steps.calls.classify import ParsedCall
 from loopbreak_detectors.steps.parsed import ParsedTranscript
 
 TOOL_LOOP, NO_PROGRESS, OLD_GROUND, NO_ACTION = "tool_loop", "no_progress", "old_ground", "no_action"
@@ -49,8 +46,8 @@ class NoProgressOptions:
 
 @dataclass(frozen=True, slots=True)
 class OldGroundOptions:
-    advise_after: int = option(6, _NOTE.format("Turns on old ground"))
-    block_after: int = option(9, _BLOCK)
+    advise_after: int = option(5, _NOTE.format("Turns on old ground"))
+    block_after: int = option(7, _BLOCK)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,32 +82,6 @@ def limits(transcript: ParsedTranscript, reason: str, tool: str = "") -> Limits:
     if is_off or intent.is_exempt(transcript, tool):
         return Limits(reason, 0, 0)
     return Limits(reason, options.advise_after, options.block_after)
-
-
-def repeated(call: ParsedCall, window: int, count: int, result: str | None = None) -> Detection:
-    """Describes a call, or a cycle of `window` calls, that has run `count` times."""
-    what = f"{name(call.name)} was called" if window == 1 else f"a cycle of {window} calls ran"
-    outcome = "" if result is None else f" It returned the same each time: {result or '(nothing)'}"
-    return Detection(
-        TOOL_LOOP,
-        "advise",
-        f"{what} {count} times" + ("" if result is None else " with nothing new in the results"),
-        "MSG_TOOL_LOOP",
-        {"windowSize": window, "call": call.label, "count": count, "outcome": outcome},
-        {"toolName": call.name, "windowSize": window, "banned": False, "count": count},
-        unit=call.label,
-        tool=call.name,
-    )
-
-
-def idle(count: int, text: str) -> Detection:
-    """Describes replies that took no action."""
-    summary = (
-        f"{count} replies in a row took no action" if count > 1 else "the reply to a note took no action"
-    )
-    return Detection(
-        NO_ACTION, "advise", summary, "MSG_NO_ACTION", {"count": count}, {"count": count}, unit=text
-    )
 
 
 def _reason(id: str, options: type, placeholders: tuple[str, ...], doc: str) -> Rule:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history import reasons
+from loopbreak_detectors.history import findings, reasons
 from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes
 from loopbreak_detectors.history.intent import is_exempt
 from loopbreak_detectors.history.reasons import TOOL_LOOP
@@ -29,7 +29,7 @@ def _check(transcript: ParsedTranscript, proposal: Proposal) -> Detection | None
         if not options.ban or transcript.config.action(TOOL_LOOP, call.name) == "off":
             continue
         if options.ban == 2 and _is_banned(transcript, call):
-            return replace(reasons.repeated(call, 1, 2), level="block")
+            return replace(findings.repeated(call.name, call.label, 1, 2), level="block")
         is_judged = not options.progress and at < _JUDGED_CALLS
         if is_judged and (found := _completes(transcript, proposal.calls[: at + 1], options.block_after)):
             return found
@@ -60,7 +60,11 @@ def _completes(
     if not window:
         return None
     evidence = indexes(transcript, (position for position, _ in steps[len(calls) - window * (repeats + 1) :]))
-    return replace(reasons.repeated(proposed[-1], window, repeats + 1), level="block", indexes=evidence)
+    return replace(
+        findings.repeated(proposed[-1].name, proposed[-1].label, window, repeats + 1),
+        level="block",
+        indexes=evidence,
+    )
 
 
 def _shortest_period(items: Sequence[str], repeats: int) -> int:

@@ -75,7 +75,7 @@ class ErrorTracker:
                 continue
             if step.result.diagnoses or (step.failed and (is_check or call.command)):
                 fault = fault_of(transcript.answer(position, step))
-                if fault.quote and (is_check or fault.named):
+                if fault.quote and (is_check or fault.errors):
                     key = fault.located if self._progress else fault.key
                     self._fail(FailedCheck(position, step, fault, key, times.get(position)))
             elif not step.failed and self.streak.count:

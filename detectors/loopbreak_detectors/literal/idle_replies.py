@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history import reasons
-from loopbreak_detectors.history.base import HistoryDetector, Proposal, indexes
+from loopbreak_detectors.history import findings, reasons
+from loopbreak_detectors.history.base import HistoryDetector, Proposal
 from loopbreak_detectors.history.reasons import NO_ACTION
 from loopbreak_detectors.steps.parsed import ParsedTranscript
-from loopbreak_detectors.steps.text import clip
 
 
 def _find(transcript: ParsedTranscript, limit: int) -> Detection | None:
@@ -24,8 +23,7 @@ def _find(transcript: ParsedTranscript, limit: int) -> Detection | None:
         first -= 1
     if not 0 < limit <= len(turns) - first:
         return None
-    found = reasons.idle(len(turns) - first, clip(transcript.reply(-1).text, 200))
-    return replace(found, indexes=indexes(transcript, range(first, len(turns))))
+    return findings.of_idle_turns(transcript, [*range(first, len(turns))])
 
 
 def _review(transcript: ParsedTranscript) -> Detection | None:

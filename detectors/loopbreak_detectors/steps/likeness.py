@@ -10,7 +10,7 @@ from loopbreak_detectors.message import Message
 from loopbreak_detectors.steps.calls.classify import ParsedCall, operands
 from loopbreak_detectors.steps.results.error_fingerprint import Fault
 from loopbreak_detectors.steps.results.parse import output_of
-from loopbreak_detectors.steps.text import jaccard, overlap, without_digits, words
+from loopbreak_detectors.steps.text import jaccard, overlap, without_digits
 from loopbreak_detectors.steps.turns import ToolStep
 
 _WHOLE_COMMAND = 600
@@ -92,15 +92,19 @@ def is_same_fault(one: tuple[ToolStep, Fault], other: tuple[ToolStep, Fault], *,
     is_long = len(fault.lines) > _FEW_LINES
     if is_edited and step.call.check:
         return fault.located == before.located
+    if is_edited and fault.errors < before.errors:
+        return False
     if is_edited and not is_long:
         return (fault.last, fault.lines, fault.files) == (before.last, before.lines, before.files)
     is_same_call = step.call.key == earlier.call.key
     if fault.last == before.last:
-        return (is_same_call and not is_edited) or jaccard(fault.lines, before.lines) >= _ALIKE
+        return (is_same_call and is_long and not is_edited) or jaccard(fault.lines, before.lines) >= _ALIKE
     return is_same_call and is_long and not step.call.check and jaccard(fault.lines, before.lines) >= _ALIKE
 
 
-def has_new_refs(one: tuple[ToolStep, Message], other: tuple[ToolStep, Message], shown: str) -> bool:
+def has_new_refs(
+    one: tuple[ToolStep, Message], other: tuple[ToolStep, Message], shown: Sequence[Message]
+) -> bool:
     """Tells whether a step repeats another, but for the labels that each snapshot gives its elements.
 
     Labels have one form on lines that say different things. A call may use one that it was `shown`.
@@ -113,7 +117,9 @@ def has_new_refs(one: tuple[ToolStep, Message], other: tuple[ToolStep, Message],
         return False
     if not is_renumbered(step.call, earlier.call) or answer.media != before.media:
         return False
-    if not words(step.call.text) - words(earlier.call.text) <= words(shown):
+    if not all(
+        any(word in each.text.lower() for each in shown) for word in step.call.words - earlier.call.words
+    ):
         return False
     now, then = (_NUMBERED.split(output_of(each).text) for each in (answer, before))
     if now[::2] != then[::2]:

@@ -3,60 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from enum import IntEnum
-from typing import NamedTuple
 
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.steps import likeness
+from loopbreak_detectors.steps.outcome import WINDOW, Gain, Outcome, outcome_of
 from loopbreak_detectors.steps.parsed import ParsedTranscript
-from loopbreak_detectors.steps.results.error_fingerprint import fault_of
-from loopbreak_detectors.steps.results.lines import lines_of
 from loopbreak_detectors.steps.sameness import UNKNOWN
 from loopbreak_detectors.steps.text import digest, words
-from loopbreak_detectors.steps.turns import LONG_RECEIPT, ToolStep
+from loopbreak_detectors.steps.turns import ToolStep
 
-WINDOW = 24
-"""A step is compared with those of this many turns. An exact repeat is seen at any distance."""
-_BATCH = 8
-"""Only this many of a turn's steps are compared in detail with later ones."""
-RECEIPT = 120
-"""A shorter result, such as "ok", is the same for the different items of a batch."""
+_JUDGED_STEPS = 16
 _BRIEF = 200
 _RECYCLED = 0.2
-
-
-class Gain(IntEnum):
-    """Says what a turn brought, from the most to the least."""
-
-    CHANGE = 0
-    """It changed something or saw a change, so an old call may now have a new result."""
-    NEWS = 1
-    ATTEMPT = 2
-    """It may have changed something, and got just the answer that an earlier try got."""
-    NEUTRAL = 3
-    """It is a new thought or plan, or its result is no longer there to be judged."""
-    RECHECK = 4
-    """It got a known result, and something had changed since that was last seen."""
-    BLANK = 5
-    """A new call found nothing, as one item of a batch may."""
-    REVISIT = 6
-    """It went back to a known result after some news."""
-    VARIATION = 7
-    """Another form of a call got the same result."""
-    REPEAT = 8
-    IDLE = 9
-    """The reply took no action and said nothing new."""
-
-
-class Outcome(NamedTuple):
-    gain: Gain
-    back: int = 0
-    """The result was last seen this many turns before."""
-    has_new_refs: bool = False
-    """It repeats a step under the new labels of a snapshot."""
-
-
-_Earlier = list[tuple[int, ToolStep]]
 
 
 def novelty_of(transcript: ParsedTranscript) -> Novelty:
@@ -167,18 +125,18 @@ class Novelty:
         return Outcome(Gain.NEWS if reply.provider_calls else Gain.NEUTRAL)
 
     def _of_steps(self, position: int, steps: Sequence[ToolStep]) -> Iterator[Outcome]:
-        earlier: _Earlier = []
+        """Yields each step's outcome. So many new steps that they are not all judged count as news."""
+        others = []
         for step in steps:
             if step.key == UNKNOWN:
                 yield Outcome(Gain.NEUTRAL)
             elif (before := self._before.get((position, step.key))) is not None:
                 yield self._of_repeat(position, step, position - before)
             else:
-                earlier = earlier or self._window(position, step.call.speaker)
-                judge = self._of_failure if step.goes_wrong and not step.waiting else self._of_success
-                yield (found := judge(position, step, earlier))
-                if found.gain <= Gain.NEWS and len(steps) > _BATCH:
-                    return
+                others.append(step)
+        yield from (outcome_of(self._transcript, position, step) for step in others[:_JUDGED_STEPS])
+        if len(others) > _JUDGED_STEPS:
+            yield Outcome(Gain.NEWS)
 
     def _of_repeat(self, position: int, step: ToolStep, back: int) -> Outcome:
         if back == 1:
@@ -190,15 +148,6 @@ class Novelty:
             return Outcome(Gain.VARIATION, 1)
         return Outcome(Gain.REPEAT, back)
 
-    def _window(self, position: int, speaker: str) -> _Earlier:
-        """Returns this speaker's latest steps, newest first."""
-        return [
-            (at, step)
-            for at in range(position - 1, max(-1, position - WINDOW - 1), -1)
-            for step in self._turns[at].steps[:_BATCH]
-            if step.call.speaker == speaker and step.key != UNKNOWN
-        ]
-
     def _is_chance(self, position: int) -> bool:
         """One call whose results come in no order, as a die's do, learns something each time."""
         keys, steps = self._keys, self._turns[position].steps
@@ -208,94 +157,3 @@ class Novelty:
             return False
         last = self._before.get((position - 1, keys[position - 1]))
         return last is None or keys[last + 1] != keys[position]
-
-    def _of_failure(self, position: int, step: ToolStep, earlier: _Earlier) -> Outcome:
-        answer = self._transcript.answer
-        fault, is_edited = fault_of(answer(position, step)), step.edits
-        for at, other in earlier:
-            if other.goes_wrong and likeness.is_same_fault(
-                (step, fault), (other, fault_of(answer(at, other))), is_edited=is_edited
-            ):
-                if other.call.key == step.call.key:
-                    return Outcome(Gain.REPEAT, position - at)
-                if step.edits:  # Its tool ran the tests after it.
-                    return Outcome(Gain.RECHECK, position - at)
-                # Each item of a batch may be missing.
-                is_miss = self._transcript.config.vocabulary["misses"].occur_in(fault.last.lower())
-                if is_miss and step.call.kind != "edit":
-                    return Outcome(Gain.BLANK)
-                return Outcome(Gain.VARIATION, position - at)
-            is_edited |= other.edits
-        return Outcome(Gain.NEWS)
-
-    def _of_success(self, position: int, step: ToolStep, earlier: _Earlier) -> Outcome:
-        call, result, answer = step.call, step.result, self._transcript.answer
-        if call.inert:
-            return Outcome(Gain.VARIATION)
-        if call.aside:
-            thoughts = [each.call for _, each in earlier if each.call.aside]
-            return Outcome(Gain.VARIATION if likeness.has_no_new_word(call, thoughts) else Gain.NEUTRAL)
-        if likeness.only_counts(step, [each for _, each in earlier[:6]]):
-            return Outcome(Gain.BLANK)
-        if step.waiting:
-            return Outcome(Gain.NEWS)
-        own = [(at, each) for at, each in earlier if each.call.name == call.name]
-        for at, other in own[:3] if result.size >= RECEIPT else ():
-            if likeness.has_new_refs(
-                (step, answer(position, step)), (other, answer(at, other)), self._shown_before(position)
-            ):
-                return Outcome(Gain.REPEAT, position - at, has_new_refs=True)
-        is_known_call = any(each.call.key == call.key for _, each in own)
-        looks = call.kind in ("read", "search")
-        same = [(at, each) for at, each in own if likeness.is_same_result(step, each)]
-        if same and (not (step.edits and call.writes) or result.size >= LONG_RECEIPT):
-            if likeness.is_reworded(step, [each.call for _, each in same[:6]]):
-                return Outcome(Gain.VARIATION, position - same[0][0])
-            if step.edits and result.size >= LONG_RECEIPT:
-                return Outcome(Gain.ATTEMPT)
-            if call.kind == "other" and any(each.call.subject == call.subject for _, each in same):
-                return Outcome(Gain.ATTEMPT)
-        if step.edits:
-            return Outcome(Gain.CHANGE)
-        if result.size >= RECEIPT and (known := self._of_lines(position, step, earlier, is_known_call)):
-            return known
-        if looks and result.empty and not is_known_call:
-            return Outcome(Gain.BLANK)
-        return Outcome(Gain.CHANGE if is_known_call or (not looks and result.size < RECEIPT) else Gain.NEWS)
-
-    def _of_lines(
-        self, position: int, step: ToolStep, earlier: _Earlier, is_known_call: bool
-    ) -> Outcome | None:
-        """Judges a result by its lines, if each of those was shown before."""
-        call, answer = step.call, self._transcript.answer
-        unseen, sources = set(lines_of(answer(position, step), call)), []
-        for at, other in earlier:
-            size = len(unseen)
-            unseen.difference_update(lines_of(answer(at, other), other.call))
-            if len(unseen) < size:
-                sources.append((at, other))
-            if not unseen:
-                break
-        if unseen or not sources:
-            return None
-        back, calls = position - sources[0][0], [each.call for _, each in sources]
-        if call.kind == "read" and call.paths and any(each.paths == call.paths for each in calls):
-            return Outcome(Gain.REVISIT, back)
-        searches = [each.call for _, each in earlier if each.call.kind == "search"]
-        if (
-            call.kind == "search"
-            and likeness.is_variation(call, searches)
-            and not likeness.is_next_item(call, searches)
-        ):
-            return Outcome(Gain.VARIATION, back)
-        if is_known_call:
-            return None
-        return (
-            Outcome(Gain.BLANK) if any(likeness.is_same_result(step, each) for _, each in sources) else None
-        )
-
-    def _shown_before(self, position: int) -> str:
-        turns = range(max(0, position - 2), position)
-        return "\n".join(
-            self._transcript.answer(at, s).text for at in turns for s in self._turns[at].steps[:2]
-        )

@@ -78,6 +78,11 @@ class AgentTurn:
     def __post_init__(self) -> None:
         self.key = " ".join([step.key for step in self.steps])
 
+    @property
+    def main_step(self) -> ToolStep:
+        """This is the last step that is more than a thought or a plan, or else the last."""
+        return min(reversed(self.steps), key=lambda step: step.call.aside)
+
 
 def token_of(message: Message) -> object:
     """Stands for the message's identity without keeping its text alive."""

@@ -232,3 +232,61 @@ def test_reading_a_log_between_sleeps():
         run.step(bash("sleep 30"), "")
         run.step(bash("tail -n 3 build.log"), "Compiling core")
     assert run.log == []
+
+
+def listing(name):
+    return "\n".join(f"{name} has the entry {each}, with a few words on it" for each in NAMES[:8])
+
+
+def errors_from(first):
+    return "Exit code 1\n" + "\n".join(
+        f"a.py:{n}: error: {NAMES[n % 20]} is untyped" for n in range(first, 40)
+    )
+
+
+CYCLES = {
+    "long checks that stay the same": lambda n: [
+        (edit("a.py", n), "Edited."),
+        *((bash(each), listing(each)) for each in ("ruff check", "mypy", "pytest", "git status")),
+    ],
+    "a list that is gone back to": lambda n: [
+        (call("click", text=NAMES[n]), listing(NAMES[n])),
+        *((call(each), listing("list")) for each in ("go_back", "snapshot")),
+    ],
+    "an edit that misses and is mended": lambda n: [
+        (edit("a.py", NAMES[n]), "Error: the old text was not found"),
+        (read("a.py", offset=n), listing(n)),
+        (edit("a.py", NAMES[n].upper()), "Edited."),
+    ],
+    "many errors that grow fewer": lambda n: [
+        (edit("a.py", n), "Edited."),
+        (bash("./check"), errors_from(n)),
+    ],
+    "a bisection": lambda n: [
+        (bash("pytest -q"), "Exit code 1\nFAILED test_a - assert 1\n1 failed"),
+        (bash("git bisect bad"), f"Bisecting: {2 ** (20 - n)} revisions left"),
+    ],
+    "some items that are refused": lambda n: [
+        (call("refund", order=1000 + n), "Error: already refunded" if n % 2 else f"Refunded {1000 + n}")
+    ],
+    "an echo before each step": lambda n: [
+        (bash(f"echo step {n}"), f"step {n}"),
+        (bash(f"./run {n}"), listing(n)),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", CYCLES)
+def test_cycles_of_work_with_a_step_that_brings_nothing(name):
+    run = Run()
+    for n in range(20):
+        for made, result in CYCLES[name](n):
+            run.step(made, result)
+    assert run.log == []
+
+
+def test_ticking_items_off_a_plan():
+    run = Run()
+    for n in range(5):
+        run.step(call("TodoWrite", done=NAMES[:n], open=NAMES[n:]), "Updated.")
+    assert run.log == []

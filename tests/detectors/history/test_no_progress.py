@@ -43,7 +43,7 @@ def test_varying_calls_get_a_note_and_then_a_block(name):
     run = Run()
     for n in range(24):
         run.step(*STALLS[name](n))
-    assert run.log[0][1:] == ("no_progress", "advise")
+    assert run.log[0][1:] == ("same_failure" if name == "failing edits" else "no_progress", "advise")
     assert run.log[0][0] + 1 < run.turns("block")[0]
 
 
@@ -51,8 +51,9 @@ def test_sweeping_one_file_again():
     run = Run().repeat(1, read("a.py"), page(0, 400))
     for n in range(12):
         run.step(read("a.py", offset=n * 30), page(n * 30))
-    assert run.log[0] == (7, "old_ground", "advise")
-    assert run.turns("block") == [11, 12, 13]
+    assert run.log[0] == (6, "old_ground", "advise")
+    assert run.turns("block") == [], "a new range may have new lines"
+    assert not run.step(read("a.py", offset=30))
 
 
 def test_a_change_of_approach_is_not_blocked():

@@ -9,15 +9,16 @@ from loopbreak_detectors.history.ladder import Evidence, Limits, add_up
 from loopbreak_detectors.history.reasons import SAME_FAILURE
 from loopbreak_detectors.steps.calls.classify import ParsedCall
 from loopbreak_detectors.steps.likeness import is_variation
-from loopbreak_detectors.steps.novelty import WINDOW, Gain, novelty_of
+from loopbreak_detectors.steps.novelty import novelty_of
+from loopbreak_detectors.steps.outcome import WINDOW, Gain
 from loopbreak_detectors.steps.parsed import ParsedTranscript
 from loopbreak_detectors.steps.results.error_fingerprint import fault_of
 from loopbreak_detectors.steps.turns import ToolStep
 
 _GAP = 4
 """A failure that has not come back within this many turns is over."""
-_AFTER_NEW_FAILURE = 0.5
-"""This share of the score remains after a failure of another kind."""
+_AFTER_PROGRESS = 0.5
+"""This share of the score remains after a failure of another kind, or a sign that the work moves on."""
 _CHECK_SIGHTINGS = 3
 """A known build or test tool gets so many more, since error_loop follows it in more detail."""
 
@@ -29,21 +30,29 @@ def failure(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence
     seen: list[tuple[int, ToolStep]] = []
     passed: set[str] = set()
 
+    def shows_progress(step: ToolStep) -> bool:
+        """Another check passes, or one command moves the work on each time, as in a bisection."""
+        runs = (each for turn in turns[-WINDOW:] for each in turn.steps if each.call.key == step.call.key)
+        return bool(step.call.check) or (step.call.kind == "run" and len({each.key for each in runs}) > 2)
+
     def weigh(position: int) -> Limits | float:
         steps = turns[position].steps
         failed = [step for step in steps if step.goes_wrong]
         if (seen[-1][0] if seen else len(turns)) - position > _GAP or any(step.waiting for step in steps):
             return 0.0
-        if any(step.call.key in passed for step in failed) or _edits_a_new_file(transcript, position):
+        if any(passed.intersection(_names(step)) for step in failed) or _edits_a_new_file(
+            transcript, position
+        ):
             return 0.0
-        passed.update(step.call.key for step in steps if not step.goes_wrong)
-        if not failed:
-            return 1.0
         gain, back, _ = novelty.outcome(position)
+        for step in (each for each in steps if not each.goes_wrong):
+            passed.update(_names(step) if gain <= Gain.NEWS else [step.call.key])
+        if not failed:
+            return _AFTER_PROGRESS if gain <= Gain.NEWS and any(map(shows_progress, steps)) else 1.0
         if (gain, back) == (Gain.REPEAT, 1):  # The very same call again is no new attempt.
             return 1.0
         if gain < Gain.RECHECK or gain == Gain.BLANK:
-            return _AFTER_NEW_FAILURE if gain == Gain.NEWS and failed[-1].call.kind != "edit" else 1.0
+            return _AFTER_PROGRESS if gain == Gain.NEWS and failed[-1].call.kind != "edit" else 1.0
         seen.append((position, step := failed[-1]))
         _, note, block = reasons.limits(transcript, SAME_FAILURE, step.call.name)
         more = _CHECK_SIGHTINGS * bool(step.call.check or not step.failed) - 1  # The first sighting was news.
@@ -74,6 +83,14 @@ def failure(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence
         )
 
     return Evidence(score, describe)
+
+
+def _names(step: ToolStep) -> list[str]:
+    """Returns the names under which a later success mends this step's failure: its call, and its tool."""
+    call = step.call
+    return (
+        [call.key] if call.command or call.kind == "run" else [call.key, " ".join((call.name, *call.paths))]
+    )
 
 
 def _edits_a_new_file(transcript: ParsedTranscript, position: int) -> bool:

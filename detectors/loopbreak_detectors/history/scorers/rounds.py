@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 
-from loopbreak_detectors.history import intent, reasons
+from loopbreak_detectors.history import findings, intent, reasons
 from loopbreak_detectors.history.base import Proposal
 from loopbreak_detectors.history.ladder import Evidence, Limits, Score
 from loopbreak_detectors.history.reasons import NO_ACTION, TOOL_LOOP
 from loopbreak_detectors.steps.parsed import ParsedTranscript
-from loopbreak_detectors.steps.text import clip, digest, words
+from loopbreak_detectors.steps.text import digest, words
 
 _MAY_BE_A_PERSON = 2
 """A person may have mended something before each message, so both limits are this many times higher."""
@@ -58,7 +58,7 @@ def retries(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence
     reason, note, block = reasons.limits(transcript, TOOL_LOOP, step.call.name)
     factor = _MAY_BE_A_PERSON * intent.patience(futile[0], proposal, position)
     found = replace(
-        reasons.repeated(step.call, 1, len(futile) + 1, step.result.excerpt),
+        findings.repeated(step.call.name, step.call.label, 1, len(futile) + 1, step.result.excerpt),
         indexes=tuple(each.indexes[each.steps()[-1][0]] for each in reversed(futile)),
         incident=digest(step.key),
     )
@@ -91,7 +91,11 @@ def refused_stops(transcript: ParsedTranscript, proposal: Proposal | None) -> Ev
     if not (before and {call.key for call in calls} <= {step.call.key for _, step in before.steps()}):
         return None
     reason, note, block = reasons.limits(transcript, NO_ACTION)
-    found = reasons.repeated(calls[0], 1, count) if calls else reasons.idle(count, clip(said[-1], 200))
+    found = (
+        findings.repeated(calls[0].name, calls[0].label, 1, count)
+        if calls
+        else findings.idle(count, said[-1])
+    )
     found = replace(found, incident=digest(NO_ACTION, said[0]))
     return Evidence(
         Score.of(Limits(reason, note * _MAY_BE_A_PERSON, block * _MAY_BE_A_PERSON), count), lambda: found

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from loopbreak_detectors.detection import Detection
-from loopbreak_detectors.history import intent, reasons
+from loopbreak_detectors.history import findings, intent, reasons
 from loopbreak_detectors.history.base import Proposal, indexes
 from loopbreak_detectors.history.ladder import Evidence, Limits, Score
 from loopbreak_detectors.history.reasons import NO_ACTION, TOOL_LOOP
@@ -32,7 +31,7 @@ def restarts(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidenc
         Limits(reason, *intent.stretched(transcript, note, block, patience)), count - 1 - bool(proposal)
     )
     found = replace(
-        reasons.repeated(call, 1, count),
+        findings.repeated(call.name, call.label, 1, count),
         summary=f"the same steps were taken {count} times, each after the history began again",
         indexes=indexes(transcript, [len(turns) - 1]),
         incident=digest(TOOL_LOOP, *memory.steps),
@@ -53,26 +52,15 @@ def echoes(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence 
     count, calls = memory.echoes + 1, transcript.reader.calls(proposal.message) if proposal else ()
     if answer.endswith(NO_REPLY):
         reason, note, block = reasons.limits(transcript, NO_ACTION)
-        found = replace(reasons.idle(count, ""), summary=f"{count} requests in a row got an empty reply")
+        found = replace(findings.idle(count, ""), summary=f"{count} requests in a row got an empty reply")
     else:
         tool = calls[0].name if calls else ""
         reason, note, block = reasons.limits(transcript, TOOL_LOOP, tool)
         meant = transcript.config.options(TOOL_LOOP, tool).meant_repeats
         note, block = note and max(note, meant // _UNSEEN), block and max(block, meant)
-        found = _same_action(count, tool)
+        summary = f"{count} requests in a row showed the same, and got the same action"
+        found = replace(findings.repeated(tool, tool, 1, count), summary=summary)
     limits = Limits(reason, note * _UNSEEN, block * _UNSEEN)
     if not proposal and count != limits.note:
         return None  # No history holds the mark of an earlier note.
     return Evidence(Score.of(limits, count), lambda: replace(found, incident=digest(reason, answer)))
-
-
-def _same_action(count: int, tool: str) -> Detection:
-    return Detection(
-        TOOL_LOOP,
-        "advise",
-        f"{count} requests in a row showed the same, and got the same action",
-        "MSG_TOOL_LOOP",
-        {"windowSize": 1, "call": tool, "count": count, "outcome": ""},
-        {"toolName": tool, "windowSize": 1, "banned": False, "count": count},
-        tool=tool,
-    )

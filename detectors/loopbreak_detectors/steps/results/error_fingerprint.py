@@ -44,8 +44,8 @@ class Fault:
     files: tuple[str, ...]
     quote: str
     """The first few error lines."""
-    named: bool
-    """Some line speaks of an error."""
+    errors: int
+    """This many lines speak of an error."""
     last: str
     """The last error line, or else the last line."""
     lines: frozenset[int]
@@ -86,4 +86,4 @@ def _read(text: str) -> Fault:
     quote = " | ".join(clip(line.replace(MASK, "…"), 160) for line in list(dict.fromkeys(told or lines))[:3])
     last = clip(_POSITION.sub("", (told or lines or [""])[-1]).replace(MASK, "…"), 160)
     forms = frozenset(hash(without_digits(line)) for line in lines)
-    return Fault(key, digest(key, *sorted(files)), tuple(files)[:20], quote, bool(told), last, forms)
+    return Fault(key, digest(key, *sorted(files)), tuple(files)[:20], quote, len(told), last, forms)
