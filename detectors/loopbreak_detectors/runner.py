@@ -66,7 +66,7 @@ def review(transcript: ParsedTranscript) -> list[Detection]:
     if "review" not in transcript.memo:
         detectors = _detectors(transcript.config) if transcript.turns else ()
         found = [each.review(transcript) for each in detectors if each.review]
-        found += [climb(transcript, scorer, None) for scorer in _SCORERS]
+        found += [climb(transcript, scorer, None) for scorer in _scorers(transcript)]
         transcript.memo["review"] = _with_incidents(transcript, filter(None, found), proposed=False)
     return list(transcript.memo["review"])
 
@@ -79,9 +79,14 @@ def check(transcript: ParsedTranscript, reply: Message) -> list[Detection]:
     proposal = Proposal(own, transcript.proposed(own))
     detectors = [each for each in _detectors(transcript.config) if transcript.turns or each.from_start]
     found = [each.check(transcript, proposal) for each in detectors if each.check]
-    found += [climb(transcript, scorer, proposal) for scorer in _SCORERS]
+    found += [climb(transcript, scorer, proposal) for scorer in _scorers(transcript)]
     blocks = (with_halt(transcript, with_ban(transcript, each, proposal)) for each in found if each)
     return _with_incidents(transcript, blocks, proposed=True)
+
+
+def _scorers(transcript: ParsedTranscript) -> tuple[Scorer, ...]:
+    """A first prompt has nothing to weigh, unless its session remembers something."""
+    return _SCORERS if len(transcript.messages) > 2 or transcript.turns or transcript.session else ()
 
 
 def _detectors(config: Rulebook) -> list[HistoryDetector]:

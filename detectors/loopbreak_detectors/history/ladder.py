@@ -20,6 +20,8 @@ _REACHED = 1 - 1e-9
 _FORGOTTEN = 0.02
 """Turns that news has drained to less than this share of their weight are not read."""
 _HORIZON = 1000
+_AMPLE, _MOST_EVIDENCE = 2, 24
+"""Past both of these, more turns would change nothing but a count."""
 
 
 class Limits(NamedTuple):
@@ -88,6 +90,8 @@ def add_up(transcript: ParsedTranscript, weigh: Callable[[int], Limits | float])
             if weight.note or weight.block:
                 score.add(weight, left)
                 score.positions.append(position)
+            if min(score.note, score.block) > _AMPLE and len(score.positions) >= _MOST_EVIDENCE:
+                break
         elif (left := left * weight) < _FORGOTTEN:
             break
     return score

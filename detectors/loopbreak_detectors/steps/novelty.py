@@ -15,6 +15,7 @@ from loopbreak_detectors.steps.turns import ToolStep
 _JUDGED_STEPS = 16
 _BRIEF = 200
 _RECYCLED = 0.2
+_AGAIN = Outcome(Gain.REPEAT, 1)
 
 
 def novelty_of(transcript: ParsedTranscript) -> Novelty:
@@ -44,7 +45,7 @@ class Novelty:
 
     def outcome(self, position: int) -> Outcome:
         """Returns what the turn brought, given all that happened since its result was last seen."""
-        found = self._outcomes.get(position)
+        found = _AGAIN if self._is_as_before(position) else self._outcomes.get(position)
         if found is None:
             found = self._by_itself(position)
             if found.back > 1:
@@ -57,7 +58,9 @@ class Novelty:
         return found
 
     def is_new(self, position: int) -> bool:
-        return self._by_itself(position).gain <= Gain.NEWS
+        if not (self._keys[position] or self._transcript.reply(position).provider_calls):
+            return False
+        return not self._is_as_before(position) and self._by_itself(position).gain <= Gain.NEWS
 
     def is_stale(self, position: int) -> bool:
         """Tells whether the turn gained nothing, and had no reason to expect more."""
@@ -96,6 +99,11 @@ class Novelty:
     def has_changed(self, since: int, position: int) -> bool:
         """Tells whether a turn between these two gave an old call a reason to run again."""
         return any(gain in (Gain.CHANGE, Gain.ATTEMPT) for gain in self._gains(since, position))
+
+    def _is_as_before(self, position: int) -> bool:
+        """Tells whether the turn is the one before it again, as each of a long poll is."""
+        key = self._keys[position]
+        return position > 0 and bool(key) and key == self._keys[position - 1] and UNKNOWN not in key
 
     def _gains(self, since: int, position: int) -> Iterator[Gain]:
         return (self._by_itself(at).gain for at in range(position - 1, max(since, position - 2 * WINDOW), -1))

@@ -12,7 +12,7 @@ from loopbreak_detectors.history.reasons import BUSYWORK
 from loopbreak_detectors.steps.calls.classify import ParsedCall
 from loopbreak_detectors.steps.parsed import ParsedTranscript
 from loopbreak_detectors.steps.text import digest, jaccard, overlap, words
-from loopbreak_detectors.steps.turns import ToolStep
+from loopbreak_detectors.steps.turns import AgentTurn, ToolStep
 
 _COMPARED = 12
 _BRIEF = 500
@@ -83,10 +83,12 @@ def busywork(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidenc
         note = note + _MORE_EDITS if note and paths else 0
     factor = _DECLARED if intent.is_declared(transcript, proposal) else 1
     limits = Limits(BUSYWORK, *intent.stretched(transcript, note, block, factor))
-    score = add_up(
-        transcript, lambda at: limits if [_chore(s.call) for s in turns[at].steps] == [chore] else 0.0
-    )
-    count = len(score.positions)
+
+    def is_chore(turn: AgentTurn) -> bool:
+        return len(turn.steps) == 1 and _chore(turn.steps[0].call) == chore
+
+    score = add_up(transcript, lambda at: limits if is_chore(turns[at]) else 0.0)
+    count = next((n for n, turn in enumerate(reversed(turns)) if not is_chore(turn)), len(turns))
     steps = [turn.steps[0] for turn in turns[len(turns) - count :]]
     if not (score.reaches_note or score.reaches_block) or not _goes_nowhere(transcript, kind, steps):
         return None

@@ -74,18 +74,25 @@ def _of_history(transcript: ParsedTranscript) -> Evidence | None:
 
 def _score(transcript: ParsedTranscript, proposal: Proposal | None) -> Score:
     novelty, last, told = novelty_of(transcript), len(transcript.turns) - 1, _told(transcript)
-    idle_from = last + 1 - _idle_in_a_row(transcript)
+    turns, idle = transcript.turns, _idle_in_a_row(transcript)
+    idle_from = last + 1 - idle if idle < _COMPARED else 0
+    known: dict[object, Limits | float] = {}
 
     def weigh(position: int) -> Limits | float:
-        gain = novelty.outcome(position).gain
+        gain = (outcome := novelty.outcome(position)).gain
         if position in told.values():  # The agent did as it was told, and that loop is over.
             return 0.0
         if gain in _REMAINS:
             return _REMAINS[gain]
+        # A long poll has many turns that are alike.
+        alike = (turns[position].key, turns[position - 1].key) if outcome.back == 1 and not told else None
+        if alike in known:
+            return known[alike]
         if 0 < position < last and novelty.is_new(position + 1) and novelty.is_new(position - 1):
             return 1.0  # One stale turn amid new ones is a habit, and no stall.
         if gain != Gain.IDLE:
-            return _limits(transcript, proposal, position, told)
+            limits = _limits(transcript, proposal, position, told)
+            return known.setdefault(alike, limits) if alike else limits
         # Amid calls, a few words are a report to whoever asks the agent to go on.
         is_report = (
             position < idle_from and transcript.reply(position).text and not novelty.is_rejected(position)
@@ -164,10 +171,12 @@ def _is_more_of_it(transcript: ParsedTranscript, call: ParsedCall, acting: list[
 
 
 def _idle_in_a_row(transcript: ParsedTranscript) -> int:
-    outcomes = map(novelty_of(transcript).outcome, reversed(range(len(transcript.turns))))
-    return next(
-        (count for count, each in enumerate(outcomes) if each.gain != Gain.IDLE), len(transcript.turns)
-    )
+    """Counts the idle turns at the end, as far back as a block needs them."""
+    latest = range(len(transcript.turns))[::-1][
+        : max(_COMPARED, int(reasons.limits(transcript, NO_ACTION).block))
+    ]
+    outcome = novelty_of(transcript).outcome
+    return next((count for count, at in enumerate(latest) if outcome(at).gain != Gain.IDLE), len(latest))
 
 
 def _stays_idle(transcript: ParsedTranscript, proposal: Proposal) -> bool:
