@@ -1,12 +1,14 @@
 """Loops that no single history shows, on the wire."""
 
+import contextlib
 import json
 import uuid
 
 import pytest
 
 from tests.proxy.helpers import post
-from tests.support.upstream import Say, refusal
+from tests.support.redis import RedisServer, needs_redis
+from tests.support.upstream import Say, eventually, refusal
 
 TOOLS = [{"type": "function", "function": {"name": "read_file"}}]
 FILES = ["schema.py", "models.py", "views.py", "urls.py"]
@@ -84,6 +86,19 @@ def test_samples_and_answers_in_words_may_repeat(upstream, start, reply, session
     for _ in range(30):
         client.send([user("Is it raining?")])
     assert is_untouched(upstream)
+
+
+@needs_redis
+def test_replicas_on_redis_share_the_memory_and_the_count_of_refusals(upstream, start, tmp_path):
+    upstream.play(Say(""))
+    with RedisServer(tmp_path) as redis:
+        proxies = [start(store=redis.url) for _ in range(2)]
+        client = Client(*proxies)
+        for _ in range(120):
+            with contextlib.suppress(Halted):
+                client.send([user("Tidy the inbox.")], tools=TOOLS)
+        assert len(upstream.asked) <= 12
+        eventually(lambda: any(each["rule"] == "resends" for proxy in proxies for each in proxy.events()))
 
 
 def test_replicas_see_one_compaction_cycle_and_store_no_text_of_it(upstream, start, tmp_path):

@@ -53,7 +53,7 @@ class Novelty:
                 if self.has_changed(since, position):
                     found = found._replace(gain=Gain.RECHECK)
                 elif found.gain == Gain.REPEAT and Gain.NEWS in self._gains(since, position):
-                    found = found._replace(gain=Gain.REVISIT)
+                    found = found._replace(gain=Gain.REPEAT if self._closes(position) else Gain.REVISIT)
             self._outcomes[position] = found
         return found
 
@@ -99,6 +99,13 @@ class Novelty:
     def has_changed(self, since: int, position: int) -> bool:
         """Tells whether a turn between these two gave an old call a reason to run again."""
         return any(gain in (Gain.CHANGE, Gain.ATTEMPT) for gain in self._gains(since, position))
+
+    def _closes(self, position: int) -> bool:
+        """Tells whether the next turn brings this return full circle, by repeating it or the turn before."""
+        return position + 1 < len(self._turns) and self._by_itself(position + 1) in (
+            _AGAIN,
+            Outcome(Gain.REPEAT, 2),
+        )
 
     def _is_as_before(self, position: int) -> bool:
         """Tells whether the turn is the one before it again, as each of a long poll is."""

@@ -93,8 +93,11 @@ class ParsedTranscript:
                     return False
                 if not prompt.scheduled and self._first_alike(prompt) < index:
                     return False
-        if prompt.scheduled or self._first(prompt.key) == index:
+        if prompt.scheduled:
             return True
+        if self._first(prompt.key) == index:  # Its second use shows that the first was a nudge too.
+            later = (each for each in self.messages[index + 1 :] if each.role == "user")
+            return not (prompt.urges and any(self.prompt(each).key == prompt.key for each in later))
         # The same words again: a nudge, unless the work that they asked for last time was done.
         idle = self.reader.native and index > 1 and self.messages[index - 2].role == "user"
         return not (prompt.urges or (idle and not prompt.remark))

@@ -34,7 +34,7 @@ _COMPACTION_SIGNS = (
 _REJECTION = re.compile(
     r"(?:did not|didn't|must|failed to) (?:use|call|include|provide) (?:a|an|any|at least one) (?:tool"
     r"|function|action)"
-    r"|no (?:tool|function) calls? (?:was |were )?(?:found|made|detected)|exactly one (?:action|bash"
+    r"|\b(?:no|not a) (?:tool|function) call|exactly one (?:action|bash"
     r"|tool|command)"
     r"|^\W{0,3}(?:format error|invalid format)|not formatted correctly"
     r"|not provided in the correct format|response was (?:empty|cut off)",

@@ -111,7 +111,7 @@ def test_a_thinking_stall_can_be_blocked():
 def test_promises_get_a_note_and_then_a_block_but_an_action_passes():
     run = Run().repeat(1, bash("ls"))
     for text in PROMISES[:5]:
-        run.say(text, "Please continue.")
+        run.say(text, "The task is not finished. Continue.")
     assert run.log == [(4, "no_action", "advise"), (6, "no_action", "block")]
     assert run.step(bash("make"))
 

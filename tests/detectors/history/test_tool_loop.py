@@ -56,6 +56,14 @@ def test_a_cycle_of_any_length(period):
     assert found.rule == "old_ground" if period > 5 else found.details["windowSize"] == period
 
 
+@pytest.mark.parametrize("order", ["abab", "abaa"])
+def test_a_return_counts_in_full_once_the_repeats_have_come_full_circle(order):
+    run = Run()
+    for name in order:
+        run.step(read(name), f"the text of {name}")
+    assert run.log == [(4, "tool_loop", "advise")]
+
+
 def test_an_edit_that_is_made_and_undone():
     run = Run()
     for n in range(26):

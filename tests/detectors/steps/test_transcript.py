@@ -13,6 +13,7 @@ NUDGES = [
     "continue",
     "Please continue.",
     "继续",
+    "That was no tool call. Continue.",
     "Stop hook feedback: the tests have not been run.",
     "Continue if you have next steps, or stop and ask for clarification if you are unsure how to proceed.",
     "Earlier context was compacted. Carry on with the task.",
@@ -46,6 +47,13 @@ def test_an_unknown_nudge_is_known_by_its_second_use():
     for _ in range(2):
         run.say("I will.", "Die Aufgabe ist noch offen, bitte erledigen.")
     assert [run.transcript().is_instruction(index) for index in (5, 7)] == [True, False]
+
+
+def test_the_second_use_of_words_that_urge_shows_that_the_first_was_a_nudge():
+    run = Run().repeat(1, bash("ls"))
+    for uses in (1, 2):
+        run.say("I will.", "The task is not finished. Continue.")
+        assert run.transcript().is_instruction(5) is (uses == 1)
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,8 @@ def _meant_turns(transcript: ParsedTranscript, position: int) -> int:
     if any(step.goes_wrong for each in cycle for step in each.steps):
         return 0  # In a cycle that keeps failing, the steps that succeed are to no end either.
     # Two calls may take turns to poll one job, and each then gets all its rounds.
-    return (intent.meant_repeats(transcript, turn.main_step) - 1) * (2 if len(cycle) == 2 else 1)
+    repeats = intent.meant_repeats(transcript, turn.main_step) - 1
+    return 2 * (repeats - 1) if len(cycle) == 2 else repeats
 
 
 def _is_more_of_it(transcript: ParsedTranscript, call: ParsedCall, acting: list[int]) -> bool:
