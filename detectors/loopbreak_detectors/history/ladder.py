@@ -84,15 +84,17 @@ Scorer = Callable[[ParsedTranscript, Proposal | None], Evidence | None]
 
 def add_up(transcript: ParsedTranscript, weigh: Callable[[int], Limits | float]) -> Score:
     """Goes back through the turns. For one that is no evidence, `weigh` gives the share that remains."""
-    score, left = Score(), 1.0
+    score, left, stale = Score(), 1.0, 0
     for position in reversed(range(len(transcript.turns))[-_HORIZON:]):
-        if isinstance(weight := weigh(position), Limits):
-            if weight.note or weight.block:
-                score.add(weight, left)
-                score.positions.append(position)
-            if min(score.note, score.block) > _AMPLE and len(score.positions) >= _MOST_EVIDENCE:
+        if not isinstance(weight := weigh(position), Limits):
+            if (left := left * weight) < _FORGOTTEN:
                 break
-        elif (left := left * weight) < _FORGOTTEN:
+            continue
+        if weight.note or weight.block:
+            score.add(weight, left)
+            score.positions.append(position)
+        is_settled = min(score.note, score.block) > _AMPLE or not score.positions
+        if (stale := stale + 1) >= _MOST_EVIDENCE and is_settled:
             break
     return score
 

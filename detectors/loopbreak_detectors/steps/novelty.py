@@ -102,10 +102,8 @@ class Novelty:
 
     def _closes(self, position: int) -> bool:
         """Tells whether the next turn brings this return full circle, by repeating it or the turn before."""
-        return position + 1 < len(self._turns) and self._by_itself(position + 1) in (
-            _AGAIN,
-            Outcome(Gain.REPEAT, 2),
-        )
+        closing = _AGAIN, Outcome(Gain.REPEAT, 2)
+        return position + 1 < len(self._turns) and self._by_itself(position + 1) in closing
 
     def _is_as_before(self, position: int) -> bool:
         """Tells whether the turn is the one before it again, as each of a long poll is."""

@@ -41,8 +41,8 @@ def test_every_reported_case():
     [
         ("hard-histories.jsonl", 13, 13, 11, 12, 4),
         ("novel-histories.jsonl", 9, 9, 9, 6, 0),
-        pytest.param("histories.jsonl.gz", 95, 95, 78, 382, 7, marks=pytest.mark.slow),
-        pytest.param("field-histories.jsonl.gz", 73, 71, 56, 306, 5, marks=pytest.mark.slow),
+        pytest.param("histories.jsonl.gz", 95, 95, 78, 382, 8, marks=pytest.mark.slow),
+        pytest.param("field-histories.jsonl.gz", 73, 71, 57, 306, 5, marks=pytest.mark.slow),
         pytest.param("agents-histories.jsonl.gz", 3, 3, 1, 190, 0, marks=pytest.mark.slow),
     ],
 )
