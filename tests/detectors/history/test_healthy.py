@@ -290,3 +290,9 @@ def test_ticking_items_off_a_plan():
     for n in range(5):
         run.step(call("TodoWrite", done=NAMES[:n], open=NAMES[n:]), "Updated.")
     assert run.log == []
+
+
+def test_retries_that_paid_off_count_for_nothing():
+    run = Run().repeat(4, call("track"), "429 Too Many Requests").repeat(2, call("track"), "At the depot.")
+    run.say("finish", "That was no tool call.")
+    assert run.log == []

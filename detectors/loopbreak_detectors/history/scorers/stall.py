@@ -63,7 +63,7 @@ def _of_history(transcript: ParsedTranscript) -> Evidence | None:
     if not turn.steps:
         return Evidence(score, partial(findings.of_idle_turns, transcript, score.positions))
     describe, step = partial(findings.of_stale_calls, transcript, score, None), turn.main_step
-    if not step.may_be_meant or novelty_of(transcript).outcome(last).gain != Gain.REPEAT:
+    if not _meant_turns(transcript, last) or novelty_of(transcript).outcome(last).gain != Gain.REPEAT:
         return Evidence(score, describe)
     # The way to a block is long for a call that may be meant, so it gets two more notes.
     if score.block < _NEAR_A_BLOCK:
@@ -116,9 +116,16 @@ def _told(transcript: ParsedTranscript) -> dict[str, int]:
 def _limits(
     transcript: ParsedTranscript, proposal: Proposal | None, position: int, told: dict[str, int]
 ) -> Limits | float:
-    turn, gain = transcript.turns[position], novelty_of(transcript).outcome(position).gain
+    turn, (gain, back, _) = transcript.turns[position], novelty_of(transcript).outcome(position)
     step, patience = turn.main_step, intent.patience(transcript, proposal, position)
     if gain == Gain.RECHECK and not step.goes_wrong and step.result.size < RECEIPT:
+        return 1.0
+    if (
+        gain == Gain.REPEAT
+        and back == 1
+        and (step.goes_wrong or patience > 1)
+        and _has_paid_off(transcript, step)
+    ):
         return 1.0
     is_relapse = gain >= Gain.REVISIT and patience == 1 and told.get(step.key, position) < position
     reason = TOOL_LOOP if is_relapse else _REASONS[gain]
@@ -133,6 +140,14 @@ def _limits(
         note -= note > 1
     note, block = intent.stretched(transcript, note, block, patience)
     return Limits(reason, note, block and max(block, _meant_turns(transcript, position)))
+
+
+def _has_paid_off(transcript: ParsedTranscript, step: ToolStep) -> bool:
+    """Tells whether this call has since had another result, and a good one, as a poll or a retry does."""
+    latest = transcript.turns[novelty_of(transcript).called[step.call.key]].steps
+    return any(
+        each.call.key == step.call.key and each.key != step.key and not each.goes_wrong for each in latest
+    )
 
 
 def _meant_turns(transcript: ParsedTranscript, position: int) -> int:
