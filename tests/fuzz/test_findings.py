@@ -35,6 +35,12 @@ def test_odd_bodies(target, dialect, number):
     target(dialect, ODD_BODIES[number])
 
 
+@pytest.mark.parametrize("status", [b"in_progress", b"queued", b"failed", b"cancelled"])
+def test_a_last_event_whose_status_says_otherwise(status):
+    last = b'data: {"type":"response.completed","response":{"id":"r","status":"%b","output":[]}}\n\n'
+    targets.rebuilt("responses", last % status)
+
+
 @pytest.mark.parametrize(
     "data", [b"\0\0\1", b'{"FILE_SCAN_LIMIT": 1e999}', b"LOOP_MAX_STEPS=-1", b"- id: [\n"]
 )

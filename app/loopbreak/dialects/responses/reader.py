@@ -105,14 +105,18 @@ class ResponsesReader(Reader):
     def _read_response(self, kind: str, response: ResponseSnapshot, event: StreamEvent) -> None:
         self.id = string(response.id) or self.id  # Where ids rotate, the last is the one that is stored.
         self._usage = items.usage_of(response.usage) or self._usage
+        # The last event's type and its status may disagree. A failure in either counts.
+        event.failed = event.failed or (kind in ENDINGS and response.status in ("failed", "cancelled"))
         if self._for_body and not self._is_final:
             with suppress(Unreadable):
                 fields = wire.load_event(event.raw)["response"]
                 self._is_final = kind in (*ENDINGS, "response.failed")
                 self._response = fields if self._is_final else self._response | fields
+                if kind in ENDINGS and response.status in ("queued", "in_progress"):
+                    self._response["status"] = kind.removeprefix("response.")
         if kind == "response.created":
             self._opening.event = event
-        elif kind in ENDINGS and self._open:
+        elif kind in ENDINGS and self._open and not event.failed:
             self._read_ending(response, event)
 
     def _read_ending(self, response: ResponseSnapshot, event: StreamEvent) -> None:
