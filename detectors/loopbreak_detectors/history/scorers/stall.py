@@ -13,6 +13,7 @@ from loopbreak_detectors.steps.likeness import is_renumbered, is_variation
 from loopbreak_detectors.steps.novelty import novelty_of
 from loopbreak_detectors.steps.outcome import RECEIPT, Gain
 from loopbreak_detectors.steps.parsed import ParsedTranscript
+from loopbreak_detectors.steps.turns import ToolStep
 
 _REMAINS = {Gain.CHANGE: 0.4, Gain.NEWS: 0.8, Gain.ATTEMPT: 1.0, Gain.NEUTRAL: 1.0}
 """This share of the score remains after such a turn."""
