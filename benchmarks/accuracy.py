@@ -43,22 +43,13 @@ OTHERS = 10
 
 def outcomes(cases: list[Json], settings: dict[str, str], on_the_wire: bool) -> dict[str, Json]:
     """Each case's outcome under these settings, by its id."""
+    assignments = [f"{key}={value}" for key, value in settings.items()]
     if on_the_wire:
         port = free_port()
-        with running(
-            "loopbreak", port, *(f"--set={key}={value}" for key, value in settings.items())
-        ) as proxy:
+        with running("loopbreak", port, *(f"--set={each}" for each in assignments)) as proxy:
             rows = asyncio.run(score(cases, proxy.url, port))
     else:
-        config = (
-            Profiles(
-                load_settings(
-                    parse_assignments(f"{key}={value}" for key, value in settings.items()), environ={}
-                )
-            )
-            .get()
-            .config
-        )
+        config = Profiles(load_settings(parse_assignments(assignments), environ={})).get().config
         rows = [judge(case, config) for case in cases]
     return {row["id"]: row for row in rows}
 

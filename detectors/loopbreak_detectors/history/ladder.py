@@ -31,6 +31,9 @@ class Limits(NamedTuple):
     note: float
     block: float
 
+    def times(self, factor: float) -> Limits:
+        return Limits(self.reason, self.note * factor, self.block * factor)
+
 
 @dataclass(slots=True)
 class Score:

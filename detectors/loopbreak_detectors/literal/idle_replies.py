@@ -15,11 +15,7 @@ def _find(transcript: ParsedTranscript, limit: int) -> Detection | None:
     if transcript.config.options(NO_ACTION).progress:
         return None
     turns, first = transcript.turns, len(transcript.turns)
-    while first and not (
-        turns[first - 1].steps
-        or transcript.reply(first - 1).calls
-        or transcript.reply(first - 1).provider_calls
-    ):
+    while first and not transcript.acts(first - 1):
         first -= 1
     if not 0 < limit <= len(turns) - first:
         return None

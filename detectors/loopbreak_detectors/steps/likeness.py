@@ -7,14 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from loopbreak_detectors.message import Message
-from loopbreak_detectors.steps.calls.classify import ParsedCall, operands
+from loopbreak_detectors.steps.calls.classify import WHOLE_COMMAND, ParsedCall, operands
 from loopbreak_detectors.steps.results.error_fingerprint import Fault
 from loopbreak_detectors.steps.results.parse import output_of
 from loopbreak_detectors.steps.text import jaccard, overlap, without_digits
 from loopbreak_detectors.steps.turns import ToolStep
 
-_WHOLE_COMMAND = 600
-"""A call keeps only this much of its command, and a clipped one cannot be compared."""
 _ALIKE = 0.65
 _FEW_LINES = 15
 """In a longer output some lines always differ, unless it comes from a build or test tool."""
@@ -55,7 +53,7 @@ def is_reworded(step: ToolStep, others: Sequence[ParsedCall]) -> bool:
         has_hits = call.kind == "search" and not (step.result.empty or call.paths)
         return is_variation(call, others if has_hits else alike) and not is_next_item(call, others)
     # Flags or stages were added or dropped. A batch swaps its operands.
-    own = operands(call.command) if len(call.command) < _WHOLE_COMMAND else frozenset()
+    own = operands(call.command) if len(call.command) < WHOLE_COMMAND else frozenset()
     close = (other for each in alike if jaccard(own, other := operands(each.command)) >= 0.6)
     return any(other <= own or own <= other for other in close)
 

@@ -153,7 +153,7 @@ class Novelty:
 
     def _of_repeat(self, position: int, step: ToolStep, back: int) -> Outcome:
         if back == 1:
-            return Outcome(Gain.REPEAT, back)
+            return _AGAIN
         if self._is_chance(position):
             return Outcome(Gain.CHANGE)
         # Rewording comes round to old forms, which is no cycle of different steps.
@@ -164,9 +164,8 @@ class Novelty:
     def _is_chance(self, position: int) -> bool:
         """One call whose results come in no order, as a die's do, learns something each time."""
         keys, steps = self._keys, self._turns[position].steps
-        if len(steps) > 1 or keys[position] == keys[position - 1]:
-            return False
-        if [each.call.key for each in self._turns[position - 1].steps] != [steps[0].call.key]:
+        before = [each.call.key for each in self._turns[position - 1].steps]
+        if len(steps) > 1 or before != [steps[0].call.key]:
             return False
         last = self._before.get((position - 1, keys[position - 1]))
         return last is None or keys[last + 1] != keys[position]

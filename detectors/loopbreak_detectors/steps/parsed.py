@@ -196,6 +196,11 @@ class ParsedTranscript:
         found: ParsedTranscript | None = self.memo["before"]
         return found
 
+    def acts(self, position: int) -> bool:
+        """Tells whether the turn made a call of any kind, with a result or not."""
+        reply = self.reply(position)
+        return bool(self.turns[position].steps or reply.calls or reply.provider_calls)
+
     def ends_in_result(self) -> bool:
         """Tells whether the last message is a result of the latest turn."""
         steps = self.turns[-1].steps if self.turns else ()

@@ -49,7 +49,7 @@ def _is_brief_report(step: ToolStep) -> bool:
 
 _GOES_NOWHERE: dict[str, tuple[str, Callable[[Sequence[ToolStep]], bool]]] = {
     "plan": ("only rewrote the plan", lambda steps: True),
-    "pause": ("only waited, with no check", lambda steps: not any(step.result.busy for step in steps)),
+    "wait": ("only waited, with no check", lambda steps: not any(step.result.busy for step in steps)),
     "edit": ("edited one file, and never tried it", _is_rewritten),
     "helper": (
         "handed one job to a helper again",
@@ -92,14 +92,14 @@ def busywork(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidenc
     steps = [turn.steps[0] for turn in turns[len(turns) - count :]]
     if not (score.reaches_note or score.reaches_block) or not _goes_nowhere(transcript, kind, steps):
         return None
-    did, shown = _GOES_NOWHERE[kind][0], "wait" if kind == "pause" else kind
+    did = _GOES_NOWHERE[kind][0]
     found = Detection(
         BUSYWORK,
         "advise",
         f"{count} turns in a row {did}",
         "MSG_BUSYWORK",
         {"count": count, "did": did},
-        {"toolName": last.call.name, "kind": shown, "count": count},
+        {"toolName": last.call.name, "kind": kind, "count": count},
         unit=last.call.label,
         indexes=indexes(transcript, score.positions),
         incident=digest(BUSYWORK, steps[0].key),
@@ -113,8 +113,8 @@ def _goes_nowhere(transcript: ParsedTranscript, kind: str, steps: Sequence[ToolS
     if kind == "script" and answer.role == "user" and not transcript.prompt(answer).output:
         return False  # "Continue" is no output of the code before it.
     before = transcript.turns[-len(steps) - 1].steps if len(steps) < len(transcript.turns) else ()
-    if kind == "pause" and any(step.result.busy or step.result.under_way for step in before):
+    if kind == "wait" and any(step.result.busy or step.result.under_way for step in before):
         return False
     # One call that is made again and again may be meant, and has limits of its own.
-    is_varied = kind == "pause" or len({step.key for step in steps}) > 1
+    is_varied = kind == "wait" or len({step.key for step in steps}) > 1
     return is_varied and _GOES_NOWHERE[kind][1](steps[-_COMPARED:])

@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 
 from loopbreak_detectors.history import findings, intent, reasons
 from loopbreak_detectors.history.base import Proposal
-from loopbreak_detectors.history.ladder import Evidence, Limits, Score
+from loopbreak_detectors.history.ladder import Evidence, Score
 from loopbreak_detectors.history.reasons import NO_ACTION, TOOL_LOOP
 from loopbreak_detectors.steps.parsed import ParsedTranscript
 from loopbreak_detectors.steps.text import digest, words
@@ -55,14 +55,14 @@ def retries(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence
     position, step = futile[0].steps()[-1]
     if proposal and any(call.key != step.call.key for call in proposal.calls):
         return None
-    reason, note, block = reasons.limits(transcript, TOOL_LOOP, step.call.name)
     factor = _MAY_BE_A_PERSON * intent.patience(futile[0], proposal, position)
+    limits = reasons.limits(transcript, TOOL_LOOP, step.call.name).times(factor)
     found = replace(
         findings.repeated(step.call.name, step.call.label, 1, len(futile) + 1, step.result.excerpt),
         indexes=tuple(each.indexes[each.steps()[-1][0]] for each in reversed(futile)),
         incident=digest(step.key),
     )
-    return Evidence(Score.of(Limits(reason, note * factor, block * factor), len(futile)), lambda: found)
+    return Evidence(Score.of(limits, len(futile)), lambda: found)
 
 
 def refused_stops(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence | None:
@@ -90,16 +90,14 @@ def refused_stops(transcript: ParsedTranscript, proposal: Proposal | None) -> Ev
     before = transcript.before()
     if not (before and {call.key for call in calls} <= {step.call.key for _, step in before.steps()}):
         return None
-    reason, note, block = reasons.limits(transcript, NO_ACTION)
+    limits = reasons.limits(transcript, NO_ACTION).times(_MAY_BE_A_PERSON)
     found = (
         findings.repeated(calls[0].name, calls[0].label, 1, count)
         if calls
         else findings.idle(count, said[-1])
     )
     found = replace(found, incident=digest(NO_ACTION, said[0]))
-    return Evidence(
-        Score.of(Limits(reason, note * _MAY_BE_A_PERSON, block * _MAY_BE_A_PERSON), count), lambda: found
-    )
+    return Evidence(Score.of(limits, count), lambda: found)
 
 
 def _restated(reports: list[str]) -> int:

@@ -60,7 +60,7 @@ def echoes(transcript: ParsedTranscript, proposal: Proposal | None) -> Evidence 
         note, block = note and max(note, meant // _UNSEEN), block and max(block, meant)
         summary = f"{count} requests in a row showed the same, and got the same action"
         found = replace(findings.repeated(tool, tool, 1, count), summary=summary)
-    limits = Limits(reason, note * _UNSEEN, block * _UNSEEN)
+    limits = Limits(reason, note, block).times(_UNSEEN)
     if not proposal and count != limits.note:
         return None  # No history holds the mark of an earlier note.
     return Evidence(Score.of(limits, count), lambda: replace(found, incident=digest(reason, answer)))

@@ -208,8 +208,7 @@ def _stays_idle(transcript: ParsedTranscript, proposal: Proposal) -> bool:
 def _note_answered_in_words(transcript: ParsedTranscript) -> int:
     """Returns the rank of a note about calls that words alone answered, which are most often an apology."""
     turns, last = transcript.turns, len(transcript.turns) - 1
-    reply = transcript.reply(last)
-    if last < 1 or turns[last].steps or reply.calls or reply.provider_calls or not turns[last - 1].steps:
+    if last < 1 or transcript.acts(last) or not turns[last - 1].steps:
         return 0
     marks = (each for each in transcript.marks if each.action == "advise" and each.rule in reasons.OF_CALLS)
     ranks = (int(each.state.get(RANK, 1)) for each in marks if transcript.position(each.index) == last - 1)

@@ -26,6 +26,8 @@ _KINDS = ("wait", "search", "read", "edit", "run")
 _SORTED_JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False)
 _LONGEST_COPY = 1000
 _WHOLE_TEXT = 600
+WHOLE_COMMAND = 600
+"""A call keeps only this much of its command, and a clipped one cannot be compared."""
 _NO_CALL = Call("", "")
 _PROGRESS_NOTE = "task_progress"
 _SQL_READ = re.compile(r"\W{0,3}(select|show|describe|desc|explain)\s", re.I)
@@ -73,7 +75,7 @@ class ParsedCall:
     local: bool
     """It only reads or searches files, so a repeat can be neither a poll nor a further change."""
     chore: str
-    """It is a `plan`, a job for a `helper`, or a `pause` that waits for nothing in particular."""
+    """It is a `plan`, a job for a `helper`, or a `wait` for nothing in particular."""
     sends: bool
     """It has words or several values to hand over, as a message or an order has."""
     point: tuple[str, int, int] | None
@@ -189,7 +191,7 @@ def understand(
         label=clip(f"{name} {shown[:1000]}", 200),
         quote=clip(f"{name} {shown[:4000]}", 800) if kind == "edit" else "",
         text=ends(text, _WHOLE_TEXT // 2),
-        command=(command or "")[:600],
+        command=(command or "")[:WHOLE_COMMAND],
         paths=tuple(effect.paths),
         pattern=effect.pattern[:300],
         check=effect.check,
@@ -198,7 +200,7 @@ def understand(
         writes=kind == "edit" and not effect.filing,
         runs=effect.runs,
         local=kind in ("read", "search") and on_files and not effect.remote,
-        chore="plan" if plans else "helper" if helper else "pause" if pauses else "",
+        chore="plan" if plans else "helper" if helper else "wait" if pauses else "",
         sends=text.count(" ") >= (4 if command else 1)
         and (command is not None or kind not in ("read", "search")),
         point=_point(speaker + name, arguments),
