@@ -170,3 +170,25 @@ def test_actions_written_as_text(text, name, kind):
 )
 def test_an_answer_is_no_action(text):
     assert written_call(text) is None
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{"command": "%s", "env": {}}',
+        '{"command": "%s", "env": {"LANG": "C"}}',
+        '{"query": "%s", "filters": [{"field": "year"}]}',
+        '{"action": {"type": "write"}, "content": "%s"}',
+        '<save_note>{"memory": "%s", "tags": ["home"]}</save_note>',
+    ],
+)
+def test_a_sentence_beside_a_nested_value_is_still_an_argument(template):
+    assert written_call(template % "ls -la").call != written_call(template % "du -sh").call
+
+
+@pytest.mark.parametrize(
+    "template",
+    ['{"analysis": "%s", "commands": [{"keystrokes": "ls"}]}', '{"memory": "%s", "action": [{"click": 3}]}'],
+)
+def test_commentary_beside_a_nested_action_is_no_part_of_it(template):
+    assert written_call(template % "First try").call == written_call(template % "Second try").call

@@ -13,6 +13,7 @@ from loopbreak_detectors.steps.text import folded, load_object
 from loopbreak_detectors.vocabulary import DEFAULT, Vocabulary
 
 _SEARCHED = 200_000
+_ACTIONS = ("action", "command", "tool")
 _JSON = json.JSONEncoder(ensure_ascii=False)
 _OPENING = re.compile(r"<(?:(?:function=|invoke name=\")([\w.-]{1,64})\"?|([a-z][a-z_-]{1,63}))>")
 _PARAMETER = re.compile(r"<(?:parameter(?:=| name=\")(\w{1,64})\"?|(\w{1,64}))>")
@@ -54,9 +55,10 @@ def _from_json(text: str, known: Vocabulary) -> Call | None:
     if value is None:
         return None
     value = {key: item for key, item in value.items() if key not in known["thought_fields"]}
-    if any(isinstance(item, dict | list) for item in value.values()):
-        # Beside a structured action, sentences only explain it.
-        value = {key: item for key, item in value.items() if not (isinstance(item, str) and " " in item)}
+    if any(
+        item and isinstance(item, dict | list) and key.startswith(_ACTIONS) for key, item in value.items()
+    ):
+        value = {key: item for key, item in value.items() if key not in known["commentary_fields"]}
     inner = next(iter(value.values()), None)
     if len(value) == 1 and isinstance(inner, dict) and "name" in inner:
         value = inner
