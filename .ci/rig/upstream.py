@@ -34,6 +34,8 @@ class Say:
     call_fields: dict = field(default_factory=dict)
     """More for each call, such as its `caller`."""
     phase: str = ""
+    usage: dict = field(default_factory=dict)
+    """These counts, in the API's own shape, replace the usual ones."""
 
     def tool_calls(self):
         """(id, name, argument text) of each call, with fresh ids where the script gives none."""

@@ -71,7 +71,8 @@ def test_a_request_that_we_stream_for_its_client_is_ended_too(upstream, start):
 def test_usage_after_the_finish_is_counted_and_no_byte_changes(upstream, start, budget):
     frames = [chat.chunk({"content": "Hi."}), chat.chunk({}, "stop"), chat.chunk(None, usage=chat.USAGE)]
     upstream.play(Raw([*frames[:2], 0.05, frames[2][:30], 0.05, frames[2][30:], b"data: [DONE]\n\n"]))
-    proxy, body = start(budget=budget), b'{"model": "m",  "stream": true, "messages": []}'
+    body = b'{"model": "m",  "stream": true, "stream_options": {"include_usage": true}, "messages": []}'
+    proxy = start(budget=budget)
     assert (
         post(proxy, body).content == b"".join(frames) + b"data: [DONE]\n\n" and upstream.asked[0].body == body
     )

@@ -1,7 +1,9 @@
+import genai_prices.data
 import pytest
 
 from loopbreak.budget.prices import Prices
 from loopbreak.dialects.base import Usage
+from loopbreak.dialects.usage import AUDIO_INPUT, AUDIO_OUTPUT, IMAGE_OUTPUT, LONG_CACHE_WRITE, SEARCHES
 from loopbreak.settings.model import Settings
 from tests.budget.helpers import ask, statuses
 from tests.dialects.contract.recorded import request_for
@@ -53,3 +55,42 @@ def test_a_model_with_no_price_is_never_free(upstream, start, settings, name):
     error = ask(start(budget={"cost": 5}, **settings)).json()["error"]
     assert error["code"] == "no_price" and f"'{name}' has no known price" in error["message"]
     assert not upstream.asked
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "deepseek-r1:8b",
+        "deepseek-chat",
+        "deepseek-ai/DeepSeek-R1",
+        "deepseek/deepseek-r1-0528-qwen3-8b",
+        "openai/gpt-oss-20b",
+        "gpt-oss:20b",
+        "gpt-4o:latest",
+        "mistral-7b",
+        "google/gemma-3-27b-it",
+        "kimi-k2.5",
+    ],
+)
+def test_a_model_that_may_be_local_gets_no_hosted_price_from_its_name(model):
+    assert Prices(Settings(upstream=GATEWAY)).find("default", model) is None
+
+
+def test_an_open_model_has_a_price_where_its_host_is_named():
+    assert Prices(Settings(upstream="https://api.deepseek.com/v1")).find("default", "deepseek-chat")
+    assert Prices(Settings(upstream=GATEWAY)).find("default", "groq/openai/gpt-oss-20b")
+    assert not Prices(Settings(upstream=GATEWAY, retry={"server": "vllm"})).find("default", "gpt-4o")
+
+
+def test_every_price_of_the_library_takes_counts_that_do_not_add_up():
+    kinds = dict.fromkeys((LONG_CACHE_WRITE, AUDIO_INPUT, AUDIO_OUTPUT, IMAGE_OUTPUT, SEARCHES), 900)
+    urls = "https://api.openai.com/v1", "https://aiplatform.googleapis.com", "https://api.anthropic.com/v1"
+    names = [model.id for each in genai_prices.data.providers for model in each.models]
+    names = {name for name in names if name.startswith(("gpt-", "gemini-", "claude-"))}
+    pricings = [
+        prices.find("default", name)
+        for prices in (Prices(Settings(upstream=url)) for url in urls)
+        for name in names
+    ]
+    costs = [each(Usage(1000, 1000, 300, 300, kinds=kinds, tier="flex")) for each in pricings if each]
+    assert len(costs) > 100 and min(costs) > 0

@@ -15,6 +15,8 @@ from tests.store.helpers import opened
 
 DAY = 86_400
 
+ROW = tally.row_key("tenant", "default", "m", "other", 32_000)
+
 
 @pytest.mark.parametrize("back", [5, 599, 3601, 12 * 3600 + 7, 5 * DAY, 90 * DAY])
 async def test_a_period_has_just_what_was_spent_since_its_start(tmp_path, monkeypatch, back):
@@ -24,11 +26,11 @@ async def test_a_period_has_just_what_was_spent_since_its_start(tmp_path, monkey
         counted = periods.Periods(store, 30 * DAY)
         for age in sorted(ages, reverse=True):
             monkeypatch.setattr(periods.time, "time", lambda age=age: now - age)
-            counted.add(int(now - age), "row", CallTotals(calls=1, input=age))
+            counted.add(int(now - age), ROW, CallTotals(calls=1, input=age))
             await counted.flush()
         start, found = await counted.since(now - back)
     within = [age for age in ages if now - age >= start]
-    assert found["row"] == CallTotals(len(within), sum(within))
+    assert found[ROW] == CallTotals(len(within), sum(within))
     assert 0 <= now - min(back, 30 * DAY) - start < (1 if back < 900 else 60 if back < 2 * DAY else 3600)
 
 
@@ -49,18 +51,18 @@ def test_calls_that_are_added_up_cost_what_they_cost_one_by_one(model):
 
 async def test_a_write_that_fails_is_made_once_later(tmp_path, monkeypatch):
     async def refuse(*arguments, **options):
-        counted.add(now, "row", CallTotals(1, 20))
+        counted.add(now, ROW, CallTotals(1, 20))
         raise StoreError("full")
 
     now = int(periods.time.time())
     async with opened(tmp_path / "store.db") as store:
         counted = periods.Periods(store, 30 * DAY)
-        counted.add(now, "row", CallTotals(1, 100))
+        counted.add(now, ROW, CallTotals(1, 100))
         with monkeypatch.context() as patch, pytest.raises(StoreError):
             patch.setattr(store, "accumulate", refuse)
             await counted.flush()
         for start in (now, now - 1000, now - 3 * DAY):
-            assert (await counted.since(start))[1] == {"row": CallTotals(2, 120)}
+            assert (await counted.since(start))[1] == {ROW: CallTotals(2, 120)}
 
 
 async def test_counters_reports_conversations_and_budgets_agree(tmp_path):

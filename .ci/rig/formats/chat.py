@@ -49,7 +49,7 @@ def events(say, asked, memory):
         return frames
     frames.append(chunk({}, finish_reason(say), id=id))
     if asked.json.get("stream_options", {}).get("include_usage"):
-        frames.append(chunk(None, id=id, usage=USAGE))
+        frames.append(chunk(None, id=id, usage=USAGE | say.usage))
     return [*frames, b"data: [DONE]\n\n"]
 
 
@@ -66,7 +66,7 @@ def whole(say, asked, memory):
         ]
     choice = {"index": 0, "message": message, "finish_reason": finish_reason(say)}
     head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": "chat.completion", "created": 1, "model": "m"}
-    return head | {"choices": [choice], "usage": USAGE}
+    return head | {"choices": [choice], "usage": USAGE | say.usage}
 
 
 def problem(asked, memory):

@@ -14,11 +14,13 @@ def _completion(text, finish=None):
 
 def events(say, asked, memory):
     chunks = [*map(_completion, say.split(say.text)), _completion("", finish_reason(say))]
+    if asked.json.get("stream_options", {}).get("include_usage"):
+        chunks.append(_completion("") | {"choices": [], "usage": USAGE | say.usage})
     return [*(b"data: %b\n\n" % json.dumps(each).encode() for each in chunks), b"data: [DONE]\n\n"]
 
 
 def whole(say, asked, memory):
-    return _completion(say.text, finish_reason(say)) | {"usage": USAGE}
+    return _completion(say.text, finish_reason(say)) | {"usage": USAGE | say.usage}
 
 
 def problem(asked, memory):

@@ -47,7 +47,7 @@ def chunk(parts, finish=None, *, index=0, id="r1", **more):
 
 
 def _final(say, parts, id):
-    return chunk(parts, "MAX_TOKENS" if say.truncated else "STOP", id=id, usageMetadata=USAGE)
+    return chunk(parts, "MAX_TOKENS" if say.truncated else "STOP", id=id, usageMetadata=USAGE | say.usage)
 
 
 def framed(chunks, *, sse=True):
@@ -61,7 +61,8 @@ def events(say, asked, memory):
     id = uuid.uuid4().hex
     parts = [{"text": text, "thought": True} for text in say.split(say.reasoning)]
     parts += [{"text": text} for text in say.split(say.text)]
-    chunks = [chunk([part], id=id, usageMetadata={"promptTokenCount": 100}) for part in parts]
+    so_far = {"promptTokenCount": (USAGE | say.usage)["promptTokenCount"]}
+    chunks = [chunk([part], id=id, usageMetadata=so_far) for part in parts]
     return framed([*chunks, _final(say, _last_parts(say, asked), id)], sse="alt=sse" in asked.path)
 
 

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import uuid
+from urllib.parse import unquote
 
-PATH = ("/messages", "/messages/count_tokens")
+PATH = ("/messages", "/messages/count_tokens", ":rawPredict", ":streamRawPredict")
 USAGE = {"input_tokens": 100, "output_tokens": 10}
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 UNBOUND = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
@@ -12,6 +13,11 @@ UNBOUND = "Invalid `signature` in `thinking` block. The block is bound to a diff
 
 def event(kind, **fields):
     return f"event: {kind}\ndata: {json.dumps({'type': kind} | fields)}\n\n".encode()
+
+
+def model_of(asked):
+    on_vertex = unquote(asked.path).partition("/publishers/anthropic/models/")[2]
+    return on_vertex.partition(":")[0] or asked.json.get("model")
 
 
 def blocks(content):
@@ -67,15 +73,19 @@ def _content(say, asked):
 def _message(say, asked, **fields):
     reason = "max_tokens" if say.truncated else "tool_use" if say.calls else "end_turn"
     head = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant"}
-    head["model"] = asked.json.get("model")  # Claude Code drops the thinking of a model with another name.
-    return head | {"content": [], "stop_reason": reason, "stop_sequence": None, "usage": USAGE} | fields
+    head["model"] = model_of(asked)  # Claude Code drops the thinking of a model with another name.
+    return (
+        head
+        | {"content": [], "stop_reason": reason, "stop_sequence": None, "usage": USAGE | say.usage}
+        | fields
+    )
 
 
 def events(say, asked, memory):
     frames = [
         event(
             "message_start",
-            message=_message(say, asked, stop_reason=None, usage=USAGE | {"output_tokens": 1}),
+            message=_message(say, asked, stop_reason=None, usage=USAGE | say.usage | {"output_tokens": 1}),
         )
     ]
     for index, (block, text) in enumerate(_content(say, asked)):
@@ -91,12 +101,12 @@ def events(say, asked, memory):
         frames += [event("content_block_delta", index=index, delta=delta) for delta in deltas]
         frames.append(event("content_block_stop", index=index))
     delta = {"stop_reason": _message(say, asked)["stop_reason"], "stop_sequence": None}
-    usage = {"output_tokens": USAGE["output_tokens"]}
+    usage = {"output_tokens": (USAGE | say.usage)["output_tokens"]}
     return [*frames, event("message_delta", delta=delta, usage=usage), event("message_stop")]
 
 
 def whole(say, asked, memory):
-    if "/count_tokens" in asked.path:
+    if "/count_tokens" in asked.path or "/count-tokens:" in asked.path:
         return {"input_tokens": len(asked.body) // 4}
     return _message(say, asked, content=[block for block, _ in _content(say, asked)])
 
@@ -109,7 +119,9 @@ def problem(asked, memory):
     if drops and BINDING_BETA not in ",".join(asked.headers.get("anthropic-beta", "").split()).split(","):
         return "thinking.block_binding: needs its beta header"
     thinks = thinking.get("type", "disabled") != "disabled"
-    if found := _field_problem(body, thinks and "temperature" not in memory.get("takes", ())):
+    if found := _vertex_problem(asked) or _field_problem(
+        body, thinks and "temperature" not in memory.get("takes", ())
+    ):
         return found
     waiting, roles = [], [message["role"] for message in body["messages"]]
     for position, message in enumerate(body["messages"]):
@@ -144,6 +156,18 @@ def problem(asked, memory):
     return None
 
 
+def _vertex_problem(asked):
+    """Vertex AI has the version in the body, and the model and the choice to stream in the path."""
+    body = asked.json
+    if "awPredict" not in asked.path:
+        return "anthropic_version: extra inputs are not permitted" if "anthropic_version" in body else None
+    if "anthropic_version" not in body:
+        return "anthropic_version: field required"
+    if "model" in body and "/count-tokens:" not in asked.path:
+        return "model: extra inputs are not permitted"
+    return None if bool(body.get("stream")) == (":stream" in asked.path) else "the method must match `stream`"
+
+
 def _result_problem(results, turn):
     calls = {block.get("id"): block for block in turn}
     for result in results:
@@ -161,6 +185,8 @@ def _field_problem(body, thinks):
         return f"{unknown.pop()}: extra inputs are not permitted"
     if body.get("temperature", 1) > 1 or (thinks and (body.get("temperature", 1) != 1 or "top_k" in body)):
         return "temperature: out of range, or changed while thinking is on"
+    if (body.get("thinking") or {}).get("budget_tokens", 0) >= body.get("max_tokens", 1 << 30):
+        return "`max_tokens` must be greater than `thinking.budget_tokens`"
     if "temperature" in body and "top_p" in body:
         return "temperature and top_p cannot both be given"
     if json.dumps(body).count('"cache_control": {') > 4:

@@ -43,7 +43,13 @@ def _ending(say, asked):
     if say.stop:
         return {}
     context = {} if "messages" in asked.json else {"context": [*asked.json.get("context", ()), 7]}
-    return {"done": True, "done_reason": "length" if say.truncated else "stop", **context, **USAGE}
+    return {
+        "done": True,
+        "done_reason": "length" if say.truncated else "stop",
+        **context,
+        **USAGE,
+        **say.usage,
+    }
 
 
 def events(say, asked, memory):

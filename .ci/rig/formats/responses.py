@@ -85,6 +85,7 @@ def whole(say, asked, memory):
         else:
             output.append(_item("fc", "function_call", **call, arguments=arguments))
     response = response_of(output, body.get("previous_response_id"), say.truncated)
+    response["usage"] = USAGE | say.usage
     _remember(response, asked, memory)
     return response
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from loopbreak.budget.calls import CallTotals, UpstreamCall
+from loopbreak.budget.trail import Trail
 from loopbreak.dialects.base import Usage
 from loopbreak.settings.model import Budget
 
@@ -16,13 +17,24 @@ Spend = Mapping[str, float]
 BUDGET = "budget"
 """This name stands for the rule in a budget's note or halt, which is no loop."""
 MEASURES = tuple(Budget.model_fields)
+PriceOf = Callable[[str, str, Usage], float]
+"""This prices usage by upstream and model."""
+
+
+def spend_of(calls: Sequence[UpstreamCall], price: PriceOf) -> Spend:
+    """Returns the `tokens`, `estimated` and `cost` of these calls."""
+    parts = [part for call in calls for part in call.billed()]
+    totals = sum(map(CallTotals.of, parts), CallTotals())
+    cost = sum(price(part.upstream, part.model, part.usage) for part in parts)
+    return {"tokens": totals.tokens, "estimated": totals.estimated, "cost": cost}
 
 
 class Account:
     """An account is a running total: what the store last had, and what this process has added since."""
 
-    def __init__(self, key: str, changed: Callable[[Account], None] = lambda account: None) -> None:
-        self.key, self._changed = key, changed
+    def __init__(self, key: str, changed: Callable[[Account], None] | None = None) -> None:
+        """An account that is kept in the store has someone to tell that it has `changed`."""
+        self.key, self._changed, self.is_stored = key, changed, changed is not None
         self._stored: Spend = {}
         self._unsent: defaultdict[str, float] = defaultdict(float)
         self._lock = threading.Lock()  # Large requests are handled in threads.
@@ -31,7 +43,8 @@ class Account:
         with self._lock:
             for name, amount in spend.items():
                 self._unsent[name] += amount
-        self._changed(self)
+        if self._changed:
+            self._changed(self)
 
     def total(self, name: str) -> float:
         with self._lock:
@@ -83,16 +96,14 @@ class Budgets:
 
     conversation: Account
     limited: Sequence[tuple[str, Budget, Account]]
-    price: Callable[[str, str, Usage], float]
-    """This prices usage by upstream and model. It gives 0 unless a cost budget is set."""
-    follows_history: bool = False
+    price: PriceOf
+    """It gives 0 unless a cost budget is set."""
+    trail: Trail | None = None
     """With no session, the conversation's total is handed on from each reply to the next request."""
-    anchors: Sequence[str] = field(default_factory=list)
-    """The conversation's total is handed on at these anchors, once they are known."""
+    hand_on: Sequence[str] = field(default_factory=list)
+    """The conversation's total is left at these keys, once they are known."""
     source: str = ""
-    """The conversation's total was found at this anchor."""
-    space: str = ""
-    """This prefix of each anchor keeps tenants and resets apart."""
+    """The conversation's total was found at this key."""
     reset: str = ""
     """This is the id of the conversation's last reset."""
 
@@ -102,9 +113,11 @@ class Budgets:
 
     def spend_of(self, calls: Sequence[UpstreamCall]) -> Spend:
         """Returns the `tokens`, `estimated` and `cost` of these calls, and charges nothing."""
-        totals = sum(map(CallTotals.of, calls), CallTotals())
-        cost = sum(self.price(call.upstream, call.model, call.usage) for call in calls)
-        return {"tokens": totals.tokens, "estimated": totals.estimated, "cost": cost}
+        return spend_of(calls, self.price)
+
+    def limits(self, *measures: str) -> bool:
+        """Tells whether any of these measures has a limit."""
+        return any(getattr(budget, measure) for _, budget, _ in self.limited for measure in measures)
 
     def charge(self, spend: Spend) -> None:
         for account in self.accounts:

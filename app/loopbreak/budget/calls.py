@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
 
-from loopbreak.budget.prices import cached_tokens
+from loopbreak.budget.prices import cached_tokens, priced_kinds
 from loopbreak.dialects.base import Usage
 
 Use = Literal["loops", "retries", "judge", "advisor", "other"]
@@ -26,6 +26,21 @@ class UpstreamCall:
     """This many of its tokens are estimates."""
     looped: int = 0
     """This many of its output tokens went on a loop, although `use` names something else."""
+    is_call: bool = True
+    """This is False for work that the provider did inside another call."""
+
+    def billed(self) -> list[UpstreamCall]:
+        """Returns a record for each part of the call that has its own counts, under the model that did it."""
+        usage = self.usage
+        own = replace(self, model=usage.model) if usage.model else self
+        beside = (replace(each, tier=each.tier or usage.tier) for each in usage.beside)
+        return [
+            own,
+            *(
+                UpstreamCall(self.upstream, each.model or own.model, self.use, each, is_call=False)
+                for each in beside
+            ),
+        ]
 
 
 class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -39,11 +54,14 @@ class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
     cache_write: int = 0
     looped: int = 0
     estimated: int = 0
+    kinds: dict[str, int] = {}
+    """These are the sums of `Usage.kinds`."""
 
     @classmethod
     def of(cls, call: UpstreamCall) -> CallTotals:
         usage = call.usage
-        return cls(1, usage.all_input, usage.output, *cached_tokens(usage), call.looped, call.estimated)
+        counts = usage.all_input, usage.output, *cached_tokens(usage)
+        return cls(int(call.is_call), *counts, call.looped, call.estimated, priced_kinds(usage))
 
     @property
     def tokens(self) -> int:
@@ -65,4 +83,5 @@ class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
             self.cache_write + other.cache_write,
             self.looped + other.looped,
             self.estimated + other.estimated,
+            self.kinds | {name: self.kinds.get(name, 0) + each for name, each in other.kinds.items()},
         )

@@ -19,6 +19,8 @@ from msgspec import Raw, Struct
 from loopbreak.dialects import schemas, wire
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.framer import Framer, SseFramer
+from loopbreak.dialects.usage import DEARER_TIERS, tier_of
+from loopbreak.dialects.usage import Usage as Usage
 from loopbreak.dialects.wire import Json as Json
 from loopbreak.dialects.wire import Unreadable as Unreadable
 from loopbreak_detectors import Call, Message
@@ -47,6 +49,8 @@ _OF_THE_CALLER = (
 """A question to the caller's model keeps these fields, which say where and how that model may run."""
 QUESTION_TOKENS = 4096
 """An answer to a question may take this many, which leaves a model room to reason first."""
+_AFTER_THINKING = 1024
+"""A limit that is raised over a thinking budget leaves this many tokens for the answer."""
 SIGNED = re.compile(rb'"(?:signature|thought_?[sS]ignature|reasoning_opaque|encrypted_content)"\s*:\s*"[^"]')
 """This finds signed or encrypted reasoning in the JSON of any API."""
 _PROVIDERS_OWN = re.compile(
@@ -81,23 +85,6 @@ class StreamEvent(Struct, gc=False):
     """The frame holds more than reasoning, text and client calls, so a retry could lose or repeat it."""
     unread: bool = False
     """The frame holds something that we cannot parse."""
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """The tokens that one attempt used, or several together."""
-
-    input: int = 0
-    """The input is counted as the API's own main input field counts it."""
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    cache_apart: bool = False
-    """The API leaves `cache_read` and `cache_write` out of `input`."""
-
-    @property
-    def all_input(self) -> int:
-        return self.input + (self.cache_read + self.cache_write if self.cache_apart else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,6 +187,8 @@ class Request(ABC):
     """A later request may name this one's response as `previous`."""
     linkable: bool = False
     """A later request is likely to name this response, as the client does not send earlier turns itself."""
+    background = False
+    """The upstream goes on with the reply whatever becomes of the connection, and the client fetches it."""
     stream_type = b"text/event-stream"
     refuses_in_stream = False
     """This API's agents take an HTTP error badly, so a stream that we refuse ends with an error event."""
@@ -207,6 +196,12 @@ class Request(ABC):
     @property
     def offers_tools(self) -> bool:
         return any(map(wire.has_items, self._tool_lists()))
+
+    @property
+    def dearer_tier(self) -> str:
+        """Returns the service tier that the request asks for, if that costs more than the usual one."""
+        tier = tier_of(*map(self.field, ("speed", "service_tier", "serviceTier")))
+        return tier if tier in DEARER_TIERS else ""
 
     def can_fold(self, hidden: Sequence[Json]) -> bool:
         """Tells whether turns can be left out of the history, to which we have added the `hidden` ones."""
@@ -281,6 +276,23 @@ class Request(ABC):
 
         Given `no_thinking`, which may be empty, it has those too and the API's own way to think less.
         """
+
+    def shorter_retry(self, tokens: int, no_thinking: Json | None) -> Json:
+        """Does `short_reply` for this request's own retry, whose limit must stay over its thinking budget."""
+        fields = self.short_reply(tokens, no_thinking)
+        if tokens > (budget := self._thinking_budget(fields)):
+            return fields
+        tokens = budget + min(tokens, _AFTER_THINKING)
+        return self.short_reply(min(tokens, self.token_limit or tokens), no_thinking)
+
+    def _thinking_budget(self, changed: Json) -> int:
+        """Returns the tokens that thinking may take, once these fields are changed."""
+        names = ("thinking", "budget_tokens"), ("reasoning", "max_tokens")
+        return max(wire.count(wire.as_object(changed.get(at, self.field(at))).get(key)) for at, key in names)
+
+    def usage_fields(self) -> Json:
+        """Returns the fields that make this stream report its usage, if it would not as it is."""
+        return {}
 
     @abstractmethod
     def stream_fields(self) -> Json | None:
@@ -366,6 +378,8 @@ class Reader(ABC):
     """This is the upstream's id for the response."""
     may_go_on = False
     """More of the reply may follow what looks like its ending, as some gateways end every chunk."""
+    hides_usage = False
+    """We asked for usage with `Request.usage_fields`, so `StreamEvent.raw` is left without it."""
     _usage: Usage | None = None
     _open: int
     """The upstream has yet to finish this many choices."""
@@ -518,6 +532,7 @@ class Dialect(ABC):
     """This usually comes before `path` and `stream_path`."""
     key_header = b"authorization"
     counting_paths: tuple[str, ...] = ()
+    compacting_paths: tuple[str, ...] = ()
     """These routes take the same history but make no reply. They get the edits, and are not judged."""
 
     @abstractmethod
@@ -530,6 +545,10 @@ class Dialect(ABC):
         An empty model changes none. It asks for a stream if it `streams`, or as the address `like` does.
         """
         return own
+
+    def addressed(self, body: bytes, address: str, model: str) -> bytes:
+        """Returns a body for this model in the form that this address takes, whichever it was made for."""
+        return body
 
     @abstractmethod
     def error(self, status: int, code: str, message: str, info: Json | None = None) -> bytes:

@@ -15,8 +15,8 @@ class CompletionsRequest(ChoicesRequest):
 
     legacy = can_prefill = only_prefill = True
 
-    def __init__(self, body: bytes) -> None:
-        super().__init__(body)
+    def __init__(self, body: bytes, address: str = "") -> None:
+        super().__init__(body, address)
         if wire.field(self._fields, "echo", bool):
             raise Unreadable("the reply echoes the prompt, which is not the model's text")
         prompt = wire.field(self._fields, "prompt", object)
@@ -45,4 +45,4 @@ class Completions(Chat):
     path = "/completions"
 
     def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
-        return CompletionsRequest(body)
+        return CompletionsRequest(body, address)

@@ -172,7 +172,7 @@ class Hub:
 
     def spent(self, tenant: str, conversation: str, calls: Sequence[UpstreamCall]) -> None:
         with self._guard("totals"):
-            for call in calls:
+            for call in (part for each in calls for part in each.billed()):
                 self._spend.add(call, self._model_name(call.model[:1000]), tenant, conversation)
 
     def overran(self, event_id: str, input: int, output: int) -> None:

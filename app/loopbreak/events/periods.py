@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from msgspec import convert
 from msgspec.structs import astuple
 
 from loopbreak.budget.calls import CallTotals
@@ -75,13 +76,20 @@ class Periods:
 
 
 def _flat(tally: Tally) -> dict[str, int]:
-    """The store adds up plain numbers, so each is named by its place in the totals and then by its row."""
-    return {f"{at}{key}": n for key, totals in tally.items() for at, n in enumerate(astuple(totals)) if n}
+    """The store adds up plain numbers, each named by its place in the totals or its kind, and its row."""
+    return {
+        f"{name}{key}": amount
+        for key, totals in tally.items()
+        for name, amount in (*enumerate(astuple(totals)[:-1]), *totals.kinds.items())
+        if amount
+    }
 
 
 def _sum(periods: Iterable[bytes]) -> Tally:
-    rows: defaultdict[str, list[int]] = defaultdict(lambda: list(astuple(CallTotals())))
+    rows: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for period in periods:
         for name, amount in json.loads(period).items():
-            rows[name[1:]][int(name[0])] += int(amount)
-    return {key: CallTotals(*numbers) for key, numbers in rows.items()}
+            at = name.index("[")
+            rows[name[at:]][name[:at]] += int(amount)
+    places = [str(at) for at in range(len(astuple(CallTotals())) - 1)]
+    return {key: convert([*(row.pop(at, 0) for at in places), row], CallTotals) for key, row in rows.items()}

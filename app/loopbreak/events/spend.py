@@ -38,7 +38,7 @@ class SpendRecorder:
         )
         model = bounded_label(model, self._models, MOST_MODELS)
         totals = CallTotals.of(call)
-        key = row_key(owner, call.upstream, model, call.use, size_class(totals.input))
+        key = row_key(owner, call.upstream, model, call.use, size_class(totals.input), call.usage.tier)
         self._stats.add_tokens(tenant, call.use, totals)
         self._periods.add(second, key, totals)
         add_row(self._conversations.local_summary(conversation, tenant).spend, key, totals)

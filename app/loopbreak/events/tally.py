@@ -6,6 +6,7 @@ import functools
 import json
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 from loopbreak.budget.calls import CallTotals, Use
@@ -14,7 +15,7 @@ from loopbreak.dialects.base import Usage
 
 Tally = dict[str, CallTotals]
 """A tally has the totals of each `Row`, under the row's JSON. It is stored in this form."""
-_SIZES = (32_000, 128_000, 200_000, 256_000, 272_000, 1_000_000)
+_SIZES = (32_000, 100_000, 128_000, 200_000, 256_000, 272_000, 512_000, 524_288, 1_000_000)
 """Some providers charge more above these input tokens, so calls are added up between them."""
 _Cost = Callable[[CallTotals], float]
 
@@ -27,11 +28,12 @@ class Row(NamedTuple):
     model: str
     use: Use
     size: int
+    tier: str = ""
 
 
 @functools.lru_cache(maxsize=1024)
-def row_key(tenant: str, upstream: str, model: str, use: Use, size: int) -> str:
-    return json.dumps(Row(tenant, upstream, model, use, size))
+def row_key(tenant: str, upstream: str, model: str, use: Use, size: int, tier: str = "") -> str:
+    return json.dumps(Row(tenant, upstream, model, use, size, tier))
 
 
 def size_class(input_tokens: int) -> int:
@@ -52,7 +54,7 @@ class Pricer:
 
     def __init__(self, prices: Prices) -> None:
         self._prices = prices
-        self._costs: dict[tuple[str, str, int], _Cost | None] = {}
+        self._costs: dict[tuple[str, str, int, str], _Cost | None] = {}
 
     def figures(self, tally: Tally) -> dict[str, Any]:
         """Returns a tally's calls, tokens and cost, as a report or a conversation shows them."""
@@ -84,23 +86,29 @@ class Pricer:
         return dict(sorted(figures.items(), key=lambda each: -sum(each[1]["tokens_spent"].values())))
 
     def _cost(self, row: Row) -> _Cost | None:
-        if (key := (row.upstream, row.model, row.size)) not in self._costs:
+        if (key := (row.upstream, row.model, row.size, row.tier)) not in self._costs:
             pricing = self._prices.find(row.upstream, row.model)
-            self._costs[key] = _at_rates(pricing, row.size) if pricing else None
+            self._costs[key] = _at_rates(pricing, row.size, row.tier) if pricing else None
         return self._costs[key]
 
 
-def _at_rates(price: Pricing, size: int) -> _Cost:
-    """The sum of many calls would fall in a dearer tier, so the rates are read off one call of this size."""
-    fee, plain = price(Usage()), price(Usage(size))
-    output, read, written = (
-        (price(usage) - plain) / size
-        for usage in (Usage(size, size), Usage(size, cache_read=size), Usage(size, cache_write=size))
-    )
+def _at_rates(price: Pricing, size: int, tier: str) -> _Cost:
+    """The sum of many calls would pass a price's step, so the rates are read off one call of this size."""
+    part = size // 2 - 1  # Some steps are one token short of the round number.
+    call = Usage(2 * part, part, tier=tier)
+
+    def rate(base: Usage, **more: Any) -> float:
+        return (price(replace(base, **more)) - price(base)) / part
+
+    fee, output = price(Usage(tier=tier)), rate(call, output=2 * part)
+    input = (price(replace(call, output=0)) - fee) / call.input
+    read, written = rate(call, cache_read=part), rate(call, cache_write=part)
+    of_kind = functools.cache(lambda kind: rate(replace(call, cache_write=part), kinds={kind: part}))
     return lambda each: (
         fee * each.calls
-        + (plain - fee) / size * each.input
+        + input * each.input
         + output * each.output
         + read * each.cache_read
         + written * each.cache_write
+        + sum(of_kind(kind) * amount for kind, amount in each.kinds.items())
     )

@@ -34,6 +34,7 @@ class Attempt:
     ) -> None:
         self._context, self.head, self.answer, self.route = context, head, answer, retries.route
         self.framer, self.reader, self.response = _way_to_client(context, head, retries, earlier)
+        self.reader.hides_usage = retries.asks_for_usage
         self.streamed = not isinstance(self.framer, WholeFramer)
         """The upstream's reply is a stream, whatever the client's response is."""
         behaviour = context.profile.behaviour

@@ -42,7 +42,8 @@ class Context:
     can_edit: bool = True
     """This is false once the store has failed."""
     makes_reply: bool = True
-    """This is false for a route that only counts tokens, which gets the edits and is not judged."""
+    """This is false for a route that counts or compacts a history, which gets the edits and is not judged."""
+    is_billed: bool = True
 
     client: Client
     upstream: Upstream

@@ -67,7 +67,8 @@ class Finish:
         client = self._context.client
         if head is None:
             assert attempt
-            attempt.response.pass_on(attempt.unreleased())
+            self._meter.passed(unread := attempt.unreleased())
+            attempt.response.pass_on(unread)
             return await self._send(attempt, last=attempt.body_ended)
         if head.status >= 400:
             await self._count_refusal(f"the upstream has refused it with status {head.status}")
@@ -77,7 +78,11 @@ class Finish:
             await self._spending.settle(last=True)
             return await send_whole(client, head.status, head.headers, head.error)
         await self._spending.settle(last=False)
-        client.start(head.status, head.headers)
+        # With a length, the client could come back before the usage at the body's end is charged.
+        is_charged = self._context.budgets and head.status == 200
+        client.start(
+            head.status, [pair for pair in head.headers if not (is_charged and pair[0] == b"content-length")]
+        )
         client.unsent.append(head.error)
         return await self._relay(None)
 
@@ -170,7 +175,8 @@ class Finish:
         await self._keep_halt(stop)
         await self._spending.settle(last=True)
         # The upstream would not know the id of a normal reply of ours, if a later request named it.
-        if not stop.error and (by_operator or not stop.text or request.linkable or request.choices > 1):
+        has_no_form = request.linkable or request.choices > 1 or not context.makes_reply
+        if not stop.error and (by_operator or not stop.text or has_no_form):
             code: ErrorCode = "stopped_by_operator" if by_operator else "budget_exceeded"
             raise halt_error(self._error_ending(code, stop.text), closing.info)
         await send_own_reply(context, stop, closing)

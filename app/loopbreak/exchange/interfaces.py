@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from loopbreak.budget.background import BackgroundResponse
 from loopbreak.dialects.base import Json
 from loopbreak.dialects.servers import ModelServer
 from loopbreak.exchange.errors import Headers
@@ -110,6 +111,9 @@ class Store(Protocol):
 
     async def save_spend(self) -> None:
         """Writes what the request has charged to its budgets."""
+
+    async def keep_background(self, response: BackgroundResponse) -> None:
+        """Does `save_spend`, and writes who pays for this response once its usage is known."""
 
 
 class Helper(Protocol):

@@ -24,6 +24,8 @@ class KnownModel:
     """It sends white space while a whole reply is written, which its clients' timeouts may rely on."""
     timed_out: float = -math.inf
     """At this time, a client gave up waiting for one of its whole replies."""
+    hidden: int = 0
+    """Its latest reply was billed this many reasoning tokens that it did not show."""
     _refusals: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def refused(self, dialect: str, now: float) -> set[str]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import deque
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from loopbreak.budget.accounts import Spend
+from loopbreak.budget.background import BackgroundResponse
 from loopbreak.budget.calls import CallTotals, UpstreamCall, Use
-from loopbreak.dialects.base import Closing, Json, Piece, Usage
+from loopbreak.dialects import wire
+from loopbreak.dialects.base import Closing, Json, Piece, Unreadable, Usage
+from loopbreak.dialects.usage import BodyEnd
 from loopbreak.events.hub import Hub
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.context import Context
@@ -31,6 +34,7 @@ class _Call:
 
     upstream: str
     model: str
+    route: Route | None
     body_size: int
     attempt: Attempt | None = None
     """This is set while the reply is read."""
@@ -39,8 +43,11 @@ class _Call:
     """The model's text has this many bytes."""
     read: bool = False
     refused: bool = False
-    unread: deque[bytes] = field(default_factory=lambda: deque(maxlen=8))
-    """A stream that passed unread ended with these bytes, where its usage may be."""
+    unread: BodyEnd = field(default_factory=BodyEnd)
+    id: str = ""
+    """The upstream has this id for the response."""
+    unseen: int = 0
+    """With no usage, it is taken to have this many output tokens beyond its text."""
     length: int = 0
     """The model's text had this many characters, once the attempt is over."""
     cut_short: bool = False
@@ -67,6 +74,8 @@ class Meter:
         self._calls: list[_Call] = []
         self._posted: Spend = {}
         self._due, self._closed = _STEP, False
+        self.background: BackgroundResponse | None = None
+        """The meter was closed while the upstream was still writing this response."""
 
     @property
     def has_calls(self) -> bool:
@@ -81,7 +90,7 @@ class Meter:
         self.end_attempt()
         info = self._context.info
         model, upstream = (route.model, route.upstream) if route else (info.model, "")
-        self._calls.append(_Call(upstream or info.upstream, model, len(body)))
+        self._calls.append(_Call(upstream or info.upstream, model, route, len(body)))
         self._due = _STEP
         self.post()
 
@@ -103,8 +112,12 @@ class Meter:
         return True
 
     def passed(self, data: bytes) -> None:
-        if self._calls:
-            self._calls[-1].unread.append(data)
+        """Takes bytes of the latest reply that the client gets unread."""
+        for call in self._calls[-1:] if data else ():
+            call.unread.add(data)
+            if self._context.request.background and not call.id:
+                with contextlib.suppress(Unreadable):
+                    call.id = wire.field(wire.raw_fields(data), "id", str) or ""
 
     def looped(self, found: Detection, reply: Message) -> None:
         """The latest call's reply, which has got this far, is a loop."""
@@ -132,12 +145,12 @@ class Meter:
         if not (self._calls and (attempt := (call := self._calls[-1]).attempt)):
             return
         call.attempt, call.length, call.cut_short = None, attempt.watch.length, cut_short
-        if attempt.streamed and b"usage" in (rest := b"".join(call.unread)):
-            for frame in attempt.framer.feed(rest):
-                attempt.reader.read(frame)
-        call.usage = attempt.reader.usage
+        call.usage, call.id = attempt.reader.usage, call.id or attempt.reader.id
         if attempt.watch.length and not (call.usage and call.usage.output):
             call.written = sum(size_of(reply.message) for reply in attempt.replies().values())
+        if self._budgets and attempt.finished and call.usage and call.usage.output:
+            shown = _size(reply.message.reasoning for reply in attempt.replies().values())
+            self._context.known(call.route).hidden = max(0, call.usage.reasoning - tokens_in(shown))
 
     def post(self) -> None:
         """Brings the budgets up to date."""
@@ -163,8 +176,18 @@ class Meter:
             return
         self._closed = True
         self.end_attempt()
+        context, last = self._context, self._calls[-1]
+        last.usage = last.unread.usage(context.info.dialect, last.usage)
+        # A model reasons before it writes, and is paid for that although its reply is cut or given up.
+        for call in self._calls if self._budgets else ():
+            call.unseen = context.known(call.route).hidden if call.written or not call.read else 0
+        goes_on = context.request.background and last.id and not (last.usage and last.usage.output)
+        if goes_on:
+            last.unseen = max(0, (context.request.token_limit or _ASSUMED_LIMIT) - tokens_in(last.written))
         self.post()
-        context, taken = self._context, self._taken()
+        taken = self._taken()
+        if goes_on and not last.refused:
+            self.background = self._in_background(last.id, taken.pop()[1])
         for call, record in taken:
             if call.overruns:
                 context.report(partial(_report_overrun, call, record.usage))
@@ -185,6 +208,16 @@ class Meter:
         }
         return Closing(info | changed, Usage(inputs[-1], output))
 
+    def _in_background(self, id: str, estimate: UpstreamCall) -> BackgroundResponse:
+        info, budgets = self._context.info, self._budgets
+        who = info.id, info.tenant, info.conversation
+        response = BackgroundResponse(id, *who, estimate.upstream, estimate.model[:256], estimate.usage.tier)
+        if budgets:
+            response.held, response.is_priced = dict(budgets.spend_of([estimate])), budgets.limits("cost")
+            response.accounts = [account.key for account in budgets.accounts if account.key]
+            response.trail = budgets.trail.for_response(id) if budgets.trail else ""
+        return response
+
     def _taken(self) -> list[tuple[_Call, UpstreamCall]]:
         """Returns each call that the upstream took, with the record of its usage so far."""
         calls = [each for each in self._calls if not each.refused]
@@ -194,7 +227,10 @@ class Meter:
         for call, usage in zip(calls, given, strict=True):
             like = known if known.all_input else Usage(self._guessed(call))
             use: Use = "retries" if taken else "loops" if call.is_loop else "other"
-            record = UpstreamCall(call.upstream, call.model, use, *with_estimates(usage, like, call.written))
+            if not usage.tier and (tier := self._context.request.dearer_tier):
+                usage = replace(usage, tier=tier)
+            estimate = with_estimates(usage, like, call.written + call.unseen * _BYTES_A_TOKEN)
+            record = UpstreamCall(call.upstream, call.model, use, *estimate)
             if use == "other" and call.loops_from is not None:
                 record.looped = call.output_after(call.loops_from, record.usage)
             taken.append((call, record))
@@ -218,7 +254,11 @@ def _report_overrun(call: _Call, usage: Usage, hub: Hub) -> None:
 
 def with_estimates(given: Usage, like: Usage, written: int) -> tuple[Usage, int]:
     """Fills the gaps in `given` from the input of `like` and the bytes `written`, and counts the guesses."""
-    whole = replace(given if given.all_input else like, output=given.output or tokens_in(written))
+    if given.all_input and given.output:
+        return given, 0
+    whole = replace(given, output=given.output or tokens_in(written))
+    if not given.all_input:
+        whole = replace(like, output=whole.output, tier=given.tier or like.tier, beside=given.beside)
     return whole, whole.all_input + whole.output - given.all_input - given.output
 
 

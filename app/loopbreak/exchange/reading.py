@@ -104,7 +104,8 @@ class Reading:
         if len(frames[0]) > self._largest_frame:
             return self._over_limit(self._frame_limit)
         event = attempt.reader.read(frames[0])
-        attempt.queued += len(frames.popleft())
+        frames.popleft()
+        attempt.queued += len(event.raw)
         queue.append(event)
         if attempt.finished and (event.ending or attempt.loops):
             return self._after_ending()

@@ -112,6 +112,7 @@ class Exchange:
             context.guarded("budget", self._meter.close, None)
             self._incidents.resolve("unknown")
             await context.upstream.hang_up("complete" if context.client.finished else "abandoned")
+            await self._spending.keep_background()
 
     def stop(self) -> None:
         """Ends the response validly, for the operator."""
@@ -186,7 +187,7 @@ class Exchange:
             attempt = None  # The client has had nothing, so its own request can still go.
         head = None
         if attempt is None:
-            if context.makes_reply:
+            if context.is_billed:
                 context.guarded("budget", lambda: self._meter.sent(context.request.body, None), None)
             with self._waits.ticking():
                 head = await context.upstream.send(UpstreamRequest())

@@ -18,7 +18,7 @@ from loopbreak.journal.records import Entry, FoldedTurn, Route
 from loopbreak.policy import recovery, rejections, release
 from loopbreak.policy.asks import Ask
 from loopbreak.policy.decision import SERVER_STOP
-from loopbreak.policy.rejections import STREAM
+from loopbreak.policy.rejections import STREAM, USAGE
 from loopbreak.store.redact import brief
 
 log = logging.getLogger("loopbreak")
@@ -39,6 +39,11 @@ class Retries:
         """This is the last body that was sent."""
         self.streams = False
         """The last request asks for a stream, and the client did not."""
+        self.asks_for_usage = False
+        """The last request asks for usage, and the client did not."""
+        self._may_ask_usage = context.enforcing and bool(
+            context.budgets and context.budgets.limits("tokens", "cost")
+        )
         self._may_stream, self._must_stream = context.makes_reply, False
         self._options: RetryOptions | None = None
         """These belong to the latest retry, until it is over."""
@@ -83,7 +88,7 @@ class Retries:
         if not (self.count or self.route):
             return changes
         ask, sampling = self.ask, self._sampling()
-        fields = self._request.short_reply(self._token_limit, None) if self._token_limit else {}
+        fields = self._request.shorter_retry(self._token_limit, None) if self._token_limit else {}
         fields |= servers.fresh_request_ids(self._request.field, self._sent) if self.count else {}
         return replace(
             changes,
@@ -105,7 +110,7 @@ class Retries:
     def next_request(self) -> UpstreamRequest:
         request, headers = self._request, dict[str, str]()
         # The client's own request can always go, but it is no retry.
-        self.streams = False
+        self.streams = self.asks_for_usage = False
         body = self._render() if self.count else self._context.guarded("edits", self._render, request.body)
         if self._lost_edit_error:
             body, headers = request.rescue(body, self._lost_edit_error) or (body, headers)
@@ -147,6 +152,9 @@ class Retries:
             self._log(status, wire.error_message(error))
         if self.streams and rejections.blames_streaming(status, error, retry=bool(self.count)):
             self._may_stream, self._lessons = False, {STREAM}
+            return True
+        if self.asks_for_usage and rejections.blames_usage(status, error, retry=bool(self.count)):
+            self._may_ask_usage, self._lessons = False, {USAGE}
             return True
         if self._shows_the_loop(error):
             return True
@@ -197,10 +205,12 @@ class Retries:
 
     def _render(self) -> bytes:
         changes, streaming = self.changes(), self._stream_fields(again=self._must_stream or bool(self.count))
-        if streaming:
-            changes = replace(changes, fields={**changes.fields, **streaming})
+        wants_usage = self._may_ask_usage and USAGE not in self._context.refused(self.route)
+        usage = self._request.usage_fields() if wants_usage else {}
+        if streaming or usage:
+            changes = replace(changes, fields={**changes.fields, **(streaming or usage)})
         body = self._request.render(changes)
-        self.streams = streaming is not None
+        self.streams, self.asks_for_usage = streaming is not None, bool(usage)
         return body
 
     def _stream_fields(self, *, again: bool) -> Json | None:

@@ -66,7 +66,7 @@ class Spending:
     async def charge_call(self, body: bytes, route: Route | None) -> None:
         """Charges an upstream call and writes that, before the call is made."""
         context = self._context
-        if not context.makes_reply:
+        if not context.is_billed:
             return
         if not self.meter.has_calls:
             self.check()  # Other requests may have spent the rest while this one waited.
@@ -80,12 +80,22 @@ class Spending:
 
         def charge() -> None:
             self.meter.close() if last else self.meter.post()
-            if budgets and budgets.follows_history and (replies := delivered()):
-                budgets.anchors = [key for each in replies for key in context.history.anchors.for_reply(each)]
+            if budgets and (trail := budgets.trail) and (replies := delivered()):
+                budgets.hand_on = [key for each in replies for key in trail.for_reply(each)]
 
         context.guarded("budget", charge, None)
-        if budgets:
+        if not await self.keep_background() and budgets:
             await context.store.save_spend()
+
+    async def keep_background(self) -> bool:
+        """Writes the spend and who pays for any response that the upstream is still writing."""
+        response, self.meter.background = self.meter.background, None
+        if response is None:
+            return False
+        if self._budgets and response.trail:
+            self._budgets.hand_on = [*self._budgets.hand_on, response.trail]
+        await self._context.store.keep_background(response)
+        return True
 
     def _stop(self, share: Share) -> None:
         """A spent budget is reported once, however many requests meet it. Watch mode only reports it."""
@@ -93,8 +103,8 @@ class Spending:
         assert budgets
         found = policy.detection(share, budgets, spent=True)
         self.is_first_to_halt = share.account.raise_flag(self._flag("spent", found))
-        if budgets.follows_history and budgets.source and share.account is budgets.conversation:
-            budgets.anchors = [budgets.source]  # The client may drop our reply, and ask again.
+        if budgets.source and share.account is budgets.conversation:
+            budgets.hand_on = [budgets.source]  # The client may drop our reply, and ask again.
         if self._context.enforcing:
             raise Stopped(found)
         if self.is_first_to_halt:

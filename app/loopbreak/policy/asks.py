@@ -55,7 +55,7 @@ class Asking:
         if not self.loop.concludes:
             return ask
         no_thinking = None if plain else at.server.no_thinking.get(at.dialect, {})
-        return replace(ask, fields=ask.fields | at.request.short_reply(recovery.allowance(at), no_thinking))
+        return replace(ask, fields=ask.fields | at.request.shorter_retry(recovery.allowance(at), no_thinking))
 
     def _prefill(self) -> Ask:
         reply, request, reasoning = self.reply, self.at.request, self.reply.good.reasoning

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from loopbreak.journal.history import History
 
-PREFILL, STREAM = "prefill", "stream"
+PREFILL, STREAM, USAGE = "prefill", "stream", "usage"
 """These name two options of a retry. The others are named by their request fields."""
 _BAD_SHAPE = (400, 422, 500)
 """llama.cpp answers 500 when its chat template refuses a history."""
@@ -23,6 +23,11 @@ _BASIC_SAMPLING = ("temperature", "seed")
 def blames_streaming(status: int, error: bytes, *, retry: bool) -> bool:
     """Tells whether to send it again with no stream. A retry has other changes to suspect."""
     return (status in _BAD_SHAPE and b"stream" in error.lower()) or (status in (400, 422) and not retry)
+
+
+def blames_usage(status: int, error: bytes, *, retry: bool) -> bool:
+    """Tells whether to send a stream again without our request for its usage."""
+    return blames_streaming(status, error, retry=retry) and not overflows(status, error)
 
 
 def blames_options(status: int) -> bool:

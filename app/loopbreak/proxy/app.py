@@ -8,10 +8,12 @@ import re
 from collections.abc import Awaitable, Callable
 
 from loopbreak.dialects.base import Dialect
-from loopbreak.dialects.registry import DIALECTS, dialect_for
+from loopbreak.dialects.registry import DIALECTS, ModelRoute, other_generating_route, route_of
 from loopbreak.events.failures import report_failure
 from loopbreak.exchange.errors import ProxyError
+from loopbreak.proxy.background import BackgroundFetch
 from loopbreak.proxy.browsers import BrowserGuard
+from loopbreak.proxy.budgets import refuse_if_budgeted
 from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Downstream, Scope
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.handler import handle
@@ -27,9 +29,6 @@ log = logging.getLogger("loopbreak")
 NAMED = "/loopbreak/to/"
 _SOON = [(b"retry-after", b"1")]
 _OWN = ("/health", "/stats", "/metrics", "/loopbreak")
-_OTHER_MODEL_ROUTE = re.compile(
-    r"(/converse(-stream)?|/invoke(-with-response-stream)?|/completion|/infill|/generate(_stream)?)$"
-)
 _OLLAMA_ROUTE = re.compile(r"/api/[a-z]+$")
 
 
@@ -64,8 +63,8 @@ class Proxy:
         client = Downstream(scope, receive, send, self._services.settings.timeouts)
         if self._choose:
             path = self._choose(scope["server"][1], path, client.query)
-        found = dialect_for(path)
-        dialect = found[0] if found else _usual_dialect(client, path)
+        found = route_of(path)
+        dialect = found.dialect if found else _usual_dialect(client, path)
         try:
             self._browsers.admit(client)
         except ProxyError as failure:
@@ -94,13 +93,13 @@ class Proxy:
             client.close()
 
     async def _guarded(
-        self, client: Downstream, path: str, dialect: Dialect, found: tuple[Dialect, bool] | None
+        self, client: Downstream, path: str, dialect: Dialect, found: ModelRoute | None
     ) -> None:
         hub = self._services.hub
         try:
             target = self._admit(client, path, dialect)
             if found and client.method == "POST":
-                await handle(self._services, client, dialect, target, makes_reply=found[1])
+                await handle(self._services, client, found, target)
             else:
                 await self._pass(client, path, target)
             return
@@ -150,18 +149,20 @@ class Proxy:
 
     async def _pass(self, client: Downstream, path: str, target: Target) -> None:
         """Any other route. An upload is streamed through, so it has no limit here."""
-        route = _OTHER_MODEL_ROUTE.search(path) if client.method == "POST" else None
-        self._services.hub.count(*(("uninspected", "route") if route else ("passed",)))
-        if route and route[0] not in self._warned:
-            self._warned.add(route[0])
-            log.warning("%s is not inspected, so its loops pass; use the server's /v1 routes", route[0])
+        services = self._services
+        if api := other_generating_route(path) if client.method == "POST" else "":
+            refuse_if_budgeted(services, client, api)
+            if api not in self._warned:
+                self._warned.add(api)
+                log.warning("the proxy does not inspect %s, so loops there pass and no spend is counted", api)
+        services.hub.count(*(("uninspected", "route") if api else ("passed",)))
         length = client.header(b"content-length")
         if length not in ("", "0"):
             target.headers.append((b"content-length", length.encode()))
-        if length not in ("", "0") or client.header(b"transfer-encoding"):
-            await relay(self._services, client, target, client.chunks())
-        else:
-            await relay(self._services, client, target, b"".join([chunk async for chunk in client.chunks()]))
+        has_body = length not in ("", "0") or client.header(b"transfer-encoding")
+        body = client.chunks() if has_body else b"".join([chunk async for chunk in client.chunks()])
+        fetch = await BackgroundFetch.of(services, target.endpoint.name, path)
+        await relay(services, client, target, body, fetch.read if fetch else None)
 
 
 def _usual_dialect(client: Downstream, path: str) -> Dialect:

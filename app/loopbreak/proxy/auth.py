@@ -10,7 +10,7 @@ import time
 from typing import Any
 from urllib.parse import parse_qs, unquote_plus, unquote_to_bytes
 
-from loopbreak.dialects.base import Request
+from loopbreak.dialects.base import Dialect, Request
 from loopbreak.events.payload import printable
 from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.proxy import headers as header_rules
@@ -86,18 +86,20 @@ class Callers:
             self._checked = time.monotonic()
 
     def tenant(self, client: Downstream) -> str:
-        settings, keys = self._settings, self._credentials(client)
-        for key in keys if self._owners else ():
-            if owner := self._owners.get(hashlib.sha256(key).digest()):
-                return owner
-        named = client.header(self._tenant_header) if self._tenant_header else ""
-        # Any caller can send the header, so it cannot claim a tenant that has keys.
-        if (name := named.strip().lower()) in settings.tenants and not settings.tenants[name].get("keys"):
-            return name
-        if settings.tenant:
-            return settings.tenant
-        source = b"header:" + named.encode() if named else b"key:" + b"\0".join(keys)
-        return hmac.digest(self._secret, source, "sha256").hex()[:24]
+        keys = self._credentials(client)
+        return self._given_tenant(client, keys) or self._tenant_of(keys)
+
+    def payer(self, client: Downstream, dialect: Dialect, target: Target) -> tuple[str, str]:
+        """Returns whose budgets a request is charged to, and as much of that as outlasts an upstream's key.
+
+        Only credentials that are checked count: our token, and the one key that the upstream's API reads.
+        """
+        keys = self._credentials(client)
+        if given := self._given_tenant(client, keys):
+            return given, given
+        token = [key for key in keys if self._is_token(key)][:1]
+        own = [] if target.endpoint.has_key else _key_that_is_read(client, dialect, target)
+        return self._tenant_of(sorted({*token, *own})), self._tenant_of(token)
 
     def overrides(self, client: Downstream) -> list[dict[str, Any]]:
         """Returns the settings in `x-loopbreak-set`. Raises ConfigError, also for one that is not allowed."""
@@ -109,6 +111,23 @@ class Callers:
             if not self._allows(key):
                 raise ConfigError(f"the proxy's override_headers does not allow '{printable(key, 100)}'")
         return [parse_assignments(items)] if items else []
+
+    def _given_tenant(self, client: Downstream, keys: list[bytes]) -> str:
+        settings = self._settings
+        for key in keys if self._owners else ():
+            if owner := self._owners.get(hashlib.sha256(key).digest()):
+                return owner
+        named = client.header(self._tenant_header) if self._tenant_header else ""
+        # Any caller can send the header, so it cannot claim a tenant that has keys.
+        if (name := named.strip().lower()) in settings.tenants and not settings.tenants[name].get("keys"):
+            return name
+        return settings.tenant or (self._hashed(b"header:" + named.encode()) if named else "")
+
+    def _tenant_of(self, keys: list[bytes]) -> str:
+        return self._hashed(b"key:" + b"\0".join(keys))
+
+    def _hashed(self, source: bytes) -> str:
+        return hmac.digest(self._secret, source, "sha256").hex()[:24]
 
     def _allows(self, key: str) -> bool:
         def plain(text: str) -> str:
@@ -123,9 +142,23 @@ class Callers:
     def _credentials(client: Downstream) -> list[bytes]:
         # All of them: beside a shared gateway token there may be a key that tells callers apart.
         found = {_bare(value) for name, value in client.headers if name in _SECRET_HEADERS}
-        if client.query:
-            found.update(key.encode() for key in parse_qs(client.query.decode("latin-1")).get("key", ()))
-        return sorted(found)
+        return sorted(found.union(_keys_in_query(client)) if client.query else found)
+
+
+def _keys_in_query(client: Downstream) -> list[bytes]:
+    return [key.encode() for key in parse_qs(client.query.decode("latin-1")).get("key", ())]
+
+
+def _key_that_is_read(client: Downstream, dialect: Dialect, target: Target) -> list[bytes]:
+    """Azure and Vertex AI have headers of their own for an API. The result is empty if there is no key."""
+    of_host = b"api-key" if b"/openai/" in target.raw_path else b""
+    of_host = b"authorization" if b"/projects/" in target.raw_path else of_host
+
+    def given(*names: bytes) -> list[bytes]:
+        return [_bare(value) for name in names for each, value in client.headers if each == name]
+
+    in_query = _keys_in_query(client) if dialect.name == "gemini" else []
+    return [*given(of_host, dialect.key_header), *in_query, *given(*header_rules.CREDENTIALS)][:1]
 
 
 def credentials(client: Downstream, target: Target) -> tuple[str, ...]:
@@ -148,16 +181,16 @@ def _is_secret(value: str) -> bool:
 
 def session(client: Downstream, request: Request) -> str:
     """What groups requests in events and controls. It may be a cache key that many people share."""
-    return _session_header(client) or client.header(b"x-session-affinity") or request.session
+    return session_header(client) or client.header(b"x-session-affinity") or request.session
 
 
 def own_session(client: Downstream, request: Request) -> str:
     """The client's id for this one conversation, if any. Only this may stand for a history in an anchor."""
-    named = _session_header(client) or request.own_session
+    named = session_header(client) or request.own_session
     return "\n".join([named, *map(client.header, _THREAD_HEADERS)]) if named else ""
 
 
-def _session_header(client: Downstream) -> str:
+def session_header(client: Downstream) -> str:
     return next(filter(None, map(client.header, _SESSION_HEADERS)), "")
 
 

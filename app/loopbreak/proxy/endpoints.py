@@ -15,7 +15,10 @@ from loopbreak.outbound import host_and_port, proxy_for
 from loopbreak.proxy import headers as header_rules
 from loopbreak.settings.model import Upstream
 
-_GOOGLE_METHOD = re.compile(r":[a-z]+[A-Z]\w+$")
+VERTEX_HOST = "aiplatform.googleapis.com"
+_GOOGLE_PATH = re.compile(r"\A/v1/(?:projects|publishers)/|(?::|%3[aA])[a-z]+[A-Z]\w+$")
+_LOCATION = re.compile(r"/projects/[^/]+/locations/(us|eu|[a-z]{2,16}-[a-z]{2,16}\d{1,2})/")
+_MOST_LOCATIONS = 100
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;\0]|$)")
 
 
@@ -34,6 +37,7 @@ class Endpoint:
         self._path, _, self._query = base.raw_path.decode().partition("?")
         self._path = self._path.rstrip("/")
         self.host, self.proxy = host_and_port(base), proxy_for(base)
+        self._locations: dict[str, Endpoint] = {}
 
     @property
     def has_key(self) -> bool:
@@ -47,14 +51,14 @@ class Endpoint:
                 400, "invalid_path", "loopbreak: the path must not leave the upstream's base path."
             )
         version = "/" + path.split("/")[1]
-        # Gemini has the version in each request, so its URL is given with or without one.
-        if version == "/v1" and (self._path or not _GOOGLE_METHOD.search(path)):
+        # Google has the version in each request, so its URL is given with or without one.
+        if version == "/v1" and (self._path or not self._is_google(path, headers, query)):
             path = self._path + path[3:]
         else:
-            path = self._path.removesuffix(version if version == "/v1beta" else "").removesuffix("/v1") + path
+            path = self._path.removesuffix(version if version[:3] == "/v1" else "").removesuffix("/v1") + path
         queries = "&".join(filter(None, (self._query, query.decode("latin-1"))))
         raw_path = (path or "/") + ("?" + queries if queries else "")
-        return Target(self, raw_path.encode("latin-1"), headers)
+        return Target(self._at_location(path), raw_path.encode("latin-1"), headers)
 
     def url(self, raw_path: bytes) -> httpx.URL:
         """Raises ProxyError."""
@@ -73,6 +77,27 @@ class Endpoint:
         name = self._settings.api_key_header.lower().encode() or dialect.key_header
         key = header_rules.key_header(name, self._settings.api_key.get_secret_value())
         return [*header_rules.without(headers, name, *header_rules.CREDENTIALS), key]
+
+    def _is_google(self, path: str, headers: Headers, query: bytes) -> bool:
+        """Behind a gateway only the request shows it."""
+        is_its_client = query.startswith(b"key=") or any(name.startswith(b"x-goog-") for name, _ in headers)
+        return is_its_client or self._base.host.endswith(".googleapis.com") or bool(_GOOGLE_PATH.search(path))
+
+    def _at_location(self, path: str) -> Endpoint:
+        """Vertex AI has a host for each location, which its SDKs pick only while they have no base URL."""
+        if self._base.host != VERTEX_HOST or not (found := _LOCATION.search(path)):
+            return self
+        if (location := found[1]) not in self._locations:
+            if len(self._locations) >= _MOST_LOCATIONS:
+                raise ProxyError(400, "invalid_path", "loopbreak: too many Vertex AI locations are in use.")
+            host = (
+                f"{location}-{VERTEX_HOST}"
+                if "-" in location
+                else f"aiplatform.{location}.rep.googleapis.com"
+            )
+            settings = self._settings.model_copy(update={"url": str(self._base.copy_with(host=host))})
+            self._locations[location] = Endpoint(self.name, settings)
+        return self._locations[location]
 
 
 class Target(NamedTuple):
@@ -96,7 +121,14 @@ class Target(NamedTuple):
 
 def helper_target(addressed: Target, endpoint: Endpoint | None, dialect: Dialect) -> Target:
     """Where a fallback or advisor is asked. The caller's key goes only to the upstream that it addressed."""
-    if endpoint is None or endpoint is addressed.endpoint:
+    if endpoint is None or endpoint.name == addressed.endpoint.name:
         return addressed
     headers = endpoint.with_key(header_rules.portable(addressed.headers), dialect)
-    return endpoint.target(dialect.prefix + dialect.path, [*headers, (b"accept-encoding", b"identity")])
+    return usual_target(endpoint, dialect, [*headers, (b"accept-encoding", b"identity")])
+
+
+def usual_target(endpoint: Endpoint, dialect: Dialect, headers: Headers) -> Target:
+    """Returns an API's usual address at an upstream, for a request that was not addressed there."""
+    if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
+        headers = [*headers, (b"anthropic-version", b"2023-06-01")]
+    return endpoint.target(dialect.prefix + dialect.path, headers)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
+import re
 
-from loopbreak.dialects.base import Dialect, Unreadable
+from loopbreak.dialects.base import Unreadable
+from loopbreak.dialects.registry import ModelRoute
 from loopbreak.events.failures import report_failure
 from loopbreak.events.record import OpenReply
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.request import Exchange
 from loopbreak.proxy import body as bodies
+from loopbreak.proxy.budgets import refuse_if_budgeted
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.memory import Reservation
@@ -19,22 +22,21 @@ from loopbreak.proxy.relay import relay
 from loopbreak.proxy.services import Services
 
 log = logging.getLogger("loopbreak")
+_MODEL = re.compile(rb'"model"\s*:\s*"([^"]{1,256})"')
 
 
-async def handle(
-    services: Services, client: Downstream, dialect: Dialect, target: Target, *, makes_reply: bool
-) -> None:
+async def handle(services: Services, client: Downstream, route: ModelRoute, target: Target) -> None:
     """Raises ProxyError."""
     hub, reserved = services.hub, Reservation()
     try:
         received = await bodies.read(client, services, reserved)
-        context = await _prepared(services, client, dialect, target, received, reserved, makes_reply)
+        context = await _prepared(services, client, route, target, received, reserved)
         if context is None:
             hub.count("uninspected", "unreadable")
             return await relay(services, client, target, received)
         exchange, info = Exchange(context), context.info
         info.reply = OpenReply(exchange.length, exchange.written, exchange.stop)
-        hub.opened(info) if makes_reply else hub.count("passed")
+        hub.opened(info) if context.makes_reply else hub.count("passed")
         try:
             return await exchange.serve()
         finally:
@@ -48,19 +50,22 @@ async def handle(
 async def _prepared(
     services: Services,
     client: Downstream,
-    dialect: Dialect,
+    route: ModelRoute,
     target: Target,
     received: bytes,
     reserved: Reservation,
-    makes_reply: bool,
 ) -> Context | None:
-    """Returns None for a request that we cannot read, which goes on as it came."""
+    """Returns None for a request that we cannot read, which goes on as it came. Raises ProxyError."""
+    body = received
     try:
         body = await bodies.unpack(received, client, services, reserved)
-        return await prepare(services, client, dialect, target, received, body, makes_reply=makes_reply)
+        return await prepare(services, client, route, target, received, body)
     except ProxyError:
         raise
     except Unreadable as error:
+        if route.work != "count":
+            model = found[1].decode(errors="replace") if (found := _MODEL.search(body)) else ""
+            refuse_if_budgeted(services, client, f"a request that the proxy cannot read ({error})", model)
         log.debug("forwarding a request uninspected: %s", error)
     except Exception as error:
         report_failure(services.hub, "request", error)

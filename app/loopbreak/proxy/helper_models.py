@@ -13,7 +13,7 @@ from loopbreak.dialects.registry import DIALECTS
 from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.meter import size_of, tokens_in, with_estimates
 from loopbreak.proxy import headers as header_rules
-from loopbreak.proxy.endpoints import Target, helper_target
+from loopbreak.proxy.endpoints import Target, helper_target, usual_target
 from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Advisor, Judge
@@ -24,24 +24,32 @@ _NAMES_OF_THE_REQUEST = (b"idempotency-key", b"x-conversation-id")
 
 
 async def ask(
-    upstreams: Upstreams, addressed: Target, spoken: Dialect, helper: Advisor, question: str, fields: Json
+    upstreams: Upstreams,
+    addressed: Target,
+    spoken: Dialect,
+    helper: Advisor,
+    question: str,
+    fields: Json,
+    own_model: str = "",
 ) -> tuple[str, Usage | None, int]:
     """Returns the answer, its usage and its size. Raises ProxyError or Unreadable.
 
-    `spoken` is the caller's API, and `fields` are added to the body.
+    `spoken` is the caller's API and `own_model` its model. `fields` are added to the body.
     """
     here = helper.upstream in ("", addressed.endpoint.name)
     dialect = DIALECTS[helper.dialect or (spoken.name if here else "chat")]
     target = helper_target(addressed, upstreams.named.get(helper.upstream), dialect)
     if dialect is not spoken:
-        target = target.endpoint.target(dialect.prefix + dialect.path, target.headers)
-    target = target.at(dialect.address(target.address, helper.model))
+        target = usual_target(target.endpoint, dialect, target.headers)
+    # The caller's Azure deployment need not have its model's name.
+    is_own = target is addressed and helper.model == own_model
+    target = target.at(dialect.address(target.address, "" if is_own else helper.model))
     headers = header_rules.without(target.headers, *_OF_THE_REQUEST, *_NAMES_OF_THE_REQUEST)
     headers.append((b"content-type", b"application/json"))
     headers += [] if isinstance(helper, Judge) else [(b"x-loopbreak-purpose", b"advice")]
-    if dialect.name == "messages" and not any(name == b"anthropic-version" for name, _ in headers):
-        headers.append((b"anthropic-version", b"2023-06-01"))
-    body = wire.dumps(dialect.question(helper.model, question) | fields)
+    body = dialect.addressed(
+        wire.dumps(dialect.question(helper.model, question) | fields), target.address, helper.model
+    )
     response = await upstreams.open("POST", target.with_headers(headers), body, decode=True)
     try:
         answer = await response.read_up_to(_MOST_BYTES)
@@ -67,6 +75,7 @@ class HelperModels:
     conversation: str
     dialect: Dialect
     addressed: Target
+    model: str
     budgets: Budgets | None
 
     @property
@@ -86,7 +95,7 @@ class HelperModels:
             self.budgets.charge({"requests": 1, **self.budgets.spend_of(guessed)})
         try:
             text, given, size = await ask(
-                self.services.upstreams, self.addressed, self.dialect, helper, question, fields
+                self.services.upstreams, self.addressed, self.dialect, helper, question, fields, self.model
             )
             calls = [
                 UpstreamCall(upstream, helper.model, use, *with_estimates(given or Usage(), guess, size))

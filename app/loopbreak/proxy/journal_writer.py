@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from loopbreak.budget.accounts import Budgets
+from loopbreak.budget.background import BackgroundResponse
 from loopbreak.events.hub import Hub
 from loopbreak.events.record import RequestInfo
 from loopbreak.journal.records import Entry, Halt
@@ -80,6 +81,11 @@ class JournalWriter:
     async def save_spend(self) -> None:
         if self.budgets:
             await self.services.ledger.settle(self.budgets)
+
+    async def keep_background(self, response: BackgroundResponse) -> None:
+        await asyncio.shield(
+            asyncio.gather(self.services.ledger.begin_background(response), self.save_spend())
+        )
 
     async def _save(self, edits: ReplyEdits) -> bool:
         await self.guard.run(lambda: self.journal.keep_edits(edits))

@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 from loopbreak.control.overrides import PAUSED
-from loopbreak.dialects.base import Dialect
+from loopbreak.dialects.registry import ModelRoute
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.errors import ProxyError
@@ -16,7 +16,7 @@ from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
 from loopbreak.journal.storage import Journal
 from loopbreak.proxy import auth
-from loopbreak.proxy.budgets import has_budget, open_budgets
+from loopbreak.proxy.budgets import find_payer, has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.helper import HelperClient
@@ -33,17 +33,16 @@ from loopbreak_detectors import ConfigError
 async def prepare(
     services: Services,
     client: Downstream,
-    dialect: Dialect,
+    route: ModelRoute,
     target: Target,
     received: bytes,
     body: bytes,
-    *,
-    makes_reply: bool,
 ) -> Context:
     """`body` is what was `received`, decompressed.
 
     Raises Unreadable, or ProxyError for a wrong override or a missing price.
     """
+    dialect, is_billed = route.dialect, route.work != "count"
     settings, guard, work = (
         services.settings,
         StoreGuard(services.hub),
@@ -61,6 +60,12 @@ async def prepare(
     session = auth.session(client, request)
     conversation = earlier.conversation if earlier else auth.conversation_id(tenant, session or history.root)
     profile = _profile(services, client, request.model, conversation, tenant)
+    payer = None
+    if is_billed and has_budget(profile.behaviour):
+        payer = await find_payer(services, client, dialect, target, history)
+        if payer.session and payer.id != tenant:  # The operator's changes to it must hold too.
+            conversation = payer.session
+            profile = _profile(services, client, request.model, conversation, tenant)
     judge = profile.behaviour.judge
     await guard.run(lambda: journal.load(history, judge.turns if judge.model else 0))
     if history.unproven:
@@ -84,10 +89,11 @@ async def prepare(
         secrets=secrets,
     )
     behaviour = profile.behaviour
-    is_charged = makes_reply and has_budget(behaviour)
-    budgets = await open_budgets(services, behaviour, history, info) if is_charged else None
+    budgets = await open_budgets(services, behaviour, history, info, payer) if payer else None
     upstream = Sender(services, info, dialect, target, received, stream=request.stream)
-    helpers = HelperModels(services, tenant, conversation, dialect, upstream.addressed, budgets)
+    helpers = HelperModels(
+        services, tenant, conversation, dialect, upstream.addressed, request.model, budgets
+    )
     return Context(
         history=history,
         profile=profile,
@@ -98,7 +104,8 @@ async def prepare(
         budgets=budgets,
         allowances=services.controls.allowances(conversation, request.model),
         can_edit=guard.works,
-        makes_reply=makes_reply,
+        makes_reply=route.work == "reply",
+        is_billed=is_billed,
         client=client,
         upstream=upstream,
         store=JournalWriter(services, guard, journal, info, budgets, behaviour.learn),

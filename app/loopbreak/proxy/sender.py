@@ -58,6 +58,9 @@ class Sender:
             target = target.at(self._dialect.address(target.address, model, like, streams=request.streams))
         self._target = target
         headers = header_rules.with_list_items(target.headers, request.list_headers)
+        body = self._received if request.body is None else request.body
+        if route and request.body:
+            body = self._dialect.addressed(body, target.address, route.model)
         if request.body is not None:  # A repeated idempotency key would get the same reply.
             headers = header_rules.without(
                 headers, *_ABOUT_THE_BODY, b"idempotency-key" if self._count else b""
@@ -65,7 +68,6 @@ class Sender:
         self._count += 1
         target = target.with_headers(self._traced(headers, route.model if route else self._info.model))
         # llama.cpp closes its connection just after a stream, which is just when a retry would take it.
-        body = self._received if request.body is None else request.body
         response = self._response = await upstreams.open(
             "POST", target, body, decode=True, fresh=request.is_retry
         )

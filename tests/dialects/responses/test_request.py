@@ -6,7 +6,7 @@ import pytest
 
 from loopbreak.dialects.base import Unreadable
 from loopbreak.dialects.cache import MessageCache
-from loopbreak.dialects.registry import dialect_for
+from loopbreak.dialects.registry import route_of
 from loopbreak_detectors import Call, Message
 from tests.dialects.responses.support import call, hidden_reasoning, message, rendered, result, user, view
 
@@ -213,6 +213,6 @@ def test_a_reasoning_model_of_openai_gets_no_temperature(fields, taken):
     [("/openai/v1/responses", True), ("/v1/responses/input_tokens", False), ("/v1/responses/compact", False)],
 )
 def test_routes(path, replies):
-    dialect, makes_reply = dialect_for(path)
-    assert (dialect.name, makes_reply) == ("responses", replies)
-    assert dialect_for("/v1/responses/resp_1/cancel") is None
+    dialect, work = route_of(path)
+    assert (dialect.name, work == "reply") == ("responses", replies)
+    assert route_of("/v1/responses/resp_1/cancel") is None

@@ -115,18 +115,6 @@ def is_opaque(message: Json) -> bool:
     return False
 
 
-def usage_of(usage: Any) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    details = wire.as_object(usage.get("prompt_tokens_details"))
-    return Usage(
-        wire.count(usage.get("prompt_tokens")),
-        wire.count(usage.get("completion_tokens")),
-        wire.count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
-        wire.count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
-    )
-
-
 def with_usage(usage: Any, totals: Usage) -> Json:
     counts = {"prompt_tokens": totals.input, "completion_tokens": totals.output}
     return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from loopbreak.dialects.chat.draft import ChatDraft
 from loopbreak.dialects.chat.fragments import JoinedObject
 from loopbreak.dialects.choices.draft import ChoiceStep
 from loopbreak.dialects.choices.reader import ChoicesReader
+from loopbreak.dialects.usage import of_chat
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -27,16 +29,22 @@ class _Choice(msgspec.Struct, gc=False):
 
 class _Chunk(msgspec.Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: Any = None
+    usage: Any = False
+    """This is None only where the chunk has a null."""
     error: Any = None
     object: Any = None
 
 
-_CHUNK = msgspec.json.Decoder(_Chunk)
+class _Tiered(msgspec.Struct, gc=False):
+    service_tier: Any = None
+
+
+_CHUNK, _TIERED = msgspec.json.Decoder(_Chunk), msgspec.json.Decoder(_Tiered)
 _NO_DELTA: Json = {}
 _PADDING = ("obfuscation", "p")
 """Fields with random text that hides a chunk's length, from OpenAI and from Mistral."""
 _MOST_CHOICES = 128
+_NO_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|(?<=\{)\s*"usage"\s*:\s*null\s*,\s*')
 
 
 @dataclass(slots=True)
@@ -75,9 +83,14 @@ class ChatReader(ChoicesReader[ChatDraft]):
         if chunk.error or (not choices and (chunk.object == "error" or frame.startswith(b"event: error"))):
             event.failed = True
         if chunk.usage:
-            self._usage = chat.usage_of(chunk.usage)
+            self._usage = of_chat({"usage": chunk.usage, "service_tier": _tier_in(data)}, self._usage)
+            is_ours = self.hides_usage and not (event.failed or any(map(_says_something, choices)))
             if not (choices or self._upstream.ends_early):
                 self.ends_with_body()
+            if is_ours:
+                return StreamEvent(b"", ending=self._open <= 0)
+        elif chunk.usage is None and self.hides_usage:
+            event.raw = _NO_USAGE.sub(b"", frame)
         for choice in choices:
             # A client that asked for one choice takes the first of each chunk, whatever its index.
             index = 0 if self._single and len(choices) == 1 else wire.count(choice.index)
@@ -92,7 +105,7 @@ class ChatReader(ChoicesReader[ChatDraft]):
             if choice.logprobs and wire.has_content(choice.logprobs):
                 event.opaque = True
             if choice.usage:
-                self._usage = chat.usage_of(choice.usage)
+                self._usage = of_chat({"usage": choice.usage}, self._usage)
             if choice.finish_reason or draft.finished:
                 self._read_finish(draft, step, choice.finish_reason)
                 event.leads = event.leads or bool(draft.doubted and not self._upstream.ends_early)
@@ -159,3 +172,14 @@ class ChatReader(ChoicesReader[ChatDraft]):
         for name in _PADDING:
             chunk.pop(name, None)
         self._head.add(chunk)
+
+
+def _tier_in(data: bytes) -> Any:
+    """Every chunk has the tier, so it is read only beside the usage."""
+    found = wire.load_typed(data, _TIERED) if b"service_tier" in data else None
+    return found.service_tier if found else None
+
+
+def _says_something(choice: _Choice) -> bool:
+    """Servers that put usage beside text or a finish reason do so unasked, and clients may rely on it."""
+    return bool(choice.finish_reason or choice.text or wire.has_content(choice.delta))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from loopbreak.dialects import wire
+from loopbreak.dialects.address import deployment
 from loopbreak.dialects.base import (
     NO_RESULTS,
     Changes,
@@ -30,6 +31,7 @@ from loopbreak_detectors import Message
 
 _CONTEXT = ("tools", "functions", "documents", "user", "safety_identifier")
 _LESS_THINKING = {"reasoning_effort": "low", "thinking": {"type": "disabled"}, "enable_thinking": False}
+_WITH_USAGE = {"stream_options": {"include_usage": True}}
 _WHOLE_ONLY = (
     "audio",
     "background",
@@ -55,10 +57,10 @@ class ChoicesRequest(Request):
         "structured_outputs.json",
     )
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, address: str) -> None:
         self.body = body
         self._fields = fields = wire.raw_fields(body)
-        self.model = wire.field(fields, "model", str) or ""
+        self.model = wire.field(fields, "model", str) or deployment(address)
         self.stream = bool(wire.field(fields, "stream", bool))
         self.choices = max(1, wire.field(fields, "n", int) or 1)
         self.token_limit = wire.field(fields, "max_completion_tokens", int) or wire.field(
@@ -98,8 +100,12 @@ class ChoicesRequest(Request):
             or any(kind != "text" for kind in wire.field(self._fields, "modalities", list) or ())
         ):
             return None
-        options = wire.as_object(self.field("stream_options"))
-        return {"stream": True, "stream_options": options | {"include_usage": True}}
+        return {"stream": True, **wire.merged(self._fields, _WITH_USAGE)}
+
+    def usage_fields(self) -> Json:
+        ways = ("stream_options", "include_usage"), ("usage", "include")  # The second is OpenRouter's.
+        is_asked = any(wire.as_object(self.field(name)).get(key) for name, key in ways)
+        return wire.merged(self._fields, _WITH_USAGE) if self.stream and not is_asked else {}
 
     def error_of(self, frame: bytes) -> tuple[int, Json]:
         return http_error(wire.load_event(frame))
@@ -114,8 +120,8 @@ class ChatRequest(ChoicesRequest):
 
     can_prefill = True
 
-    def __init__(self, body: bytes, cache: MessageCache) -> None:
-        super().__init__(body)
+    def __init__(self, body: bytes, cache: MessageCache, address: str = "") -> None:
+        super().__init__(body, address)
         if "messages" not in self._fields:
             raise Unreadable("no messages")
         self.messages = cache.parse(wire.raw_items(self._fields["messages"]), chat.parse)

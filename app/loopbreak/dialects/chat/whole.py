@@ -6,6 +6,7 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Whole
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.think import join_think, split_think
+from loopbreak.dialects.usage import of_chat
 from loopbreak_detectors import Message
 
 
@@ -17,7 +18,7 @@ class ChatWhole(Whole):
         self._choices = wire.objects(self.body.get("choices"))
         if not self._choices:
             raise Unreadable("no choices")
-        self.usage = chat.usage_of(self.body.get("usage"))
+        self.usage = of_chat(self.body)
         self.replies = [reply_of(choice) for choice in self._choices]
         self.opaque = any(
             wire.has_content(choice.get("logprobs")) or chat.is_opaque(wire.as_object(choice.get("message")))

@@ -68,16 +68,6 @@ def is_opaque(candidate: Json, parts: Sequence[Json]) -> bool:
     return any(wire.has_content(candidate.get(name)) for name in _OPAQUE_FIELDS)
 
 
-def usage_of(chunk: Json) -> Usage | None:
-    usage = chunk.get("usageMetadata")
-    if not isinstance(usage, dict):
-        return None
-    output = wire.count(usage.get("candidatesTokenCount")) + wire.count(usage.get("thoughtsTokenCount"))
-    return Usage(
-        wire.count(usage.get("promptTokenCount")), output, wire.count(usage.get("cachedContentTokenCount"))
-    )
-
-
 def with_usage(chunk: Json, usage: Usage) -> Json:
     own = as_object(chunk.get("usageMetadata"))
     counts = {

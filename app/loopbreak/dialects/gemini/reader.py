@@ -10,6 +10,7 @@ from loopbreak.dialects.choices.reader import ChoicesReader
 from loopbreak.dialects.gemini import chunks
 from loopbreak.dialects.gemini.parts import PartsDraft, call_of, new_arguments, parts_of, words
 from loopbreak.dialects.gemini.whole import reply_of
+from loopbreak.dialects.usage import of_gemini
 from loopbreak_detectors import Call
 
 
@@ -54,7 +55,7 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
     @property
     def usage(self) -> Usage | None:
         """Reads the counts only when they are asked for, since every chunk may have some."""
-        return chunks.usage_of(self._fields)
+        return of_gemini(self._fields)
 
     def read(self, frame: bytes) -> StreamEvent:
         try:

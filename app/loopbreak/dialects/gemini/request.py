@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from loopbreak.dialects import wire
+from loopbreak.dialects.address import GoogleAddress
 from loopbreak.dialects.base import (
     NO_RESULTS,
     Changes,
@@ -22,7 +23,6 @@ from loopbreak.dialects.base import (
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.framer import ArrayFramer, Framer
 from loopbreak.dialects.gemini import chunks, contents, parts
-from loopbreak.dialects.gemini.address import Address
 from loopbreak.dialects.gemini.parts import get, spelled
 from loopbreak.dialects.gemini.reader import GeminiReader, GeminiUpstream
 from loopbreak.dialects.gemini.whole import GeminiWhole
@@ -49,7 +49,7 @@ class GeminiRequest(Request):
 
     schema_paths = "generationConfig.responseJsonSchema", "generationConfig.responseSchema"
 
-    def __init__(self, body: bytes, cache: MessageCache, address: Address) -> None:
+    def __init__(self, body: bytes, cache: MessageCache, address: GoogleAddress) -> None:
         self.body, self.model, self.stream = body, address.model, address.streams
         self._fields = fields = wire.raw_fields(body)
         if "contents" not in fields:
@@ -172,6 +172,12 @@ class GeminiRequest(Request):
         ):
             possible["temperature"] = max(1.0, possible["temperature"])
         return possible
+
+    def _thinking_budget(self, changed: Json) -> int:
+        thinking = as_object(changed.get(_CONFIG)).get("thinkingConfig") or get(
+            self._config, "thinkingConfig"
+        )
+        return wire.count(get(as_object(thinking), "thinkingBudget"))
 
     def _object(self, name: str) -> Json:
         return as_object(self.field(spelled(self._fields, name)))

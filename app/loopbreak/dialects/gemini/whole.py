@@ -9,6 +9,7 @@ from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Wh
 from loopbreak.dialects.gemini import chunks
 from loopbreak.dialects.gemini.chunks import FINISH_REASONS
 from loopbreak.dialects.gemini.parts import parts_of, read_turn, saying
+from loopbreak.dialects.usage import of_gemini
 from loopbreak_detectors import Message
 
 _ABOUT_THE_TEXT = ("avgLogprobs", "logprobsResult", "citationMetadata")
@@ -22,7 +23,7 @@ class GeminiWhole(Whole):
         candidates = chunks.candidates_of(self.body)
         if self.body.get("error") or not candidates:
             raise Unreadable("no reply")
-        self.replies, self.usage = list(map(reply_of, candidates)), chunks.usage_of(self.body)
+        self.replies, self.usage = list(map(reply_of, candidates)), of_gemini(self.body)
         self.opaque = any(chunks.is_opaque(each, parts_of(each.get("content"))) for each in candidates)
 
     def replace(self, choice: int, said: Message, ending: Ending | None) -> None:

@@ -86,20 +86,6 @@ def stop_reason(ending: Ending, *, calls: bool) -> str:
     return "max_tokens" if ending == "length" else "tool_use" if calls else "end_turn"
 
 
-def usage_of(usage: Any, known: Usage | None = None) -> Usage | None:
-    """Returns the counts in a `usage` object. Those that it lacks stay as `known` has them."""
-    if not isinstance(usage, dict):
-        return known
-    known = known or Usage()
-    return Usage(
-        wire.count(usage.get("input_tokens")) or known.input,
-        wire.count(usage.get("output_tokens")) or known.output,
-        wire.count(usage.get("cache_read_input_tokens")) or known.cache_read,
-        wire.count(usage.get("cache_creation_input_tokens")) or known.cache_write,
-        cache_apart=True,
-    )
-
-
 def with_usage(usage: Any, totals: Usage) -> Json:
     counts = {"input_tokens": totals.input, "output_tokens": totals.output}
     return (usage if isinstance(usage, dict) else {}) | counts

@@ -9,9 +9,10 @@ import msgspec
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
-from loopbreak.dialects.messages.blocks import call_of, usage_of
+from loopbreak.dialects.messages.blocks import call_of
 from loopbreak.dialects.messages.draft import BlockDraft, MessageDraft, MessagesPayload
 from loopbreak.dialects.messages.whole import reply_of
+from loopbreak.dialects.usage import of_messages
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Call
 
@@ -89,11 +90,11 @@ class MessagesReader(Reader):
         if read.type == "message_start" and isinstance(read.message, dict):
             self._head.message, self.id = read.message, string(read.message.get("id"))
             self._draft.begin(read.message)
-            if usage := usage_of(read.message.get("usage")):
+            if usage := of_messages(read.message):
                 self._usage = replace(usage, output=0)
         elif read.type == "message_delta":
             self._draft.update(frame)
-            self._usage = usage_of(read.usage, self._usage)
+            self._usage = of_messages({"usage": read.usage}, self._usage)
             if read.delta and read.delta.stop_reason:
                 self._open, self._stop_reason = 0, read.delta.stop_reason
         elif read.type == "message_stop":

@@ -39,7 +39,8 @@ class MessagesRequest(Request):
     refuses_in_stream = True
     schema_paths = "output_config.format.schema", "output_format.schema"
 
-    def __init__(self, body: bytes, cache: MessageCache) -> None:
+    def __init__(self, body: bytes, cache: MessageCache, model: str = "") -> None:
+        """`model` is the one that the address names, if any."""
         self.body = body
         self._fields = fields = wire.raw_fields(body)
         if "messages" not in fields:
@@ -60,7 +61,7 @@ class MessagesRequest(Request):
                 messages += each.messages
         self._starts.append(len(messages))
         self.messages, self.context = messages, context
-        self.model = wire.field(fields, "model", str) or ""
+        self.model = model or wire.field(fields, "model", str) or ""
         self.stream = bool(wire.field(fields, "stream", bool))
         self.token_limit = wire.field(fields, "max_tokens", int)
         self.json_mode = bool(self._object("output_config").get("format") or self._object("output_format"))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Whole
 from loopbreak.dialects.messages import blocks as content
+from loopbreak.dialects.usage import of_messages
 from loopbreak.dialects.wire import string
 from loopbreak_detectors import Message
 
@@ -23,7 +24,7 @@ class MessagesWhole(Whole):
             raise Unreadable("no content")
         blocks = content.blocks_of(self.body["content"])
         self.id = string(self.body.get("id"))
-        self.usage = content.usage_of(self.body.get("usage"))
+        self.usage = of_messages(self.body)
         self.replies = [reply_of(blocks, self.body.get("stop_reason"))]
         self.opaque = any(block.get("type") not in content.PLAIN for block in blocks)
 

@@ -11,7 +11,8 @@ from loopbreak.dialects.wire import dumps, openai_error
 class Responses(Dialect):
     name = "responses"
     path = "/responses"
-    counting_paths = ("/responses/input_tokens", "/responses/compact")
+    counting_paths = ("/responses/input_tokens",)
+    compacting_paths = ("/responses/compact",)
 
     def request(self, body: bytes, cache: MessageCache, address: str = "") -> Request:
         return ResponsesRequest(body, cache)

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from loopbreak.dialects.base import Json, Usage
+from loopbreak.dialects.base import Json
 from loopbreak.dialects.think import split_think
 from loopbreak.dialects.wire import (
     arguments_text,
-    as_object,
     by_program,
-    count,
     digest,
     load_object,
     loads,
@@ -153,11 +151,3 @@ def _shell_result(commands: list[Json], call_id: str) -> Message:
     outcomes = objects([command.get("outcome") for command in commands])
     failed = any(outcome.get("exit_code") or outcome.get("type") == "timeout" for outcome in outcomes)
     return Message("tool", "\n".join(filter(None, texts)), call_id=call_id, is_error=failed)
-
-
-def usage_of(usage: Any) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    details = as_object(usage.get("input_tokens_details"))
-    read, written = count(details.get("cached_tokens")), count(details.get("cache_write_tokens"))
-    return Usage(count(usage.get("input_tokens")), count(usage.get("output_tokens")), read, written)

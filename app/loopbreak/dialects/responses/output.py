@@ -59,6 +59,7 @@ class ResponseSnapshot(msgspec.Struct, gc=False):
     status: Any = None
     output: Any = None
     usage: Any = None
+    service_tier: Any = None
     incomplete_details: Any = None
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
+from msgspec import structs
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent, Unreadable
@@ -21,6 +22,7 @@ from loopbreak.dialects.responses.output import (
     ended,
 )
 from loopbreak.dialects.responses.whole import reply_of
+from loopbreak.dialects.usage import of_responses
 from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Call
 
@@ -104,7 +106,7 @@ class ResponsesReader(Reader):
 
     def _read_response(self, kind: str, response: ResponseSnapshot, event: StreamEvent) -> None:
         self.id = string(response.id) or self.id  # Where ids rotate, the last is the one that is stored.
-        self._usage = items.usage_of(response.usage) or self._usage
+        self._usage = of_responses(structs.asdict(response), self._usage)
         # The last event's type and its status may disagree. A failure in either counts.
         event.failed = event.failed or (kind in ENDINGS and response.status in ("failed", "cancelled"))
         if self._for_body and not self._is_final:

@@ -64,7 +64,8 @@ class ResponsesRequest(Request):
         named = cache.digest(fields[name] for name in _CONTEXT if name in fields)
         self.context[0] = named + self.context.get(0, "")
         in_conversation = bool(wire.field(fields, "conversation", object))
-        self.can_retry = not in_conversation and not wire.field(fields, "background", bool)
+        self.background = bool(wire.field(fields, "background", bool))
+        self.can_retry = not (in_conversation or self.background)
         self.can_prefill = self.can_retry and not (self.json_mode or self.forced_tool)
         self.stored = wire.field(fields, "store", bool) is not False and not in_conversation
         self.linkable = self.stored and (bool(self.previous) or not history.has_turn)

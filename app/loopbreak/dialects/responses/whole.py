@@ -7,6 +7,7 @@ from loopbreak.dialects.base import Closing, Ending, Json, Reply, Unreadable, Wh
 from loopbreak.dialects.responses import edits, items, output
 from loopbreak.dialects.responses.items import type_of
 from loopbreak.dialects.think import join_think, split_think
+from loopbreak.dialects.usage import of_responses
 from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Message
 
@@ -22,7 +23,7 @@ class ResponsesWhole(Whole):
             raise Unreadable("the response holds no finished reply")
         self._output = objects(self.body["output"])
         self.id = string(self.body.get("id"))
-        self.usage = items.usage_of(self.body.get("usage"))
+        self.usage = of_responses(self.body)
         self.replies = [reply_of(self._output, self.body.get("status"), self.body.get("incomplete_details"))]
         self.opaque = any(map(items.is_opaque, self._output))
 
