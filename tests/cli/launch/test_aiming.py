@@ -43,7 +43,8 @@ def aim(tmp_path, monkeypatch):
             path = routes.choose(parts.port, parts.path, parts.query.encode())
             name, path = re.fullmatch("(?:/loopbreak/to/([^/]+))?(.*)", path).groups("default")
             endpoint = Endpoint(name, routes.settings.all_upstreams[name])
-            return str(endpoint.url(endpoint.target(path, [], parts.query.encode()).raw_path))
+            target = endpoint.target(path, [], parts.query.encode())
+            return str(target.endpoint.url(target.raw_path))
 
         return words, routes.environment(environ, PROXY) | variables, upstream
 
@@ -198,3 +199,70 @@ def test_ollama_host_is_read_as_its_clients_read_it(aim, host, url):
 
 def test_an_ollama_host_that_we_cannot_use_stays(aim):
     assert aim("agent", env={"OLLAMA_HOST": "me:pw@localhost"})[1]["OLLAMA_HOST"] == "me:pw@localhost"
+
+
+CLAUDE = "/projects/p/locations/{}/publishers/anthropic/models/m:rawPredict"
+
+
+@pytest.mark.parametrize(
+    ("location", "host"),
+    [
+        ("global", "aiplatform.googleapis.com"),
+        ("us-east5", "us-east5-aiplatform.googleapis.com"),
+        ("eu", "aiplatform.eu.rep.googleapis.com"),
+        ("example.org%23", "aiplatform.googleapis.com"),
+    ],
+)
+def test_each_vertex_location_goes_to_its_own_host(aim, location, host):
+    _, env, upstream = aim("agent", env={"GOOGLE_CLOUD_PROJECT": "p"}, upstream=A)
+    path = CLAUDE.format(location)
+    assert upstream(env["ANTHROPIC_VERTEX_BASE_URL"] + path) == f"https://{host}/v1{path}"
+    assert upstream(env["GOOGLE_VERTEX_BASE_URL"] + "/v1beta1" + path) == f"https://{host}/v1beta1{path}"
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "url"),
+    [
+        ("claude", {"CLAUDE_CODE_USE_VERTEX": "1"}, A),
+        ("claude", {"CLAUDE_CODE_USE_VERTEX": "0"}, "https://aiplatform.googleapis.com/v1"),
+        ("agent", {"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_VERTEX_BASE_URL": B}, B),
+    ],
+)
+def test_a_named_upstream_stands_for_vertex_only_if_the_agent_is_set_to_use_that(aim, command, env, url):
+    _, env, upstream = aim(command, env=env, upstream=A)
+    assert upstream(env["ANTHROPIC_VERTEX_BASE_URL"] + CLAUDE.format("global")) == url + CLAUDE.format(
+        "global"
+    )
+
+
+def test_googles_sdk_is_left_to_find_its_project_in_the_login(aim):
+    env = aim("agent", env={"GOOGLE_GENAI_USE_VERTEXAI": "true"})[1]
+    assert env.keys().isdisjoint(("GOOGLE_VERTEX_BASE_URL", "GOOGLE_GEMINI_BASE_URL"))
+
+
+@pytest.mark.parametrize("in_file", [False, True], ids=["exported", "in a .env file"])
+def test_googles_sdk_reaches_vertex_through_the_gemini_apis_variable(aim, in_file):
+    own = {"GOOGLE_GENAI_USE_VERTEXAI": "TRUE", "GOOGLE_CLOUD_PROJECT": "p"}
+    files = {"project/.env": "".join(f"{name}={value}\n" for name, value in own.items())}
+    _, env, upstream = aim("agent", files) if in_file else aim("agent", env=own)
+    base, path = env["GOOGLE_GEMINI_BASE_URL"], "/v1beta1/projects/p/locations/global/cachedContents"
+    assert (
+        base.endswith(".googleapis.com")
+        and upstream(base + path) == "https://aiplatform.googleapis.com" + path
+    )
+    assert upstream(base + "/v1beta/models") == "https://generativelanguage.googleapis.com/v1beta/models"
+
+
+def test_a_foundry_resource_becomes_a_base_url(aim):
+    _, env, upstream = aim("claude", env={"ANTHROPIC_FOUNDRY_RESOURCE": "lab"})
+    url = "https://lab.services.ai.azure.com/anthropic/v1/messages"
+    assert upstream(env["ANTHROPIC_FOUNDRY_BASE_URL"] + "/v1/messages") == url
+    assert "ANTHROPIC_FOUNDRY_RESOURCE" not in env and "ANTHROPIC_FOUNDRY_BASE_URL" not in aim("claude")[1]
+
+
+def test_claude_code_on_bedrock_does_not_start_under_a_budget(aim):
+    env = {"CLAUDE_CODE_USE_BEDROCK": "1"}
+    with pytest.raises(ConfigError, match=r"CLAUDE_CODE_USE_BEDROCK.*no budget can hold"):
+        aim("claude -p task", env=env, run_budget={"cost": 5})
+    (warning,) = Routes(load_settings({}, environ={}), env, main_api(["claude"])).warnings
+    assert "goes past the proxy" in warning

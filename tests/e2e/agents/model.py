@@ -9,7 +9,8 @@ _MOST_TURNS = 60
 
 def is_turn(asked):
     """Whether a request is a step of the task. Agents also ask for titles, and count tokens."""
-    return asked.method == "POST" and "count_tokens" not in asked.path and bool(asked.json.get("tools"))
+    counts = "count_tokens" in asked.path or "count-tokens" in asked.path
+    return asked.method == "POST" and not counts and bool(asked.json.get("tools"))
 
 
 def history(asked):

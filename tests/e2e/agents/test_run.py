@@ -78,6 +78,40 @@ def test_an_agent_takes_the_halt_of_a_budget_and_shows_it(name, tmp_path, upstre
     assert b"nearly spent" in upstream.turns[-1].body and len(upstream.turns) <= 5 and not upstream.problems
 
 
+def claude_code_on(cloud, folder, upstream):
+    agent = set_up("claude_code", folder, upstream)
+    del agent.env["ANTHROPIC_API_KEY"]
+    agent.env |= {f"CLAUDE_CODE_USE_{cloud}": "1", f"CLAUDE_CODE_SKIP_{cloud}_AUTH": "1"}
+    agent.env |= {"ANTHROPIC_VERTEX_BASE_URL": upstream.url, "ANTHROPIC_VERTEX_PROJECT_ID": "p"}
+    agent.env |= {"CLOUD_ML_REGION": "us-east5", "ANTHROPIC_FOUNDRY_API_KEY": "dummy"}
+    agent.env["ANTHROPIC_FOUNDRY_BASE_URL"] = f"{upstream.origin}/anthropic"
+    return agent
+
+
+@pytest.mark.parametrize(("cloud", "path"), [("VERTEX", "awPredict"), ("FOUNDRY", "/anthropic/v1/messages")])
+def test_claude_code_on_a_cloud_is_stopped_by_a_budget_and_says_why(cloud, path, tmp_path, upstream):
+    agent, numbers = claude_code_on(cloud, tmp_path, upstream), itertools.count()
+    upstream.steps = [lambda asked: agent.shell(f"echo text > file{next(numbers)}.txt")]
+    status, summary = under_run(agent, upstream, "--budget-requests", "3")
+    calls = [each.path for each in upstream.asked if each.method == "POST" and "count" not in each.path]
+    assert len(calls) == 3 and all(path in each for each in calls) and not upstream.problems
+    assert status == 123 and summary["agent_status"] and "budget_exceeded" in agent.output, agent.output
+
+
+def test_claude_code_on_vertex_gets_out_of_a_loop(tmp_path, upstream):
+    recovers(claude_code_on("VERTEX", tmp_path, upstream), upstream)
+
+
+def test_gemini_cli_on_vertex_gets_out_of_a_loop(tmp_path, upstream):
+    agent = set_up("gemini_cli", tmp_path, upstream)
+    settings = agent.home / ".gemini/settings.json"
+    settings.write_text(settings.read_text().replace("gemini-api-key", "vertex-ai"))
+    del agent.env["GOOGLE_GEMINI_BASE_URL"], agent.env["GEMINI_API_KEY"]
+    agent.env |= {"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_API_KEY": "dummy"}
+    recovers(agent, upstream, "--upstream", upstream.origin)
+    assert "/publishers/google/models/" in upstream.turns[0].path
+
+
 def test_a_halted_agent_fails_the_run(tmp_path, upstream):
     agent = set_up("agents_sdk", tmp_path, upstream)
     upstream.steps = [Say(LOOP)]

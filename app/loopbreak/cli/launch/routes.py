@@ -17,7 +17,9 @@ from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 
+from loopbreak.cli.launch import clouds
 from loopbreak.proxy.app import NAMED
+from loopbreak.proxy.budgets import has_budget
 from loopbreak.settings.files import read_text
 from loopbreak.settings.model import Settings
 from loopbreak.settings.sources import PREFIX
@@ -34,13 +36,22 @@ class Api:
     """The API's clients read their base URL from one of these variables."""
     usual: str
     """The API's clients go to this URL when no variable is set."""
+    root: str = ""
+    """Its clients' base URL has this path at a server whose paths are the usual ones."""
+    switches: tuple[str, ...] = ()
+    """An agent uses this cloud in place of the maker's own API if one of these variables is on."""
 
 
-OPENAI = Api("openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1")
+OPENAI = Api("openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1", "/v1")
 ANTHROPIC = Api("anthropic", ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "https://api.anthropic.com")
 _GEMINI = Api("gemini", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com")
 _OLLAMA = [Api("ollama", (each,), "http://127.0.0.1:11434") for each in ("OLLAMA_HOST", "OLLAMA_API_BASE")]
 _AZURE = Api("azure", ("AZURE_OPENAI_ENDPOINT",), "")
+_CLAUDE_ON_VERTEX = Api(
+    "vertex", ("ANTHROPIC_VERTEX_BASE_URL",), f"{clouds.VERTEX}/v1", "/v1", ("CLAUDE_CODE_USE_VERTEX",)
+)
+_GEMINI_ON_VERTEX = Api("vertex", ("GOOGLE_VERTEX_BASE_URL",), clouds.VERTEX, "", clouds.GEMINI_SWITCHES)
+_FOUNDRY = Api("foundry", (clouds.FOUNDRY_URL,), "", "", ("CLAUDE_CODE_USE_FOUNDRY",))
 _MAKERS = {urlsplit(api.usual).hostname: api for api in (OPENAI, ANTHROPIC, _GEMINI)}
 
 
@@ -56,14 +67,28 @@ class Routes:
         self.ports: dict[str, int] = {}
         """These upstreams each need a port of their own. The caller listens, and fills in the numbers."""
         self._own = {name: text for name, value in environ.items() if (text := value.strip().strip("\"'"))}
+        self._own = clouds.foundry_url(self._own) | self._own
         self._in_dotenv = _dotenv_names()
         self._places: dict[str, tuple[str, str]] = {}
         """Each variable has its upstream, or nothing for the default one, and its path there."""
-        for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA, _AZURE):
+        for api in (
+            OPENAI,
+            ANTHROPIC,
+            _GEMINI,
+            *_OLLAMA,
+            _AZURE,
+            _CLAUDE_ON_VERTEX,
+            _GEMINI_ON_VERTEX,
+            _FOUNDRY,
+        ):
             for variable in api.variables:
                 self._aim(api, variable)
         self.openai, self.anthropic = self._route(OPENAI), self._route(ANTHROPIC).removesuffix("/v1") + "/v1"
         self._leave_out_what_would_mislead()
+        self._as_google: set[str] = set()
+        """These variables end in `clouds.AS_GOOGLE`."""
+        self._aim_googles_sdk()
+        self._check_unguarded_clouds()
 
     def add(self, name: str, url: str, source: str) -> str:
         """Returns the route of one more upstream. Raises ConfigError, which names `source`."""
@@ -72,6 +97,11 @@ class Routes:
     def choose(self, port: int, path: str, query: bytes) -> str:
         """Returns the path on the main port that a request stands for."""
         name = next((name for name, each in self.ports.items() if each == port), "")
+        if clouds.AS_GOOGLE + "/" in path:
+            base, _, rest = path.partition(clouds.AS_GOOGLE)
+            if clouds.is_for_vertex(rest):
+                name, base = self._places.get(_GEMINI_ON_VERTEX.variables[0], (name, base))
+            path = base + rest
         azure, openai = (self._places.get(api.variables[0]) for api in (_AZURE, OPENAI))
         # JavaScript's Azure client prefers the variable that we set for the plain one.
         is_diverted = azure and openai and name == openai[0] and OPENAI.variables[0] not in self._own
@@ -84,6 +114,9 @@ class Routes:
         found = {name: value for name, value in environ.items() if not name.upper().startswith(PREFIX)}
         for variable, (name, path) in self._places.items():
             found[variable] = (f"http://{HOST}:{self.ports[name]}" if name else origin) + path
+            found[variable] += clouds.AS_GOOGLE if variable in self._as_google else ""
+        if clouds.FOUNDRY_URL in self._places:  # Anthropic's clients refuse to have both.
+            found.pop(clouds.FOUNDRY_RESOURCE, None)
         if any(name.lower() in _PROXIES for name in environ):
             direct = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
             if direct != "*":
@@ -93,7 +126,7 @@ class Routes:
 
     def _aim(self, api: Api, variable: str) -> None:
         source = next((name for name in (variable, *api.variables) if name in self._own), "")
-        own, root = self._own.get(source, ""), "/v1" if api is OPENAI else ""
+        own, root = self._own.get(source, ""), api.root
         if api.name in self._named and api not in (OPENAI, _AZURE):
             self._places[variable], self.ports[api.name] = (api.name, root), 0
         elif self.chosen and self._serves(api, own):
@@ -111,6 +144,12 @@ class Routes:
         """Tells whether the user can have meant the named upstream for this API, whose address is `own`."""
         if api in (OPENAI, self._main):
             return True
+        if api.switches:
+            is_claude_code = self._main is ANTHROPIC and api is not _GEMINI_ON_VERTEX
+            is_cloud = urlsplit(self.chosen).hostname not in _MAKERS
+            return (
+                is_cloud and bool(clouds.switched_on(self._own, api.switches)) and (is_claude_code or not own)
+            )
         if own or not self._in_dotenv.isdisjoint(api.variables):
             # It takes the place of the server that the agent had for OpenAI's API.
             return (
@@ -124,7 +163,7 @@ class Routes:
 
     def _leave_out_what_would_mislead(self) -> None:
         """A variable that we set beats an address that the agent would have found elsewhere."""
-        for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA):
+        for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA, _CLAUDE_ON_VERTEX, _GEMINI_ON_VERTEX):
             is_ours = (
                 api is ANTHROPIC is self._main or (api is OPENAI and self.chosen) or api.name in self._named
             )
@@ -134,6 +173,31 @@ class Routes:
         has_azure = not self._own.keys().isdisjoint(("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"))
         if has_azure and self._own.keys().isdisjoint(("OPENAI_API_KEY", "OPENAI_BASE_URL")):
             self._leave_out(["OPENAI_BASE_URL"], "Azure is set up, and OPENAI_API_KEY is not; set that")
+
+    def _aim_googles_sdk(self) -> None:
+        """Where a variable switches it to Vertex AI, it still reads the Gemini API's base URL."""
+        (gemini,), (vertex,) = _GEMINI.variables, _GEMINI_ON_VERTEX.variables
+        if {*self._own, *self._in_dotenv}.isdisjoint((vertex, *clouds.GEMINI_NEEDS_ONE)):
+            self._places.pop(vertex, None)
+        if vertex in self._places and clouds.is_googles(self._own.get(vertex, clouds.VERTEX)):
+            self._as_google.add(vertex)
+        switches = _GEMINI_ON_VERTEX.switches
+        is_on = clouds.switched_on(self._own, switches)
+        if gemini in self._own or not (is_on or self._in_dotenv.intersection(switches)):
+            return
+        if vertex in self._places:
+            self._as_google.add(gemini)
+        elif is_on:
+            self._leave_out([gemini], "Vertex AI is on, and GOOGLE_CLOUD_PROJECT is not set; set that")
+
+    def _check_unguarded_clouds(self) -> None:
+        """Raises ConfigError if Claude Code would get round a budget."""
+        if not (switch := clouds.switched_on(self._own, clouds.UNGUARDED_SWITCHES)):
+            return
+        problem = f"with {switch}, Claude Code goes past the proxy"
+        if self._main is ANTHROPIC and has_budget(self.settings) and self.settings.mode != "watch":
+            raise ConfigError(f"{problem}, so no budget can hold; unset it, or run with no budget")
+        self.warnings.append(f"{problem}: its loops pass, and no spend is counted")
 
     def _leave_out(self, variables: tuple[str, ...] | list[str], reason: str) -> None:
         if [self._places.pop(each) for each in variables if each in self._places]:
