@@ -313,7 +313,9 @@ class Settings(Behaviour, BaseSettings):
     excerpts: bool = False
     """Put conversation text in the log file, command and webhook events."""
     otel: bool = False
-    """Export a span for each upstream attempt. Needs the `otel` extra."""
+    """Export [spans](events.md#opentelemetry) for each request and attempt. Needs the `otel` extra."""
+    request_log: Literal["off", "text", "json"] = "off"
+    """Log [a line for each request](events.md#the-request-log). The container image has `text`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """Least level that is logged."""
     timeouts: Timeouts = Timeouts()
