@@ -15,6 +15,8 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/loopbr
     && install --directory --owner 10001 --group 10001 --mode 700 /var/lib/loopbreak
 # The state folder puts the default store at /var/lib/loopbreak/store.db.
 ENV PATH=/opt/loopbreak/bin:$PATH XDG_STATE_HOME=/var/lib LOOPBREAK_HOST=0.0.0.0
+# This makes request_log default to "text". A flag, a variable or a settings file can still set it.
+ENV IN_LOOPBREAK_IMAGE=1
 USER 10001:10001
 WORKDIR /var/lib/loopbreak
 VOLUME /var/lib/loopbreak

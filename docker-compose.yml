@@ -17,6 +17,7 @@ x-settings: &settings
   # An empty variable counts as not set, so a settings file that you mount can give these instead.
   LOOPBREAK_UPSTREAM: ${LOOPBREAK_UPSTREAM:-}
   LOOPBREAK_MODE: ${LOOPBREAK_MODE:-}
+  LOOPBREAK_REQUEST_LOG: ${LOOPBREAK_REQUEST_LOG:-}
   # The ports are published on loopback, which the proxy cannot see. With this it checks Host all the same.
   LOOPBREAK_ALLOWED_HOSTS: ${LOOPBREAK_ALLOWED_HOSTS:-localhost}
 

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
@@ -14,7 +15,9 @@ from typing import Any, TypeVar
 
 import click
 
+from loopbreak.events import request_log
 from loopbreak.events.control_characters import PlainTextFormatter
+from loopbreak.events.json_log import JsonFormatter
 from loopbreak.server import Server
 from loopbreak.settings.load import load_settings, parse_assignments
 from loopbreak.settings.model import Settings
@@ -57,6 +60,9 @@ def command(config: Path | None, assignments: Sequence[str], **flags: str | None
                 "no upstream is set. Give your model server's or provider's base URL with --upstream, "
                 "LOOPBREAK_UPSTREAM or `upstream` in the settings file, such as https://api.openai.com/v1"
             )
+        # A LOOPBREAK_* variable in the image would beat a settings file that the operator mounts.
+        if os.environ.get("IN_LOOPBREAK_IMAGE") and "request_log" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"request_log": "text"})
         prepare_process(settings)
         if settings.workers > 1:
             from loopbreak.workers import supervise
@@ -72,11 +78,7 @@ def prepare_process(settings: Settings) -> None:
     """Sets up logging, room for many sockets, and short turns for threads."""
     # While a thread reads a large request, the event loop waits this long after each system call.
     sys.setswitchinterval(0.0005)
-    handler = logging.StreamHandler()
-    handler.setFormatter(PlainTextFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("loopbreak").setLevel(settings.log_level.upper())
-    logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+    _set_up_logging(settings)
     if sys.platform != "win32":
         import resource
 
@@ -85,6 +87,19 @@ def prepare_process(settings: Settings) -> None:
         with contextlib.suppress(ValueError, OSError):
             most = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def _set_up_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    if settings.request_log == "json":
+        handler.setFormatter(JsonFormatter())
+        logging.captureWarnings(True)
+    else:
+        handler.setFormatter(PlainTextFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("loopbreak").setLevel(settings.log_level.upper())
+    request_log.LOGGER.setLevel(logging.INFO)  # It has a setting of its own.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:

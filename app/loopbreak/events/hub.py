@@ -15,11 +15,13 @@ from loopbreak.dialects.base import Json
 from loopbreak.events.archive import Archive
 from loopbreak.events.conversations import Conversations
 from loopbreak.events.excerpt import excerpt_of, weight
+from loopbreak.events.finished import FinishedRequest, shown_name
 from loopbreak.events.live import LiveRequests
 from loopbreak.events.outbox import Delivery, Outbox, Sink
 from loopbreak.events.payload import event_of, printable
 from loopbreak.events.periods import Periods
-from loopbreak.events.record import Incident, RequestInfo
+from loopbreak.events.record import AttemptInfo, Finding, Incident, RequestInfo
+from loopbreak.events.request_log import log_request
 from loopbreak.events.spend import SpendRecorder
 from loopbreak.events.stats import COUNTERS, Stats
 from loopbreak.settings.model import Settings
@@ -29,7 +31,7 @@ from loopbreak.store.redact import brief
 from loopbreak_detectors import ConfigError
 
 if TYPE_CHECKING:
-    from loopbreak.events.tracing import Tracing
+    from loopbreak.events.tracing import RawHeaders, Tracing
 
 SYNC_SECONDS = 1.0
 CLOSE_SECONDS = 5.0
@@ -72,10 +74,6 @@ def _tracing() -> Tracing:
     except ImportError:
         raise ConfigError("otel: needs the `otel` extra; install it with pip install '.[otel]'") from None
     return Tracing()
-
-
-def _nothing(ending: str) -> None:
-    """Ends an attempt that has no span."""
 
 
 class _Guard(NamedTuple):
@@ -125,6 +123,7 @@ class Hub:
         self._stored = Outbox(self.archive, self.stats)
         self._outboxes = [Outbox(sink, self.stats) for sink in _sinks(settings)]
         self._tracing = _tracing() if settings.otel else None
+        self._request_log = settings.request_log
         self.last_halt: _LastHalt | None = None
         """The last halt is forgotten once an agent has gone on from it."""
         self._closing = asyncio.Event()
@@ -166,6 +165,9 @@ class Hub:
     def answered(self, request: RequestInfo, calls: Sequence[UpstreamCall]) -> None:
         """Records the upstream calls of all of a request's attempts."""
         self.spent(request.tenant, request.conversation, calls)
+        used = iter(calls)
+        for attempt in request.attempts:
+            attempt.call = None if attempt.is_free else next(used, None)
         if calls and not request.state:
             looping = request.mode == "watch" and any(call.looped or call.use == "loops" for call in calls)
             request.state = "looping" if looping else "ok"
@@ -185,12 +187,29 @@ class Hub:
             with self._guard("totals"):
                 self.conversations.closed(request, budgets)
                 self._follow_halts(request)
+
+    def finished(
+        self, request: FinishedRequest, headers: RawHeaders, secrets: Callable[[], Sequence[str]]
+    ) -> None:
+        """Takes the record of any request but those to our own routes, with its headers and credentials."""
+        if request.makes_reply:
+            with self._guard("histograms"):
+                self.stats.times.observe(request)
+        if self._request_log == "off" and not self._tracing:
+            return
+        request = request.masked((*self._secrets, *secrets()))
+        if self._request_log != "off":
+            with self._guard("request_log"):
+                log_request(request, as_json=self._request_log == "json")
         if self._tracing:
-            self._tracing.forget(request)
+            with self._guard("tracing"):
+                self._tracing.finished(request, headers)
 
     def detected(self, incident: Incident) -> None:
         request, detection = incident.request, incident.detection
         with self._guard("events"):
+            if request.attempts:
+                request.attempts[-1].rule = detection.rule
             logger.warning(
                 "%s: %s (action=%s%s model=%s conversation=%s event=%s)",
                 detection.rule,
@@ -233,16 +252,19 @@ class Hub:
             self.stats.add("tokens_saved_withdrawn", amount=event["tokensSaved"])
             self.conversations.local_summary(event["conversation"], event["tenant"]).loops -= 1
 
-    def attempt(
-        self, request: RequestInfo, number: int, model: str, headers: list[tuple[str, str]]
-    ) -> Callable[[str], None]:
+    def attempt(self, request: RequestInfo, attempt: AttemptInfo, headers: RawHeaders) -> str:
+        """Records the start of an attempt. With spans on, it returns the `traceparent` for the upstream."""
+        request.attempts.append(attempt)
         if self._tracing:
             with self._guard("tracing"):
-                return self._tracing.attempt(request, number, printable(model, 200, self._secrets), headers)
-        return _nothing
+                model = shown_name(attempt.model, (*self._secrets, *request.secrets))
+                return self._tracing.attempt(request, attempt, model, headers)
+        return ""
 
     def _count_event(self, incident: Incident, kind: str) -> None:
         request, add = incident.request, self.stats.add
+        decided = incident.action, incident.would, incident.outcome
+        request.findings.append(Finding(incident.id, incident.time, incident.detection.rule, *decided))
         if incident.outcome == "halted":
             request.state = _HALTED_BY.get(kind, "halted")
         if kind != "loop":

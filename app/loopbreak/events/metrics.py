@@ -1,13 +1,15 @@
-"""Counters in Prometheus's text format."""
+"""Counters and histograms in Prometheus's text format."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from loopbreak.events.histograms import HISTOGRAMS, LABELS, SUM, UNITS_A_SECOND, Histogram
 from loopbreak.events.stats import COUNTERS, Key
 
 
@@ -22,8 +24,18 @@ class _Snapshot(Collector):
             for values, amount in (samples or ({} if labels else {(): 0})).items():
                 family.add_metric(values, amount)
             yield family
+        yield from map(self._histogram, HISTOGRAMS)
         yield GaugeMetricFamily("loopbreak_open_streams", "Inspected requests that are open.", self._streams)
         yield GaugeMetricFamily("loopbreak_store_up", "Whether the store works.", int(self._store_up))
+
+    def _histogram(self, histogram: Histogram) -> Metric:
+        name, counts, bounds = histogram.name, self._counts, [*map(str, histogram.bounds), "+Inf"]
+        family = HistogramMetricFamily(f"loopbreak_{name}", histogram.meaning, labels=LABELS)
+        for labels in sorted({key[1:-1] for key in counts if key[0] == name}):
+            up_to = accumulate(counts.get((name, *labels, str(index)), 0) for index in range(len(bounds)))
+            seconds = counts.get((name, *labels, SUM), 0) / UNITS_A_SECOND
+            family.add_metric(labels, list(zip(bounds, up_to, strict=True)), seconds)
+        return family
 
 
 def exposition(counts: Mapping[Key, int], streams: int, store_up: bool, *, of_process: bool) -> bytes:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from loopbreak.budget.accounts import BUDGET
+from loopbreak.budget.calls import UpstreamCall
 from loopbreak_detectors import Detection, Message
 
 Outcome = Literal["recovered", "looped_again", "halted", "unknown"]
@@ -23,6 +26,50 @@ class OpenReply:
     written: Callable[[], Message] = lambda: Message("assistant")
     stop: Callable[[], None] = lambda: None
     """This ends the response validly."""
+
+
+class AttemptInfo(Struct):
+    """This describes one call to the upstream. Its times are readings of `time.perf_counter`."""
+
+    number: int
+    upstream: str
+    host: str
+    """The host is given with its port."""
+    model: str
+    stream: bool
+    began: float
+    ended: float = 0.0
+    waited: float = 0.0
+    """The request spent this many seconds on the call and on reading its reply."""
+    status: int | None = None
+    ending: str = ""
+    """It ended as complete, cut, abandoned, refused or failed."""
+    error: str = ""
+    """The error is our own code for a call that broke, or the upstream's status."""
+    rule: str = ""
+    """This is the last rule that fired on its reply."""
+    is_free: bool = False
+    """The upstream did not take the call, so it has no usage."""
+    call: UpstreamCall | None = None
+
+    def end(self, how: str, now: float) -> None:
+        """Notes the end of the call. One that had an error is never merely complete or abandoned."""
+        if self.status and (self.is_free or self.status >= 400):
+            how = "refused"
+        elif self.error and how == "abandoned":
+            how = "failed"
+        self.ending, self.ended = how, now
+
+
+class Finding(NamedTuple):
+    """A finding is what a request's own record keeps of an incident. It has no text."""
+
+    event: str
+    time: float
+    rule: str
+    action: str
+    would: str
+    outcome: Outcome
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +98,19 @@ class RequestInfo:
     reply: OpenReply = field(default_factory=OpenReply)
     state: str = ""
     """The request leaves its conversation in this state or, if it is empty, as it was."""
+    arrived: float = 0.0
+    """The request's head came at this reading of `time.perf_counter`."""
+    stream: bool = False
+    makes_reply: bool = True
+    attempts: list[AttemptInfo] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    ending: Literal["", "complete", "failed"] = ""
+    """This says whether the client gets a whole reply or a failure, which its status may not show."""
+
+    def waive_attempt(self) -> None:
+        """Notes that the upstream did not take the latest attempt."""
+        if self.attempts:
+            self.attempts[-1].is_free = True
 
 
 @dataclass(slots=True, eq=False)

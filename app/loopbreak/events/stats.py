@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, get_args
 
 from loopbreak.budget.calls import CallTotals, Use
+from loopbreak.events.histograms import RequestTimes
 from loopbreak.events.labels import bounded_label
 from loopbreak.events.record import Outcome
 from loopbreak.store.base import Store, StoreError
@@ -55,13 +56,13 @@ _GROUP_SECONDS = 7 * 86_400
 class _SharedCounts:
     """This is a sum in the store that several processes add their own counts to."""
 
-    def __init__(self, own: Counter[Key]) -> None:
+    def __init__(self, own: Callable[[], Counter[Key]]) -> None:
         self._own = own
         self._sent: Counter[Key] = Counter()
         self._stored: Counter[Key] = Counter()
 
     def unsent(self) -> Counter[Key]:
-        return self._own - self._sent
+        return self._own() - self._sent
 
     def totals(self) -> Counter[Key]:
         """Returns what the store last had, and what this process has counted since."""
@@ -88,7 +89,10 @@ class Stats:
         self._store, self._named_tenants, self._group = store, named_tenants, group
         self.own: Counter[Key] = Counter()
         """These are this process's counts since it started."""
-        self._of_replicas, self._of_group = _SharedCounts(self.own), _SharedCounts(self.own)
+        self.times = RequestTimes()
+        """Only a scrape shows these, so they are not added to the totals of all replicas."""
+        self._of_replicas = _SharedCounts(lambda: self.own)
+        self._of_group = _SharedCounts(lambda: self.own + self.times.counts())
         self._renew_group_at = 0.0
         self._seen: dict[tuple[str, int], set[str]] = {}
         self._lock = asyncio.Lock()
@@ -119,10 +123,10 @@ class Stats:
             if self._group and (self._of_group.unsent() or time.monotonic() >= self._renew_group_at):
                 await self._sync_group()
 
-    async def scraped(self) -> Counter[Key]:
+    async def scraped(self) -> Mapping[Key, int]:
         """Returns this process's counts since its start or, with workers, all of theirs."""
         if not self._group:
-            return self.own
+            return {**self.own, **self.times.counts()}
         async with self._lock:
             with contextlib.suppress(StoreError):
                 await self._sync_group()

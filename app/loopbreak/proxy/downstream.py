@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from typing import Any
 
 from loopbreak.dialects.base import Dialect
+from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.errors import Headers, ProxyError
 from loopbreak.settings.model import Timeouts
 from loopbreak.time_limit import TimeLimit
@@ -28,6 +30,17 @@ class Downstream:
     """Is the exchange's `Client`. Make it in the request's task, which it cancels if the caller leaves."""
 
     def __init__(self, scope: Scope, receive: AsgiReceive, send: AsgiSend, timeouts: Timeouts) -> None:
+        self.arrived = time.perf_counter()
+        self.body_began = self.last_write = 0.0
+        """The response's first and last bytes were ready at these readings of the same clock."""
+        self.uploading = 0.0
+        """We waited this many seconds for the request's body."""
+        self.address: str = peer[0] if (peer := scope.get("client")) else ""
+        self.info: RequestInfo | None = None
+        """A model request has this once it has been read."""
+        self.status: int | None = None
+        self.error = ""
+        """The response is an error of our own, with this code."""
         self.method: str = scope["method"]
         self.headers: Headers = scope["headers"]
         self.query: bytes = scope["query_string"]
@@ -43,7 +56,7 @@ class Downstream:
         self.blocked = False
         self._blocked_for = 0.0
         self._named: dict[bytes, bytes] = dict(reversed(self.headers))
-        self._receive, self._send = receive, send
+        self._receive, self._send, self._plain_send = receive, send, send
         self._task = asyncio.current_task()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -54,6 +67,7 @@ class Downstream:
         """The request body. From its end on, we notice at once if the caller leaves. Raises ProxyError."""
         more, seconds = True, min(self._timeouts.upload, self._timeouts.read)
         while more:
+            began = time.perf_counter()
             try:
                 async with TimeLimit(seconds):
                     message = await self._receive()
@@ -63,6 +77,7 @@ class Downstream:
                     408, "upload_timeout", words, headers=[(b"connection", b"close")]
                 )
                 raise self.stalled_upload from None
+            self.uploading += time.perf_counter() - began
             if message["type"] != "http.request":
                 self._leave()
                 raise asyncio.CancelledError
@@ -98,7 +113,8 @@ class Downstream:
         try:
             if head := self._head:
                 await self._send({"type": "http.response.start", "status": head[0], "headers": head[1]})
-                self._head, self.started = None, True
+                self._head, self.started, self.status = None, True, head[0]
+                self._send = self._send_first_bytes
             while len(data) > sent + _PIECE:  # In pieces, so that the socket's buffer holds no second copy.
                 piece = data[sent : sent + _PIECE]
                 await self._send({"type": "http.response.body", "body": piece, "more_body": True})
@@ -112,6 +128,7 @@ class Downstream:
             self.blocked = False
 
     async def finish(self) -> None:
+        self.last_write = time.perf_counter()
         await self.flush(last=True)
         self.finished = True
 
@@ -127,6 +144,7 @@ class Downstream:
             self._leave()
 
     async def refuse(self, dialect: Dialect, failure: ProxyError) -> None:
+        self.error = failure.code
         if self.page and self.method == "OPTIONS":
             # A browser asks first, with no token. It shows the page an error only if it may send the request.
             asked = (
@@ -146,6 +164,12 @@ class Downstream:
         if self._watcher:
             self._watcher.cancel()
         self._watcher = self._task = self.stalled_upload = None  # Each leads back to the request's frames.
+        self._send, self.info = self._plain_send, None
+
+    def _send_first_bytes(self, message: MutableMapping[str, Any]) -> Awaitable[None]:
+        """Stands in for `_send` once, so that later events pay nothing for the timing of the first."""
+        self.body_began, self._send = time.perf_counter(), self._plain_send
+        return self._send(message)
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
