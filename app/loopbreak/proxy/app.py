@@ -19,6 +19,7 @@ from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.handler import handle
 from loopbreak.proxy.memory import overloaded
 from loopbreak.proxy.relay import relay
+from loopbreak.proxy.request_end import report_end
 from loopbreak.proxy.services import Services
 
 App = Callable[[Scope, AsgiReceive, AsgiSend], Awaitable[None]]
@@ -65,17 +66,20 @@ class Proxy:
             path = self._choose(scope["server"][1], path, client.query)
         found = route_of(path)
         dialect = found.dialect if found else _usual_dialect(client, path)
+        is_own = path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(NAMED))
         try:
             self._browsers.admit(client)
         except ProxyError as failure:
             self._count(failure)
             await client.refuse(dialect, failure)
+            if not is_own:
+                report_end(self._services.hub, client, path)
             return
         task = asyncio.current_task()
         assert task
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        if path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(NAMED)):
+        if is_own:
             await self._admin(scope, receive, send)
             return
         self._open.add(client)
@@ -90,6 +94,7 @@ class Proxy:
                     await client.refuse(dialect, ProxyError(503, "shutting_down", words, headers=_SOON))
         finally:
             self._open.remove(client)
+            report_end(self._services.hub, client, path)
             client.close()
 
     async def _guarded(

@@ -161,11 +161,12 @@ def _key_that_is_read(client: Downstream, dialect: Dialect, target: Target) -> l
     return [*given(of_host, dialect.key_header), *in_query, *given(*header_rules.CREDENTIALS)][:1]
 
 
-def credentials(client: Downstream, target: Target) -> tuple[str, ...]:
+def credentials(client: Downstream, target: Target | None = None) -> tuple[str, ...]:
     """Every key that comes with a request or goes on with it, longest first."""
-    pairs = (*client.headers, *target.headers)
+    pairs = (*client.headers, *(target.headers if target else ()))
     values = {_bare(value).decode("latin-1") for name, value in pairs if name in _SECRET_HEADERS}
-    for parameter in target.raw_path.decode("latin-1").partition("?")[2].split("&"):
+    query = target.raw_path.partition(b"?")[2] if target else client.query
+    for parameter in query.decode("latin-1").split("&"):
         name, _, value = parameter.partition("=")
         if name.lower() in _KEY_PARAMETERS:
             values |= {value, unquote_plus(value)}

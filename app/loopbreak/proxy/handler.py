@@ -35,6 +35,7 @@ async def handle(services: Services, client: Downstream, route: ModelRoute, targ
             hub.count("uninspected", "unreadable")
             return await relay(services, client, target, received)
         exchange, info = Exchange(context), context.info
+        client.info = info
         info.reply = OpenReply(exchange.length, exchange.written, exchange.stop)
         hub.opened(info) if context.makes_reply else hub.count("passed")
         try:

@@ -87,6 +87,9 @@ async def prepare(
         offers_tools=lambda: request.offers_tools,
         messages=history.messages,
         secrets=secrets,
+        arrived=client.arrived,
+        stream=request.stream,
+        makes_reply=route.work == "reply",
     )
     behaviour = profile.behaviour
     budgets = await open_budgets(services, behaviour, history, info, payer) if payer else None
