@@ -48,6 +48,7 @@ class Finish:
     async def deliver(self, attempt: Attempt, *, complete: bool) -> None:
         """Gives the client this attempt's reply. After an intervention, its ending says what we did."""
         context, incidents = self._context, self._incidents
+        context.info.ending = "complete" if complete else "failed"
         if not (incidents.latest and complete):
             return await self._deliver_as_it_came(attempt)
         server = attempt.recognise_server() if incidents.stops else None

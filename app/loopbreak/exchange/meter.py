@@ -101,6 +101,7 @@ class Meter:
         """The latest call counts as a request, and costs no token."""
         if self._calls:
             self._calls[-1].refused = True
+            self._context.info.waive_attempt()
 
     def wrote(self, pieces: Sequence[Piece]) -> bool:
         """Counts an event's text, and returns whether the budgets are due to be charged."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import time
 from codecs import BOM_UTF8
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from urllib.parse import quote
 
 from loopbreak.dialects.base import Dialect
 from loopbreak.dialects.servers import ModelServer
-from loopbreak.events.record import RequestInfo
-from loopbreak.exchange.errors import Headers, ProxyError
+from loopbreak.events.record import AttemptInfo, RequestInfo
+from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.interfaces import Head, UpstreamRequest
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.endpoints import Target, helper_target
@@ -45,7 +46,7 @@ class Sender:
         self.addressed = self._target = target.with_headers(plain)
         self._response: UpstreamResponse | None = None
         self._count = 0
-        self._end_span: Callable[[str], None] | None = None
+        self._attempt: AttemptInfo | None = None
 
     async def send(self, request: UpstreamRequest) -> Head:
         await self.hang_up("abandoned")
@@ -66,9 +67,26 @@ class Sender:
                 headers, *_ABOUT_THE_BODY, b"idempotency-key" if self._count else b""
             )
         self._count += 1
-        target = target.with_headers(self._traced(headers, route.model if route else self._info.model))
+        model, streams = route.model if route else self._info.model, self._stream or request.streams
+        attempt = self._attempt = AttemptInfo(
+            self._count, target.endpoint.name, target.endpoint.host, model, streams, time.perf_counter()
+        )
+        if parent := self._services.hub.attempt(self._info, attempt, headers):
+            headers = [*header_rules.without(headers, b"traceparent"), (b"traceparent", parent.encode())]
+        began = time.perf_counter()
+        try:
+            head = await self._open(target.with_headers(headers), body, request)
+        except ProxyError as cause:
+            attempt.error = cause.code
+            raise
+        finally:
+            attempt.waited = time.perf_counter() - began
+        attempt.status, attempt.error = head.status, str(head.status) if head.status >= 400 else ""
+        return head
+
+    async def _open(self, target: Target, body: bytes, request: UpstreamRequest) -> Head:
         # llama.cpp closes its connection just after a stream, which is just when a retry would take it.
-        response = self._response = await upstreams.open(
+        response = self._response = await self._services.upstreams.open(
             "POST", target, body, decode=True, fresh=request.is_retry
         )
         error = await response.read_up_to(_ERROR_BYTES) if response.status >= 400 else b""
@@ -80,20 +98,25 @@ class Sender:
 
     @contextlib.contextmanager
     def body(self) -> Iterator[AsyncIterator[bytes]]:
-        if not (response := self._response):
+        if not ((response := self._response) and (attempt := self._attempt)):
             raise ProxyError(
                 502, "internal_error", "loopbreak failed after it had closed the upstream's reply."
             )
+        began = time.perf_counter()
         try:
             yield response.body
         except BROKEN as error:
-            raise response.explain(error) from None
+            raise _noted(response.explain(error), attempt) from None
+        finally:
+            attempt.waited += time.perf_counter() - began
 
     async def hang_up(self, how: str, server: ModelServer | None = None) -> None:
-        response, end_span = self._response, self._end_span
-        self._response = self._end_span = None
-        if end_span:
-            end_span(how)
+        response, attempt = self._response, self._attempt
+        self._response = self._attempt = None
+        if how == "failed":
+            self._info.ending = "failed"
+        if attempt:
+            attempt.end(self._info.ending or how, time.perf_counter())
         if response:
             await response.close()
             if server and (job := dict(self._target.headers).get(server.job_header)):
@@ -116,12 +139,11 @@ class Sender:
                 "%s may still be generating a reply that was cut: %s", server.name, str(error) or "timeout"
             )
 
-    def _traced(self, headers: Headers, model: str) -> Headers:
-        if not self._services.settings.otel:
-            return headers
-        named = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
-        self._end_span = self._services.hub.attempt(self._info, self._count, model, named)
-        return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in named]
+
+def _noted(cause: ProxyError, attempt: AttemptInfo) -> ProxyError:
+    """Notes an error on its way out. A local variable would tie it in a circle with the request's frames."""
+    attempt.error = cause.code
+    return cause
 
 
 def _type_of(start: bytes) -> bytes:
