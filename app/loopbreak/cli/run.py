@@ -75,7 +75,7 @@ def command(
         serve.prepare_process(routes.settings)
         for warning in routes.warnings:
             click.echo(f"loopbreak: {warning}", err=True)
-        summary = serve.run_loop(_run(routes, agent))
+        summary = serve.run_loop(_run(routes, agent, has_own_token=bool(settings.admin_token)))
     except (ConfigError, StoreFormatError) as error:
         raise serve.CannotStart(str(error)) from None
     line = json.dumps(dataclasses.asdict(summary))
@@ -92,10 +92,23 @@ def _private(settings: Settings) -> Settings:
     values = {"host": HOST, "tls_cert": None, "tls_key": None, "admin_token": token, "workers": 1}
     if "log_level" not in settings.model_fields_set:  # Our lines would tear an agent's full-screen display.
         values["log_level"] = "error" if sys.stderr.isatty() else "warning"
+    if sys.stderr.isatty():
+        values["request_log"] = "off"
     return settings.model_copy(update=values)
 
 
-async def _run(routes: Routes, agent: AgentCommand) -> Summary:
+def _dashboard(origin: str, made: SecretStr | None) -> str:
+    """Says where the dashboard is, and how to sign in if the run `made` its own token."""
+    line = f"loopbreak: dashboard at {origin}/loopbreak/"
+    if made is None:
+        return line
+    # A file or a CI log would keep the token where the agent, or anyone, could read it.
+    if not sys.stderr.isatty():
+        return f"{line} (to sign in, start the run with admin_token set)"
+    return f"{line} (token for this run: {made.get_secret_value()})"
+
+
+async def _run(routes: Routes, agent: AgentCommand, *, has_own_token: bool) -> Summary:
     listeners = {name: listen(routes.settings.model_copy(update={"port": 0})) for name in routes.ports}
     routes.ports = {name: listener.getsockname()[1] for name, listener in listeners.items()}
     server = Server(routes.settings, list(listeners.values()), routes.choose)
@@ -106,6 +119,7 @@ async def _run(routes: Routes, agent: AgentCommand) -> Summary:
                 raise serving.exception() or ConfigError("the proxy stopped before it was ready")
         origin = f"http://{HOST}:{server.port}"
         words, variables = agent.aim(origin)
+        click.echo(_dashboard(origin, None if has_own_token else routes.settings.admin_token), err=True)
         returncode = await run_child(words, routes.environment(os.environ, origin) | variables)
     finally:
         server.stop(wait=False)

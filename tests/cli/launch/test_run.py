@@ -69,7 +69,7 @@ def test_each_api_goes_where_the_environment_said(launch, upstream):
     assert [asked.path for asked in upstream.asked] == ["/v1/chat/completions"]
     assert [asked.path for asked in other.asked] == ["/gateway/v1/messages"]
     assert output.startswith("typed\n") and "From Claude." in output and "loopbreak" not in output
-    assert errors == "loopbreak: 2 requests inspected, 0 loops detected\n"
+    assert errors.splitlines()[1:] == ["loopbreak: 2 requests inspected, 0 loops detected"]
 
 
 @pytest.mark.slow
