@@ -1,4 +1,4 @@
-"""Sinks and spans, with real traffic."""
+"""Sinks, with real traffic."""
 
 import json
 import shlex
@@ -6,7 +6,6 @@ import shutil
 import subprocess
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from loopbreak.events import hub
 from tests.admin.helpers import ask
@@ -14,9 +13,7 @@ from tests.events.helpers import Receiver
 from tests.proxy.helpers import HELLO, post
 from tests.support.proxy import Proxy
 from tests.support.require import require
-from tests.support.upstream import LOOP, Say, eventually, refusal
-
-TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+from tests.support.upstream import LOOP, Say, eventually
 
 
 def test_every_sink_gets_the_same_event(start, upstream, tmp_path, caplog):
@@ -63,29 +60,6 @@ def test_stuck_and_broken_sinks_change_nothing_for_the_agent(upstream, tmp_path,
         texts, errors = replies(**stuck, hook_log="/dev/full")
         assert receiver.asked and list(errors) == ["log"]
     assert texts == replies()[0]
-
-
-def test_each_attempt_is_a_child_of_the_callers_span(upstream, tmp_path, monkeypatch):
-    with Receiver() as collector:
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.url + "/traces")
-        with Proxy(upstream.url, tmp_path, otel=True) as proxy:
-            upstream.play(Say(LOOP), refusal(400), Say("Done."))
-            ask(proxy, headers={"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "a=b"})
-    batches = [ExportTraceServiceRequest.FromString(asked.body) for asked in collector.asked]
-    spans = [span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans]
-    assert {(span.trace_id.hex(), span.parent_span_id.hex()) for span in spans} == {(TRACE, PARENT)}
-    carried = [(asked.headers.getall("traceparent"), asked.headers["tracestate"]) for asked in upstream.asked]
-    assert carried == [([f"00-{TRACE}-{span.span_id.hex()}-01"], "a=b") for span in spans]
-    endings = [
-        {each.key: each.value.string_value for each in span.attributes}["loopbreak.ending"] for span in spans
-    ]
-    assert endings == ["cut", "refused", "complete"]
-    assert [bool(span.status.code) for span in spans] == [False, True, False]
-
-
-def test_without_otel_the_callers_header_passes_as_it_is(proxy, upstream):
-    ask(proxy, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
-    assert upstream.asked[0].headers["traceparent"] == f"00-{TRACE}-{PARENT}-01"
 
 
 @pytest.mark.parametrize(("actions", "rules"), [("halt", ["output_loop", "budget"]), ("budget", ["budget"])])

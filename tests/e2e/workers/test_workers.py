@@ -77,8 +77,10 @@ def test_edits_totals_controls_streams_and_budgets_cover_all_workers(upstream, t
         assert b"[loopbreak]" in upstream.asked[-1].body
         for own in (one, two):
             eventually(lambda own=own: metric(proxy, own, "loopbreak_requests_total") == 2)
+            eventually(lambda own=own: metric(proxy, own, "loopbreak_added_delay_seconds_count") == 2)
             eventually(lambda own=own: own.get(proxy.origin + "/stats").json()["requests"] == 2)
             eventually(lambda own=own: own.get("/report").json()["upstream_calls"] == 3)
+        assert len({metric(proxy, own, "loopbreak_request_duration_seconds_sum") for own in (one, two)}) == 1
 
         one.post("/pause")
         eventually(lambda: two.get("/status").json()["paused"])
