@@ -103,6 +103,14 @@ def test_an_attempt_has_the_conventions_names_and_its_input_includes_the_cache(t
     }
 
 
+def test_counting_and_compacting_are_no_chats(traced, upstream):
+    upstream.play(Raw([b"{}"], headers=[("content-type", "application/json")]))
+    with traced() as (proxy, spans):
+        post(proxy, HELLO | {"stream": False}, "/v1/messages/count_tokens")
+        post(proxy, {"model": "m", "input": "Hello."}, "/v1/responses/compact")
+    assert [span.name for span in spans[1::2]] == ["count_tokens m", "compact m"]
+
+
 def test_every_dialect_has_an_operation_and_a_provider():
     assert set(span_attributes._APIS) == set(DIALECTS)
 

@@ -53,7 +53,7 @@ class FinishedRequest(Struct, kw_only=True):
     @property
     def usage(self) -> CallTotals:
         """Adds up what the attempts used."""
-        return sum((CallTotals.of(each.call) for each in self.attempts if each.call), CallTotals())
+        return sum((each.usage for each in self.attempts), CallTotals())
 
     @property
     def finding(self) -> Finding | None:

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from loopbreak.budget.accounts import BUDGET
-from loopbreak.budget.calls import UpstreamCall
+from loopbreak.budget.calls import CallTotals, UpstreamCall
+from loopbreak.dialects.registry import Work
 from loopbreak_detectors import Detection, Message
 
 Outcome = Literal["recovered", "looped_again", "halted", "unknown"]
@@ -51,6 +52,11 @@ class AttemptInfo(Struct):
     is_free: bool = False
     """The upstream did not take the call, so it has no usage."""
     call: UpstreamCall | None = None
+
+    @property
+    def usage(self) -> CallTotals:
+        """Adds up all that is billed for the call, with the work that the provider did inside it."""
+        return sum(map(CallTotals.of, self.call.billed() if self.call else ()), CallTotals())
 
     def end(self, how: str, now: float) -> None:
         """Notes the end of the call. One that had an error is never merely complete or abandoned."""
@@ -101,7 +107,7 @@ class RequestInfo:
     arrived: float = 0.0
     """The request's head came at this reading of `time.perf_counter`."""
     stream: bool = False
-    makes_reply: bool = True
+    work: Work = "reply"
     attempts: list[AttemptInfo] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     ending: Literal["", "complete", "failed"] = ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from loopbreak.budget.calls import CallTotals
 from loopbreak.events.finished import FinishedRequest
 from loopbreak.events.record import AttemptInfo, Finding, RequestInfo
 
@@ -20,13 +19,14 @@ _APIS = {
     "ollama_generate": ("text_completion", "ollama"),
 }
 """Each dialect has its operation here, and the provider whose API it is."""
+_OTHER_OPERATIONS = {"count": "count_tokens", "compaction": "compact"}
 _NO_ERROR = ("ok", "recovered", "relayed", "abandoned")
 
 
 def of_attempt_start(request: RequestInfo, attempt: AttemptInfo, model: str) -> tuple[str, Attributes]:
     """Returns the name of an attempt's span, and what is known before the call."""
     operation, provider = _APIS.get(request.dialect, ("chat", request.dialect))
-    operation = operation if request.makes_reply else "count_tokens"
+    operation = _OTHER_OPERATIONS.get(request.work, operation)
     address, _, port = attempt.host.rpartition(":")
     return f"{operation} {model}".rstrip(), _given(
         {
@@ -54,8 +54,7 @@ def of_attempt_end(attempt: AttemptInfo) -> Attributes:
         "loopbreak.rule": attempt.rule,
         ERROR: attempt.error or attempt.ending if attempt.ending in ("refused", "failed") else None,
     }
-    if attempt.call:
-        usage = CallTotals.of(attempt.call)
+    if (usage := attempt.usage).calls:
         attributes |= {
             "gen_ai.usage.input_tokens": usage.input,
             "gen_ai.usage.output_tokens": usage.output,

@@ -89,7 +89,7 @@ async def prepare(
         secrets=secrets,
         arrived=client.arrived,
         stream=request.stream,
-        makes_reply=route.work == "reply",
+        work=route.work,
     )
     behaviour = profile.behaviour
     budgets = await open_budgets(services, behaviour, history, info, payer) if payer else None

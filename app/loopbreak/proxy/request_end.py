@@ -44,7 +44,7 @@ def _record(client: Downstream, path: str) -> FinishedRequest:
     if info := client.info:
         record.id, record.tenant, record.conversation = info.id, info.tenant, info.conversation
         record.dialect, record.upstream, record.model = info.dialect, info.upstream, info.model
-        record.mode, record.stream, record.makes_reply = info.mode, info.stream, info.makes_reply
+        record.mode, record.stream, record.makes_reply = info.mode, info.stream, info.work == "reply"
         record.attempts, record.findings = info.attempts, info.findings
         delay = (client.last_write or now) - arrived - client.uploading
         for attempt in info.attempts:
