@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections import Counter
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from loopbreak.budget.prices import cached_tokens, priced_kinds
 from loopbreak.dialects.base import Usage
@@ -14,8 +15,7 @@ Use = Literal["loops", "retries", "judge", "advisor", "other"]
 """A use names what a call's tokens went on."""
 
 
-@dataclass(slots=True)
-class UpstreamCall:
+class UpstreamCall(msgspec.Struct):
     """An upstream call is recorded with what it used, once the upstream has taken it."""
 
     upstream: str
@@ -32,6 +32,8 @@ class UpstreamCall:
     def billed(self) -> list[UpstreamCall]:
         """Returns a record for each part of the call that has its own counts, under the model that did it."""
         usage = self.usage
+        if not (usage.model or usage.beside):
+            return [self]
         own = replace(self, model=usage.model) if usage.model else self
         beside = (replace(each, tier=each.tier or usage.tier) for each in usage.beside)
         return [
@@ -71,7 +73,7 @@ class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
         """Splits the totals of calls that have this use into what went on that and what went on loops."""
         if not self.looped:
             return [(use, self)]
-        rest = msgspec.structs.replace(self, output=self.output - self.looped, looped=0)
+        rest = replace(self, output=self.output - self.looped, looped=0)
         return [(use, rest), ("loops", CallTotals(output=self.looped))]
 
     def __add__(self, other: CallTotals) -> CallTotals:
@@ -83,5 +85,5 @@ class CallTotals(msgspec.Struct, array_like=True, frozen=True, gc=False):
             self.cache_write + other.cache_write,
             self.looped + other.looped,
             self.estimated + other.estimated,
-            self.kinds | {name: self.kinds.get(name, 0) + each for name, each in other.kinds.items()},
+            dict(Counter(self.kinds) + Counter(other.kinds)) if other.kinds else self.kinds,
         )

@@ -49,6 +49,7 @@ _OF_THE_CALLER = (
 """A question to the caller's model keeps these fields, which say where and how that model may run."""
 QUESTION_TOKENS = 4096
 """An answer to a question may take this many, which leaves a model room to reason first."""
+_TIER_FIELDS = ("speed", "service_tier", "serviceTier")
 _AFTER_THINKING = 1024
 """A limit that is raised over a thinking budget leaves this many tokens for the answer."""
 SIGNED = re.compile(rb'"(?:signature|thought_?[sS]ignature|reasoning_opaque|encrypted_content)"\s*:\s*"[^"]')
@@ -200,7 +201,8 @@ class Request(ABC):
     @property
     def dearer_tier(self) -> str:
         """Returns the service tier that the request asks for, if that costs more than the usual one."""
-        tier = tier_of(*map(self.field, ("speed", "service_tier", "serviceTier")))
+        named = self._fields.keys() & _TIER_FIELDS
+        tier = tier_of(*map(self.field, sorted(named))) if named else ""
         return tier if tier in DEARER_TIERS else ""
 
     def can_fold(self, hidden: Sequence[Json]) -> bool:

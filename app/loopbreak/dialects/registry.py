@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
@@ -46,6 +47,7 @@ class ModelRoute(NamedTuple):
     work: Work
 
 
+@functools.lru_cache(maxsize=64)
 def route_of(path: str) -> ModelRoute | None:
     """Returns what a POST to this path is, if we can read it."""
     path = _as_servers_read(path)
@@ -63,12 +65,13 @@ def route_of(path: str) -> ModelRoute | None:
     return None
 
 
-def other_generating_route(path: str) -> str:
-    """Returns the name of the API, if a POST to this path has a model generate and we cannot read it."""
+def other_generating_route(path: str) -> tuple[str, str] | None:
+    """Returns the API and the path's last word, if a POST there generates and we cannot read it."""
     path = _as_servers_read(path)
     if _EMBEDDING_MODEL.search(path):
-        return ""
-    return next((name for pattern, name in _GENERATING if pattern.search(path)), "")
+        return None
+    api = next((name for pattern, name in _GENERATING if pattern.search(path)), "")
+    return (api, path[max(map(path.rfind, "/:")) :]) if api else None
 
 
 def _as_servers_read(path: str) -> str:

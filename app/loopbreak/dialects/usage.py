@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from loopbreak.dialects.wire import Json, as_object, count, objects, string
 
@@ -19,8 +21,7 @@ _COUNT = re.compile(r'"((?:prompt_)?eval_count|service_tier)"\s*:\s*(?=[\d"])')
 _JSON = json.JSONDecoder()
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(Struct, frozen=True):
     """The tokens that one attempt used, or several together."""
 
     input: int = 0
@@ -32,7 +33,7 @@ class Usage:
     """The API leaves `cache_read` and `cache_write` out of `input`."""
     reasoning: int = 0
     """This much of the output is reasoning, which the reply may not show."""
-    kinds: Mapping[str, int] = field(default_factory=dict)
+    kinds: Mapping[str, int] = {}
     """These parts of the counts, and searches, have prices of their own."""
     tier: str = ""
     """The upstream names this service tier. It is `default` for any that has the usual prices."""

@@ -6,8 +6,9 @@ import functools
 import json
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple, get_args
+
+from msgspec.structs import replace
 
 from loopbreak.budget.calls import CallTotals, Use
 from loopbreak.budget.prices import Prices, Pricing

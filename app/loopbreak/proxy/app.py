@@ -155,12 +155,15 @@ class Proxy:
     async def _pass(self, client: Downstream, path: str, target: Target) -> None:
         """Any other route. An upload is streamed through, so it has no limit here."""
         services = self._services
-        if api := other_generating_route(path) if client.method == "POST" else "":
-            refuse_if_budgeted(services, client, api)
+        if generating := other_generating_route(path) if client.method == "POST" else None:
+            api, route = generating
+            refuse_if_budgeted(services, client, f"{route} ({api})")
             if api not in self._warned:
                 self._warned.add(api)
-                log.warning("the proxy does not inspect %s, so loops there pass and no spend is counted", api)
-        services.hub.count(*(("uninspected", "route") if api else ("passed",)))
+                log.warning(
+                    "%s is not inspected (%s), so its loops pass and its spend is not counted", route, api
+                )
+        services.hub.count(*(("uninspected", "route") if generating else ("passed",)))
         length = client.header(b"content-length")
         if length not in ("", "0"):
             target.headers.append((b"content-length", length.encode()))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from loopbreak.budget.accounts import spend_of
 from loopbreak.budget.background import BackgroundResponse

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
+from msgspec import structs
 
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Piece, Reader, Reply, StreamEvent
@@ -91,7 +92,7 @@ class MessagesReader(Reader):
             self._head.message, self.id = read.message, string(read.message.get("id"))
             self._draft.begin(read.message)
             if usage := of_messages(read.message):
-                self._usage = replace(usage, output=0)
+                self._usage = structs.replace(usage, output=0)
         elif read.type == "message_delta":
             self._draft.update(frame)
             self._usage = of_messages({"usage": read.usage}, self._usage)
