@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import structs
 
@@ -14,7 +14,7 @@ from loopbreak.journal import chains
 from loopbreak.journal.anchors import Anchors
 from loopbreak.journal.client_changes import ClientHistory
 from loopbreak.journal.halts import halt_key, last_steps
-from loopbreak.journal.identity import digest, full_identity, identity
+from loopbreak.journal.identity import digest, full_identity, identity, opening_identity
 from loopbreak.journal.records import Entry, FoldedTurn, Halt, Looped, Record, Route, Ruling
 from loopbreak_detectors import Mark, Message
 from loopbreak_detectors.session_memory import SessionMemory
@@ -61,6 +61,12 @@ class History:
     def root(self) -> str:
         """Names the thread by its first prompt."""
         return next((identity(message)[0] for message in self.messages if message.role == "user"), "")
+
+    @property
+    def opening(self) -> str:
+        """Names the conversation by all messages before the model's first turn, and by its first prompt."""
+        first = takewhile(lambda message: message.role != "assistant", self.messages)
+        return " ".join(dict.fromkeys([self.root, *map(opening_identity, first)]))
 
     @property
     def last(self) -> int:

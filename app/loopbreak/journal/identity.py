@@ -18,6 +18,7 @@ _THREE_KIND_CHANGES = re.compile(r"(?>.*?(?:[a-z](?=[A-Z])|[A-Za-z](?=[0-9])|[0-
 _WORDS = re.compile(r"[a-z0-9]*[g-z][a-z0-9]*")
 _LETTERS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _SAYABLE = re.compile(r"(?!.*[^aeiouy]{4}).{3,}", re.IGNORECASE)
+_CLOCK = re.compile(r"\d(?:\d{3}-\d\d-\d\d|\d?:\d\d(?::\d\d(?:\.\d+)?)?)")
 _MOST_BRACKETS = 200_000
 """Arguments with more are taken as they are, since parsing them takes thirty times their size."""
 Identity = tuple[str, bool]
@@ -53,6 +54,16 @@ def full_identity(message: Message) -> str:
         elif message.role in ("user", "system") and message.name:
             found = digest(found, message.name)
         message.memo[full_identity] = found
+    return found
+
+
+def opening_identity(message: Message) -> str:
+    """Names a message of a conversation's opening. A system prompt's clock changes with every turn."""
+    found: str | None = message.memo.get(opening_identity)
+    if found is None:
+        has_clock = message.role == "system" and _CLOCK.search(message.text)
+        found = digest(_CLOCK.sub("", message.text)) if has_clock else identity(message)[0]
+        message.memo[opening_identity] = found
     return found
 
 

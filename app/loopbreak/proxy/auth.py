@@ -196,5 +196,5 @@ def session_header(client: Downstream) -> str:
 
 
 def conversation_id(tenant: str, name: str) -> str:
-    """`name` is the session id, or else names the first prompt."""
+    """`name` is the session id, or else names the opening messages."""
     return hashlib.sha256(f"{tenant}\0{name}".encode(errors="replace")).hexdigest()[:16]
