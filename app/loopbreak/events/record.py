@@ -145,6 +145,12 @@ class Incident:
     outcome: Outcome = "unknown"
     saved: int = 0
     """The action saved at most this many tokens."""
+    note_waits: bool = False
+    """No retry carried the note, so only a later request can."""
+    folded: int = 0
+    """This many repeated turns were left out of what the model was shown with the note."""
+    ending: tuple[str, str] | None = None
+    """If we ended the response, this is the error's code or else `length` or `stop`, and the text."""
 
     @property
     def is_loop(self) -> bool:

@@ -100,8 +100,12 @@ class Incidents:
         earlier = self._earlier(found)
         return _event_of(earlier) if any(each.would not in ("", "advise") for each in earlier) else ""
 
-    def report(self, found: Detection, record: Record, note: str = "", reply: Message | None = None) -> None:
+    def report(
+        self, found: Detection, record: Record, note: str = "", reply: Message | None = None, folded: int = 0
+    ) -> None:
         self._report(found, record, note, reply, self.cuts)
+        if folded and record is self.latest:
+            self._open[-1].folded = folded
 
     def report_stop(self, found: Detection, written: Message) -> None:
         """Reports that the operator or a budget stops a reply, which has got this far."""
@@ -117,9 +121,11 @@ class Incidents:
         assert self.latest
         self.latest.action = self._open[-1].action = action
 
-    def resolve(self, outcome: Outcome | Callable[[Incident], Outcome]) -> None:
+    def resolve(self, outcome: Outcome | Callable[[Incident], Outcome], stop: Stop | None = None) -> None:
         """Gives the open interventions their outcome, which completes their events."""
         incidents, self._open = self._open, []
+        if stop and incidents:
+            incidents[-1].ending = stop.error or stop.ending, stop.text or stop.said.text
         for incident in incidents:
             incident.outcome = outcome(incident) if callable(outcome) else outcome
             # The request's last loop carries what its cut saved, since only then are all retries known.
@@ -140,6 +146,7 @@ class Incidents:
             record.event, record.time, context.info, found, record.action, record.would, note, reply
         )
         incident.consecutive, incident.escalated = cuts, notes.escalates(context.profile, cuts)
+        incident.note_waits = record.action in ("cut", "halt")
         if record.action != "observe" and incident.is_loop:
             incident.stall = record.stall
             incident.is_first = not (self._has_acted or (record.stall and self._was_stalled(record)))

@@ -73,7 +73,7 @@ class Interventions:
             if detection.rule == RECOVERY:
                 incidents.report_recovery(detection)
             is_noted = record.action != "observe" or record.would
-            incidents.report(detection, record, entry.note if is_noted else "")
+            incidents.report(detection, record, entry.note if is_noted else "", folded=len(entry.fold))
 
     def _entry(self, decisions: Sequence[Decision], given: Help) -> Entry:
         entry, profile = Entry(fold=[*given.fold]), self._context.profile
@@ -114,7 +114,8 @@ class Interventions:
         if context.can_edit:
             await context.work.step(lambda: self._ask(loop))
             note = self._retries.ask.note
-        self._incidents.report(loop.decision.detection, loop.record, note, loop.reply.written)
+        folded = len(self._retries.fold)
+        self._incidents.report(loop.decision.detection, loop.record, note, loop.reply.written, folded)
         if not context.can_edit:
             await self.give_up(loop)
 
@@ -309,5 +310,5 @@ class Interventions:
         )
         is_cut_off = record.action == "halt" or stop.ending == "length"
         record.unmended = decision.in_stream and not stop.usable and is_cut_off
-        incidents.resolve("recovered" if stop.usable else "halted")
+        incidents.resolve("recovered" if stop.usable else "halted", stop)
         incidents.stops[choice] = stop
