@@ -15,6 +15,7 @@ from tests.support.upstream import Say, eventually
 SLOW = Say("".join(random.Random(1).choices("abcdefghijklmnopqrstuvwxyz     ", k=30_000)), pause=0.05)
 """A healthy reply that takes over a minute."""
 STUCK = Say(calls=[("run_tests", {"path": "tests/test_config.py"})])
+TOOLS = [{"type": "function", "function": {"name": name}} for name in ("run_tests", "read")]
 _TLS = httpx.create_ssl_context()  # Making one for each client is slow.
 
 

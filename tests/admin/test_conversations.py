@@ -5,14 +5,13 @@ import pytest
 from loopbreak.events import conversations as summaries
 from loopbreak.events.titles import title_of
 from loopbreak_detectors import Message
-from tests.admin.helpers import STUCK, api, ask, conversations, stored_events, task, work
+from tests.admin.helpers import STUCK, TOOLS, api, ask, conversations, stored_events, task, work
 from tests.events.helpers import call, incident, running
 from tests.store.helpers import opened
 from tests.support.proxy import Proxy
 from tests.support.upstream import LOOP, Say, eventually
 
 KEY = "sk-proj-Zq81xK0fT3mWv7Lp2Yd9Rb4N"
-TOOLS = [{"type": "function", "function": {"name": "run_tests"}}]
 
 
 @pytest.mark.parametrize(
@@ -40,11 +39,24 @@ def test_titles_are_clipped_and_masked_or_not_kept(upstream, tmp_path, titles):
             headers={"x-loopbreak-session": "nightly"},
         )
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("store.db*"))
-    assert (b"Rotate" in stored, b"nightly" in stored) == (titles, titles)
-    assert KEY[8:].encode() not in stored and b"second line" not in stored
+    assert [word in stored for word in (b"Rotate", b"second line", b"nightly")] == [titles] * 3
+    assert KEY[8:].encode() not in stored
     with Proxy(upstream.url, tmp_path) as proxy:
         [found] = conversations(proxy)
     assert len(found["title"]) == 120 * titles and found["turns"] == 1
+
+
+def test_with_no_session_any_opening_message_parts_two_agents_and_a_clock_does_not(proxy):
+    def opening(system, *prompts):
+        return [{"role": "system", "content": system}, *(task(each)[0] for each in prompts)]
+
+    first = opening("You write. It is 2026-03-01 9:15.", "Hello.", "Fix it.")
+    ask(proxy, first)
+    ask(proxy, opening("You review. It is 2026-03-01 9:15.", "Hello.", "Fix it."))
+    ask(proxy, opening("You write. It is 2026-03-01 9:15.", "Hello.", "Test it."))
+    later = opening("You write. It is 2026-03-02 10:16:01.", "Hello.", "Fix it.")
+    ask(proxy, [*later, {"role": "assistant", "content": "Done."}, *task("Thanks.")])
+    assert [each["requests"] for each in conversations(proxy, order="started")] == [1, 1, 2]
 
 
 def test_search_filters_and_paging(start, upstream):

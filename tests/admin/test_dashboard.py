@@ -1,60 +1,15 @@
 """The dashboard in real Chromium, on real traffic."""
 
 import json
-import re
-import shutil
 
 import pytest
 
-from tests.admin.browser import browser_page
+from tests.admin.browser import go, press, sign_in, visit
 from tests.admin.helpers import SLOW, STUCK, api, ask, ask_meanwhile, conversations, stored_events, task, work
-from tests.support.proxy import ADMIN_TOKEN
-from tests.support.require import require
 from tests.support.upstream import LOOP, Say, eventually
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)></pre><script>alert(2)</script>"
-
-
-@pytest.fixture(scope="module")
-def open_page():
-    require(shutil.which("chromium"), "needs chromium on PATH")
-    with browser_page() as opener:
-        yield opener
-
-
-@pytest.fixture
-def page(open_page, proxy):
-    """The sign-in page. The test fails on a script error, a dialog, or a request to anywhere else."""
-    with open_page() as page:
-        faults = []
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda line: re.search("40[014]", line.text) or faults.append(line.text))
-        ours = (proxy.origin + "/", "blob:")
-        page.on(
-            "request", lambda r: (r.url.startswith(ours) and ADMIN_TOKEN not in r.url) or faults.append(r.url)
-        )
-        page.goto(proxy.origin + "/loopbreak")
-        yield page
-        assert faults == []
-
-
-def sign_in(page, token=ADMIN_TOKEN):
-    page.locator("#token:focus").wait_for()
-    page.keyboard.type(token)
-    page.keyboard.press("Enter")
-
-
-def press(page, role, name):
-    """Reach a control with Tab alone, and press Enter."""
-    target = page.get_by_role(role, name=name).first
-    target.wait_for()
-    for _ in range(150):
-        if target.evaluate("node => node === document.activeElement"):
-            return page.keyboard.press("Enter")
-        page.keyboard.press("Tab")
-    raise AssertionError(f"Tab never reaches {name}")
 
 
 def test_a_loop_with_markup_is_shown_as_text_and_exported(page, proxy, upstream):
@@ -67,7 +22,8 @@ def test_a_loop_with_markup_is_shown_as_text_and_exported(page, proxy, upstream)
     sign_in(page)
     page.locator("#chart rect").wait_for()
     page.select_option("#group", "model")
-    assert MARKUP in page.inner_text(".legend") and MARKUP in page.inner_text("#events")
+    page.locator(".legend", has_text=MARKUP).wait_for()
+    assert MARKUP in page.inner_text("#stalls")
     assert "100%" in page.inner_text("#tiles")
     assert page.locator("main img, main script").count() == 0
 
@@ -81,8 +37,10 @@ def test_a_loop_with_markup_is_shown_as_text_and_exported(page, proxy, upstream)
     note = page.text_content(".note pre")
     assert len(note) > 20 and note in upstream.asked[1].json["messages"][-1]["content"]
     assert page.locator("main img, main script").count() == 0
+    press(page, "button", "This was not a loop")
     with page.expect_download() as download:
-        press(page, "button", "Export as false alarm")
+        press(page, "button", "Download it as a test case")
+    page.keyboard.press("Escape")
     case = json.loads(download.value.path().read_text())
     assert (case["label"], case["prompt"]) == ("healthy", MARKUP) and unit * 2 in case["text"]
 
@@ -91,69 +49,62 @@ def test_a_loop_with_markup_is_shown_as_text_and_exported(page, proxy, upstream)
     assert "once more" not in page.content()
 
 
-def test_a_tool_loop_is_a_timeline_that_can_be_paused_and_reset(page, proxy, upstream):
+def test_a_tool_loop_is_a_timeline_whose_checks_can_be_turned_off_and_reset(page, proxy, upstream):
     upstream.play(STUCK)
     work(proxy, task(), 20, result=MARKUP)
     events = stored_events(proxy, proxy.stats()["detections"]["total"])
     sign_in(page)
     press(page, "link", "Make the tests pass.")
     page.locator("#timeline mark").first.wait_for()
-    assert page.locator("#timeline > li").count() >= len(events)
+    assert page.locator(".stall ol > li").count() == len(events)
     assert any("run_tests" in text for text in page.locator("mark").all_text_contents())
     assert MARKUP in page.text_content("#timeline")
-    for name in ("Pause conversation", "Resume conversation", "Reset"):
+    for name in ("Turn checks off", "Turn checks on", "Reset…", "Reset spend"):
         press(page, "button", name)
     changes = eventually(lambda: len(found := api(proxy, "/changes")["changes"]) == 3 and found)
     assert [change["action"] for change in changes] == ["pause", "resume", "reset"]
     assert {change["conversation"] for change in changes} == {events[0]["conversation"]}
-    eventually(
-        lambda: page.locator("#timeline .change h2").all_inner_texts() == ["Paused", "Resumed", "Reset"]
-    )
-    assert page.inner_text("#timeline .task") == "Make the tests pass."
+    shown = ["Checks turned off", "Checks turned on", "Spend and loop counts reset"]
+    eventually(lambda: page.locator("#timeline .change h2").all_inner_texts() == shown)
+    assert page.inner_text("#task-name") == "Make the tests pass."
 
 
 def test_a_live_stream_grows_without_taking_the_focus_and_stops(page, proxy, upstream):
     upstream.play(SLOW)
     reply = ask_meanwhile(proxy)
     sign_in(page)
-    page.get_by_role("button", name="Stop stream").focus()
-    length = page.locator("#streams td:nth-child(4)")
+    page.get_by_role("button", name="Stop:").focus()
+    length = page.locator("#streams td .dim")
     before = length.inner_text()
     eventually(lambda: length.inner_text() != before)
     assert "Fix the build." in page.inner_text("#streams") and page.text_content(".latest") in SLOW.text
     page.keyboard.press("Enter")
     assert reply.result(20).finish == "stopped_by_operator"
-    page.get_by_text("No stream is open.").wait_for()
+    page.get_by_text("No reply is being written.").wait_for()
 
 
 def test_rules_and_settings_are_changed_by_keyboard(page, proxy):
     sign_in(page)
     press(page, "link", "Control")
-    press(page, "button", "Disable tool_loop")
-    press(page, "button", "Enable tool_loop")
-    page.get_by_role("button", name="Disable tool_loop").wait_for()
+    press(page, "button", "Turn off tool_loop")
+    press(page, "button", "Turn on tool_loop")
+    page.get_by_role("button", name="Turn off tool_loop").wait_for()
     for assignment, answer in (("retry.budgte=1", "did you mean"), ("retry.budget=1", "retry.budget = 1")):
-        page.get_by_label("Change a setting").fill(assignment)
+        page.get_by_label("as key=value").fill(assignment)
         page.keyboard.press("Enter")
         page.get_by_text(answer).wait_for()
-    press(page, "button", "Save")
-    page.locator("#changed .badge", has_text="saved").wait_for()
-    press(page, "button", "Watch")
-    page.get_by_text("watch mode", exact=True).wait_for()
-    press(page, "button", "Pause all")
-    page.get_by_role("button", name="Resume all").wait_for()
+    press(page, "button", "Keep retry.budget")
+    page.locator("#changed").get_by_text("you undo it").wait_for()
+    press(page, "button", "Only watch")
+    page.get_by_text("only watching", exact=True).wait_for()
+    press(page, "button", "Turn checks off")
+    page.get_by_role("button", name="Turn checks on").wait_for()
     status = api(proxy, "/status")
     assert status["paused"] == [""]
     assert [(each["key"], each["saved"]) for each in status["changed"]] == [
         ("retry.budget", True),
         ("mode", False),
     ]
-
-
-def visit(page, place):
-    sign_in(page)
-    page.locator("#tiles .tile").first.wait_for()
-    page.evaluate("place => { location.hash = place }", place)
 
 
 def settings(proxy):
@@ -175,100 +126,77 @@ def click_twice(page, target, gone, count):
 
 
 @pytest.mark.parametrize("count", [1, 2], ids=["two clicks", "a double click"])
-def test_a_second_click_does_not_hit_the_next_row(page, proxy, upstream, count):
+def test_a_second_click_does_not_hit_the_next_row(page, proxy, count):
     page.clock.install()
-    upstream.play(SLOW)
-    replies = [ask_meanwhile(proxy, prompt) for prompt in ("One.", "Two.")]
     api(proxy, "/set", {"assignments": ["halt=error", "learn=false"]})
-    sign_in(page)
-    stops = page.get_by_role("button", name="Stop stream")
-    stops.nth(1).wait_for()
-    page.locator("#tiles .tile").first.wait_for()
-    stops.first.hover()
-    click_twice(page, stops.first, lambda: stops.count() == 1, count)
-    assert sum(reply.done() for reply in replies) == 1
-    stops.click()
-    assert [reply.result(20).finish for reply in replies] == ["stopped_by_operator"] * 2
-
-    press(page, "link", "Control")
-    unsets = page.get_by_role("button", name="Unset")
-    unsets.first.hover()
-    click_twice(page, unsets.first, lambda: unsets.count() == 1, count)
+    visit(page, "/control")
+    undos = page.get_by_role("button", name="Undo")
+    undos.first.hover()
+    click_twice(page, undos.first, lambda: undos.count() == 1, count)
     assert settings(proxy) == [("learn", False, False)]
+    assert ("nothing was done" in page.inner_text("#toast")) == (count == 1)
 
 
-def test_events_are_fetched_only_when_the_feed_has_a_new_one(page, proxy, upstream):
+def test_streams_come_through_one_feed_and_are_never_asked_for(page, proxy, upstream):
     asked = []
     page.on("request", lambda request: asked.append(request.url))
-    with page.expect_response("**/api/feed?after=0"):
-        sign_in(page)
-    asked.clear()
-    for _ in range(2):
-        page.wait_for_event("request", lambda request: "/api/streams" in request.url)
-    assert not any("/api/events" in url for url in asked)
-    for rows in (1, 2):
-        upstream.play(Say(LOOP), Say("Done."))
-        ask(proxy, f"Task {rows}.")
-        page.locator("#events").get_by_text(f"Task {rows}.").wait_for(timeout=10_000)
-    assert not any("/api/feed" in url for url in asked)
+    sign_in(page)
+    upstream.play(SLOW)
+    replies = [ask_meanwhile(proxy, prompt) for prompt in ("One.", "Two.")]
+    for prompt in ("One.", "Two."):
+        page.get_by_role("button", name=f"Stop: {prompt}").click()
+    assert [reply.result(20).finish for reply in replies] == ["stopped_by_operator"] * 2
+    assert sum("/api/feed" in url for url in asked) == 1
+    assert all(url.endswith("/stop") for url in asked if "/api/streams" in url)
     with page.expect_event("requestfailed", lambda request: "/api/feed" in request.url):
         press(page, "link", "Control")
 
 
-def test_events_still_come_when_the_feed_does_not_get_through(page, proxy, upstream):
+def test_stalls_still_come_when_the_feed_does_not_get_through(page, proxy, upstream):
     page.route("**/api/feed*", lambda route: route.fulfill(status=404))
-    with page.expect_response("**/api/feed*"):
-        sign_in(page)
+    sign_in(page)
+    page.get_by_text("The live feed does not get through.").wait_for()
     upstream.play(Say(LOOP), Say("Done."))
     ask(proxy, "A later task.")
-    page.locator("#events").get_by_text("A later task.").wait_for(timeout=10_000)
+    page.locator("#stalls").get_by_text("A later task.").wait_for(timeout=10_000)
 
 
-def test_unset_drops_only_its_own_row(open_page, start):
-    proxy = start(mode="watch")
-    with open_page() as page:
-        page.goto(proxy.origin + "/loopbreak/")
-        visit(page, "/control")
-        for name, then in (("Enforce", "mode = "), ("Save", "Saved."), ("Watch", 'mode = "watch"')):
-            page.get_by_role("button", name=name, exact=True).click()
-            page.get_by_text(then).first.wait_for()
-        page.locator("#changed tr", has_text='"watch"').get_by_role("button").click()
-        page.get_by_text("enforce mode", exact=True).wait_for()
+def test_undo_drops_only_its_own_row(dashboard, start):
+    page = visit(dashboard(proxy := start(mode="watch")), "/control")
+    for name, then in (("Stop loops", "mode = "), ("Keep mode", "is kept"), ("Only watch", 'mode = "watch"')):
+        page.get_by_role("button", name=name, exact=True).click()
+        page.get_by_text(then).first.wait_for()
+    page.locator("#changed tr", has_text='"watch"').get_by_role("button", name="Undo").click()
+    page.get_by_text("stopping loops", exact=True).wait_for()
     assert settings(proxy) == [("mode", "enforce", True)]
 
 
-def test_save_saves_every_row_that_is_listed(page, proxy):
-    for scope, assignment in (("", "halt=error"), ("c1", "learn=false"), ("c2", "hold=none")):
-        api(proxy, "/set", {"assignments": [assignment], "conversation": scope})
+def test_keep_keeps_only_its_own_row(page, proxy):
+    for scope, assignments in (("", ["halt=error"]), ("c1", ["hold=none", "learn=false"])):
+        api(proxy, "/set", {"assignments": assignments, "conversation": scope})
     visit(page, "/control/c1")
-    for place, listed, saved in (("/control/c1", 1, [True, False, False]), ("/control", 3, [True] * 3)):
-        page.evaluate("place => { location.hash = place }", place)
-        eventually(lambda listed=listed: page.locator("#changed tbody tr").count() == listed)
-        page.get_by_role("button", name="Save", exact=True).click()
-        page.locator("#changed .badge").nth(listed - 1).wait_for()
-        page.get_by_text("Saved.", exact=True).wait_for()
-        assert [each[2] for each in settings(proxy)] == saved
+    eventually(lambda: page.locator("#changed tbody tr").count() == 2)
+    page.get_by_role("button", name="Keep learn").click()
+    page.get_by_text("learn is kept").wait_for()
+    assert {key: saved for key, _, saved in settings(proxy)} == {"halt": False, "hold": False, "learn": True}
 
 
-def test_a_change_that_does_nothing_says_so_and_pauses_show_on_every_page(page, proxy):
+def test_a_change_that_does_nothing_says_so_and_checks_that_are_off_show_on_every_page(page, proxy):
     ask(proxy)
     id = conversations(proxy)[0]["id"]
     api(proxy, "/set", {"assignments": ["mode=watch"], "conversation": "c2"})
     api(proxy, "/pause", {"conversation": id})
-    visit(page, "/")
+    visit(page)
     for place in ("/", "/conversations", "/control", f"/conversation/{id}"):
-        page.evaluate("place => { location.hash = place }", place)
+        go(page, place)
         page.locator(f"main > #{place.split('/')[1] or 'overview'}").wait_for()
-        assert all(part in page.inner_text("#exceptions") for part in (f"Paused: {id}", "Mode watch: c2"))
-        assert page.inner_text("#badges").strip() == ("paused" if id in place else "enforce mode")
-    page.get_by_role("button", name="Pause all").click()
-    page.get_by_text("All conversations are paused. Traffic").wait_for()
-    page.get_by_role("button", name="Resume conversation").click()
+        parts = ("Checks are off for Fix the build.", "Unnamed task c2: only watching")
+        assert all(part in page.inner_text("#exceptions") for part in parts)
+        assert page.inner_text("#badges").strip() == ("checks off" if id in place else "stopping loops")
+    api(proxy, "/pause", {})
+    page.get_by_text("Checks are off for all tasks").wait_for()
+    page.get_by_role("button", name="Turn checks on").click()
     page.locator("#toast.bad", has_text="all conversations are paused").wait_for()
-    page.evaluate("location.hash = '/conversation/nobody'")
-    page.get_by_text("No title is kept").wait_for()
-    page.get_by_role("button", name="Reset").click()
-    page.locator("#toast.bad", has_text="no conversation has the id").wait_for()
 
 
 def test_a_conversation_is_found_and_its_false_alarm_let_through(page, proxy, upstream):
@@ -292,13 +220,14 @@ def test_a_conversation_is_found_and_its_false_alarm_let_through(page, proxy, up
         act()
         eventually(lambda count=count: rows.count() == count)
     rows.get_by_role("link").click()
-    page.get_by_role("button", name="This was not a loop").last.click()
-    page.locator(".badge", has_text="not a loop").nth(2).wait_for()
+    page.get_by_role("button", name="This was not a loop").click()
+    page.get_by_role("button", name="Allow in this task").click()
+    page.locator(".stall .badge", has_text="not a loop").wait_for()
     assert page.locator("main img, main script").count() == 0
     upstream.play(Say(chorus))
     assert ask(proxy, f"Sing {MARKUP}", model="bard").text == chorus
     press(page, "link", "Control")
-    page.get_by_role("button", name="Undo").click()
+    page.locator("#allowed").get_by_role("button").click()
     page.get_by_text("Nothing has been marked").wait_for()
 
 
@@ -310,11 +239,11 @@ def test_long_lists_have_a_way_to_more(page, proxy, upstream):
     id = stored_events(proxy, 55)[0]["conversation"]
     visit(page, "/")
     for place, items, first, more in (
-        ("/", "#events tbody tr", 50, "#events"),
+        ("/", "#stalls tbody tr", 30, "#stalls"),
         ("/control", "#changes tbody tr", 50, "#changes"),
-        (f"/conversation/{id}", "#timeline .message.note", 30, "#timeline"),
+        (f"/conversation/{id}", "#timeline .stall", 30, "#timeline"),
     ):
-        page.evaluate("place => { location.hash = place }", place)
+        go(page, place)
         eventually(lambda items=items, first=first: page.locator(items).count() == first)
         page.locator(f"{more} .more button").click()
         eventually(lambda items=items: page.locator(items).count() == 55)
@@ -330,12 +259,12 @@ def test_every_button_is_on_a_phones_screen(page, proxy, upstream):
     page.set_viewport_size({"width": 390, "height": 800})
     visit(page, "/")
     pages = {
-        "/control": "Disable tool_loop",
+        "/control": "Turn off tool_loop",
         "/conversations": "Sign out",
         f"/conversation/{id}": "This was not",
     }
-    for place, name in (pages | {"/": "Stop stream"}).items():
-        page.evaluate("place => { location.hash = place }", place)
+    for place, name in (pages | {"/": "Stop:"}).items():
+        go(page, place)
         page.locator(
             f"main > #{place.split('/')[1] or 'overview'} :is(tr, .message):visible"
         ).first.wait_for()
@@ -344,5 +273,5 @@ def test_every_button_is_on_a_phones_screen(page, proxy, upstream):
             "all => all.map(node => node.getBoundingClientRect().right)"
         )
         assert max(edges) <= 390 and page.evaluate("document.documentElement.scrollWidth") <= 390, place
-    page.get_by_role("button", name="Stop stream").click()
+    page.get_by_role("button", name="Stop:").click()
     assert reply.result(20).finish == "stopped_by_operator"

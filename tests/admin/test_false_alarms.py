@@ -90,6 +90,18 @@ def test_a_batch_of_equal_calls_in_one_reply_is_let_through(proxy, upstream):
     assert ask(proxy).info["rule"] == "repeated_calls"
 
 
+def test_an_event_stays_marked_until_each_mark_that_covers_it_is_undone(proxy, upstream):
+    upstream.play(Say(LOOP))
+    ask(proxy)
+    ids = [event["id"] for event in stored_events(proxy, 3)[:2]]
+    for id in ids:
+        api(proxy, f"/events/{id}/allow", {})
+    for id, marked in zip(ids, (3, 0), strict=True):
+        api(proxy, f"/events/{id}/disallow", {})
+        assert sum(event["falseAlarm"] for event in api(proxy, "/events")["events"]) == marked
+        assert proxy.stats()["false_alarms"] == marked
+
+
 def test_only_a_loop_can_be_a_false_alarm(start):
     proxy = start(budget={"requests": 1})
     statuses(proxy, 2)

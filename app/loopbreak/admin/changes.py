@@ -34,7 +34,11 @@ class ChangeLog:
         async def changes(
             limit: Annotated[int, Query(ge=1, le=CHANGES)] = 100, before: Position = None
         ) -> Response:
-            return reply({"changes": await self.latest(limit, before)})
+            found = await self.latest(limit, before)
+            names = await self._hub.conversations.names({each["conversation"] for each in found} - {""})
+            return reply(
+                {"changes": [each | {"name": names.get(each["conversation"], "")} for each in found]}
+            )
 
     async def latest(
         self, limit: int = CHANGES, before: int | None = None, wanted: Callable[[Json], bool] = bool

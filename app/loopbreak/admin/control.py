@@ -11,9 +11,11 @@ from pydantic import Field
 from loopbreak import __version__
 from loopbreak.admin.api_route import Fields
 from loopbreak.admin.changes import ChangeLog
+from loopbreak.admin.events import named_streams
+from loopbreak.admin.listings import rules_of, settings_of
 from loopbreak.admin.replies import HEADERS, reply
 from loopbreak.control.allowances import model_scope
-from loopbreak.control.overrides import Control, nested, tenant_in, tenant_scope
+from loopbreak.control.overrides import PAUSED, Control, nested, tenant_in, tenant_scope
 from loopbreak.events.conversations import ConversationSummary
 from loopbreak.events.hub import SYNC_SECONDS
 from loopbreak.events.live import SHOWN
@@ -24,7 +26,6 @@ from loopbreak.settings.model import Settings
 from loopbreak.settings.tables import merge
 from loopbreak.store.base import StoreError
 from loopbreak_detectors import ConfigError
-from loopbreak_detectors.config import all_rules
 
 
 class ControlBody(Fields):
@@ -36,6 +37,10 @@ class ControlBody(Fields):
 class SettingsBody(ControlBody):
     settings: dict[str, Any] = Field(default_factory=dict)
     assignments: list[str] = Field(default_factory=list)
+
+
+class SaveBody(ControlBody):
+    keys: list[str] = Field(default_factory=list)
 
 
 class KeysBody(ControlBody):
@@ -65,6 +70,7 @@ def _shown(control: Control) -> dict[str, Any]:
 def _allowance(control: Control) -> dict[str, Any]:
     return {
         "event": control.path[0],
+        "marked": control.marked,
         "scope": control.conversation,
         "summary": control.value["summary"],
         "expires": timestamp(control.expires) if control.expires else None,
@@ -80,7 +86,7 @@ class ControlRoutes:
         self._changes = changes
 
     def add_routes(self, router: APIRouter) -> None:
-        for get in (self.status, self.streams, self.fixes):
+        for get in (self.status, self.settings, self.streams, self.fixes):
             router.get(f"/{get.__name__}")(get)
         posts = (
             self.set,
@@ -107,10 +113,7 @@ class ControlRoutes:
             store = "ok"
         except StoreError as error:
             store = str(error)
-        rules = [
-            {"id": id, "action": profile.config.action(id), "summary": rule.doc.strip().partition("\n")[0]}
-            for id, rule in all_rules().items()
-        ]
+        scopes = {conversation, *(each.conversation for each in current if each.kind != "reset")} - {""}
         status = {
             "version": __version__,
             "mode": profile.behaviour.mode,
@@ -122,10 +125,18 @@ class ControlRoutes:
             "allowed": [_allowance(control) for control in current if control.kind == "allow"],
             "changed": [_shown(control) for control in current if control.is_setting],
             "ignored": self._controls.ignored,
-            "rules": rules,
+            "names": await self._hub.conversations.names(scopes),
+            "rules": rules_of(profile.config),
             "settings": profile.behaviour.model_dump(),
         }
         return reply(status)
+
+    async def settings(self, conversation: str = "") -> Response:
+        await self._controls.current()
+        model, tenant = await self._model_and_tenant(conversation)
+        # A pause is no setting, and would hide the mode that returns after it.
+        layers = [each for each in self._controls.overrides(conversation, tenant) if each is not PAUSED]
+        return reply({"settings": list(settings_of(self._profiles.get(model, layers, tenant).behaviour))})
 
     async def toml(self) -> Response:
         import tomli_w
@@ -147,8 +158,8 @@ class ControlRoutes:
         await self._controls.unset(body.keys, body.conversation, saved=body.saved)
         return await self._changes.record(request, "unset", body.conversation, keys=body.keys)
 
-    async def save(self, request: Request, body: ControlBody) -> Response:
-        keys = await self._controls.save(body.conversation)
+    async def save(self, request: Request, body: SaveBody) -> Response:
+        keys = await self._controls.save(body.conversation, body.keys)
         return await self._changes.record(request, "save", body.conversation, keys=keys)
 
     async def disable(self, request: Request, body: RuleBody) -> Response:
@@ -177,10 +188,11 @@ class ControlRoutes:
                     raise HTTPException(404, f"no tenant is named '{tenant}'")
                 raise HTTPException(404, f"no conversation has the id '{body.conversation}'")
         await self._controls.reset(body.conversation)
+        await self._hub.conversations.mark_reset(body.conversation)
         return await self._changes.record(request, "reset", body.conversation)
 
     async def streams(self, limit: Annotated[int, Query(ge=1, le=100_000)] = SHOWN) -> Response:
-        return reply(await self._hub.live.view(limit))
+        return reply(await named_streams(self._hub, limit))
 
     async def stop(self, request: Request, id: str) -> Response:
         conversation = await self._hub.live.stop(id)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
@@ -13,19 +14,39 @@ from fastapi import APIRouter, Header, HTTPException, Query, Response
 from loopbreak.admin.replies import HEADERS, Position, reply
 from loopbreak.events.archive import Archive
 from loopbreak.events.excerpt import case_of
-from loopbreak.events.hub import Hub
+from loopbreak.events.hub import SYNC_SECONDS, Hub
 from loopbreak.store.base import StoreError
 
 FEED_SECONDS = 0.25
 _BATCH = 100
 
 
-async def _follow(archive: Archive, after: int, ready: Callable[[], bool]) -> AsyncIterator[dict[str, str]]:
-    """Yields events from the store, so it has every replica's, and a slow reader costs no memory."""
+async def named_streams(hub: Hub, limit: int, conversation: str = "") -> dict[str, Any]:
+    view = await hub.live.view(limit, conversation)
+    names = await hub.conversations.names({each["conversation"] for each in view["streams"]})
+    for each in view["streams"]:
+        each["name"] = names[each["conversation"]] or each["title"]
+    return view
+
+
+async def _follow(
+    hub: Hub, after: int | None, ready: Callable[[], bool], streams: int, conversation: str
+) -> AsyncIterator[dict[str, str]]:
+    """Yields events from the store, so it has every replica's, and a slow reader costs no memory.
+
+    If `streams` are wanted, their list comes at first and whenever it has changed, once a second at most.
+    """
+    archive, sent, due = hub.archive, "", 0.0
     while ready():
+        if streams and time.monotonic() >= due:
+            view = json.dumps(await named_streams(hub, streams, conversation))
+            if view != sent:
+                yield {"event": "streams", "data": view}
+            sent, due = view, time.monotonic() + SYNC_SECONDS
         events = []
         with contextlib.suppress(StoreError):
             head = await archive.head()
+            after = head if after is None else after
             if head < after and head:
                 after = 0  # The store was emptied, and positions began again.
             if head > after:
@@ -72,10 +93,16 @@ def add_event_routes(router: APIRouter, hub: Hub, ready: Callable[[], bool]) -> 
 
     @router.get("/feed")
     async def feed(
-        after: Position = None, last_event_id: Annotated[int | None, Header(ge=0, lt=1 << 53)] = None
+        after: Position = None,
+        last_event_id: Annotated[int | None, Header(ge=0, lt=1 << 53)] = None,
+        streams: Annotated[int, Query(ge=0, le=100_000)] = 0,
+        conversation: str = "",
     ) -> Response:
         from sse_starlette import EventSourceResponse
 
         start = after if last_event_id is None else last_event_id
-        source = _follow(archive, await archive.head() if start is None else start, ready)
+        # Streams can be watched and stopped while the store is down.
+        with contextlib.suppress(*([StoreError] if streams else [])):
+            start = await archive.head() if start is None else start
+        source = _follow(hub, start, ready, streams, conversation)
         return EventSourceResponse(source, headers=dict(HEADERS), send_timeout=30)

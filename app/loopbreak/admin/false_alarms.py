@@ -49,14 +49,19 @@ def add_false_alarm_routes(router: APIRouter, services: Services, changes: Chang
             raise HTTPException(404, "no text was kept with that event, so what repeated is not known")
         repetition = await asyncio.to_thread(repetition_in, event, event["context"])
         scope = model_scope(event["model"]["id"]) if body.scope == "model" else event["conversation"]
-        await controls.allow(id, scope, repetition, event["evidence"]["summary"])
-        for each in (event, *await same_as(event, repetition)):
+        others = await same_as(event, repetition)
+        summary = event["evidence"]["summary"]
+        await controls.allow(id, scope, repetition, summary, [each["id"] for each in others])
+        for each in (event, *others):
             await hub.false_alarm(each)
         return await changes.record(request, "allow", event["conversation"], event=id, scope=body.scope)
 
     @router.post("/events/{id}/disallow")
     async def disallow(request: Request, id: str) -> Response:
-        if not await controls.disallow(id):
+        if (marked := await controls.disallow(id)) is None:
             raise HTTPException(404, "nothing is let through for an event with that id")
         event = await hub.archive.find(id)
+        for other in marked:
+            if found := await hub.archive.find(other):
+                await hub.false_alarm(found, marked=False)
         return await changes.record(request, "disallow", event["conversation"] if event else "", event=id)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import time
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from loopbreak.admin.replies import reply
 from loopbreak.budget.accounts import MEASURES
@@ -46,8 +46,11 @@ def add_spend_routes(router: APIRouter, services: Services) -> None:
         return {"used": used, "limits": limits.model_dump()}
 
     @router.get("/report")
-    async def period(since: str = "24h", halted: bool = True) -> Response:
-        return reply(await report(services.hub, services.prices, _start_of(since), halted=halted))
+    async def period(
+        since: str = "24h", halted: bool = True, stalls: Annotated[int, Query(ge=0, le=10_000)] = 0
+    ) -> Response:
+        start = _start_of(since)
+        return reply(await report(services.hub, services.prices, start, halted=halted, stalls=stalls))
 
     @router.get("/spend")
     async def spend(conversation: str = "") -> Response:

@@ -124,12 +124,16 @@ def events(conversation: str, limit: int, before: int | None) -> None:
 
 @_subcommand
 @click.argument("words", nargs=-1)
-@click.option("--state", default="", help="running, paused, halted, budget_spent, stopped, looping or ok.")
+@click.option(
+    "--state",
+    default="",
+    help="needs_you, running, paused, halted, budget_spent, stopped, looping, reset or ok.",
+)
 @_tenant
 @_limit
 @click.option("--offset", type=click.IntRange(0), default=0, help="How many to skip.")
 def conversations(words: tuple[str, ...], state: str, tenant: str, limit: int, offset: int) -> None:
-    """List conversations, or those with these words in their title, session, id, tenant or model."""
+    """List conversations, or those with these words in their instruction, session, id, tenant or model."""
     answer = ask(
         "GET",
         "/conversations",
@@ -144,7 +148,7 @@ def conversations(words: tuple[str, ...], state: str, tenant: str, limit: int, o
             *(each[name] for name in ("last", "id", "tenant", "model", "turns")),
             f"{sum(each['tokens_spent'].values()):,}",
             ", ".join(each["states"]),
-            each["title"] or each["session"],
+            each["name"],
         )
         for each in answer["conversations"]
     )
@@ -210,7 +214,7 @@ def spend(conversation: str) -> None:
 def streams(limit: int | None) -> None:
     """List the open streams."""
     answer = ask("GET", "/streams", limit=limit)
-    names = ("id", "started", "conversation", "model", "length", "title")
+    names = ("id", "started", "conversation", "model", "length", "name")
     rows = ([each[name] for name in names] for each in answer["streams"])
     table([name.upper() for name in names], rows, "No stream is open.")
     if more := answer["open"] - len(answer["streams"]):

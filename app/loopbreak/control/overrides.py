@@ -9,7 +9,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,6 +52,11 @@ class Control:
     @property
     def is_setting(self) -> bool:
         return self.kind in ("saved", "set")
+
+    @property
+    def marked(self) -> list[str]:
+        """Returns the ids of the events that an allowance has marked as no loop, its own first."""
+        return [self.path[0], *self.value.get("marked", ())]
 
 
 def tenant_scope(tenant: str) -> str:
@@ -157,11 +162,13 @@ class Controls:
                 dropped += under
             await self._commit([], dropped)
 
-    async def save(self, conversation: str = "") -> list[str]:
-        """Make the changed settings last. Returns their keys."""
+    async def save(self, conversation: str = "", keys: Collection[str] = ()) -> list[str]:
+        """Makes the changed settings last, or only those with these keys, and returns their keys."""
         async with self._lock:
             await self._load()
             unsaved = [control for control in self._settings_of(conversation) if control.kind == "set"]
+            if keys:
+                unsaved = [each for each in unsaved if fold(".".join(each.path)) in map(fold, keys)]
             await self._commit([dataclasses.replace(c, kind="saved", expires=None) for c in unsaved], unsaved)
         return [".".join(control.path) for control in unsaved]
 
@@ -209,19 +216,27 @@ class Controls:
             await self._commit([], [Control("pause", conversation)])
         return paused
 
-    async def allow(self, event: str, scope: str, repetition: Repetition, summary: str) -> None:
-        """Let an event's repetition through, for a conversation or a `model_scope`."""
+    async def allow(
+        self, event: str, scope: str, repetition: Repetition, summary: str, marked: Sequence[str] = ()
+    ) -> None:
+        """Lets an event's repetition through, for a conversation or a `model_scope`.
+
+        `marked` has the ids of the other events that are marked as no loop with it.
+        """
         value = {"repetition": dataclasses.asdict(repetition), "summary": summary, "time": time.time()}
+        value["marked"] = list(marked)
         expires = None if scope.startswith(model_scope("")) else self._forgotten()
         await self._mark(Control("allow", scope, (event,), value, expires))
 
-    async def disallow(self, event: str) -> bool:
-        """Takes an event's allowance back, and returns False if it had none."""
+    async def disallow(self, event: str) -> list[str] | None:
+        """Takes an event's allowance back, if it had one, and returns the events that only it had marked."""
         async with self._lock:
             await self._load()
             made = [c for c in self._controls.values() if c.kind == "allow" and c.path == (event,)]
             await self._commit([], made)
-        return bool(made)
+            left = [c for c in self._controls.values() if c.kind == "allow"]
+        still = {id for control in left for id in control.marked}
+        return sorted({id for control in made for id in control.marked} - still) if made else None
 
     async def reset(self, conversation: str) -> None:
         if not conversation:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import zlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeVar
 
 from loopbreak.dialects.base import Json
@@ -25,6 +26,8 @@ _MOST_UNSENT = 10_000
 _OUT_OF_ORDER = 500
 """An event is stored when its outcome is known, so this many older ones may lie after a newer one."""
 _LOG = "events"
+_CONVERSATION = re.compile(rb'"conversation": ?"([^"]*)"')
+"""This finds an event's conversation in a fraction of the time that parsing the event takes."""
 _ESCALATIONS, _NOTES, _AMENDMENTS = "escalations", "escalation-notes", "amendments"
 """These lie beside their events, by id, so it does not matter which is written first."""
 
@@ -70,9 +73,16 @@ class Archive:
         if len(self._amendments) < _MOST_UNSENT:
             self._amendments.setdefault(id, Counter()).update(counts)
 
-    async def mark_false_alarm(self, id: str) -> bool:
-        """Marks an event as no loop, and returns False if it was marked already."""
-        return (await self._store.accumulate(_AMENDMENTS, id, {"false": 1}, ttl=self._ttl))["false"] == 1
+    async def mark_false_alarm(self, id: str, *, marked: bool) -> bool:
+        """Marks an event as no loop or takes that back, and returns False if that changed nothing."""
+
+        async def add(marks: float) -> float:
+            return (await self._store.accumulate(_AMENDMENTS, id, {"false": marks}, ttl=self._ttl))["false"]
+
+        if marked:
+            return await add(1) == 1
+        async with self._lock:  # Or two who undo at once would both take the marks off.
+            return (marks := await add(0)) > 0 and await add(-marks) == 0
 
     async def flush(self) -> None:
         async with self._lock:
@@ -107,6 +117,19 @@ class Archive:
     async def find(self, id: str, field: str = "id") -> Json | None:
         """Returns the newest event with this id, or with it in another field."""
         return next(iter(await self._amended(await self._matching(field, id, 1))), None) if id else None
+
+    async def latest_of(self, conversations: Collection[str], wanted: Callable[[Json], bool]) -> list[Json]:
+        """Returns the newest wanted event of each of these conversations that has one."""
+        missing, found = {id.encode() for id in conversations}, []
+        async for position, body in newest_first(self._store, _LOG):
+            if not missing:
+                break
+            if (ids := missing.intersection(_CONVERSATION.findall(body))) and wanted(
+                event := _event(position, body)
+            ):
+                missing -= ids
+                found.append(event)
+        return await self._amended(found)
 
     async def since(self, start: float) -> tuple[list[Json], bool]:
         """Returns the events from this time on, oldest first, and whether all of them are still stored."""
@@ -170,7 +193,7 @@ class Archive:
             later.update(self._amendments.get(id))
             event["tokensAfterCut"] = {kind: int(later[kind]) for kind in ("input", "output")}
             event["outcome"] = "recovered" if later["recovered"] else event["outcome"]
-            event["falseAlarm"] = bool(later["false"])
+            event["falseAlarm"] = later["false"] > 0
             if event["falseAlarm"]:
                 event["tokensSaved"] = 0
         return events

@@ -17,9 +17,10 @@ from collections.abc import Collection, Iterable, Sequence
 import msgspec
 
 from loopbreak.budget.accounts import MEASURES, Budgets
+from loopbreak.events.names import Names
 from loopbreak.events.record import RequestInfo
 from loopbreak.events.tally import Tally, add_tally
-from loopbreak.events.titles import TITLE_LENGTH, title_of
+from loopbreak.events.titles import TITLE_LENGTH, first_line, instruction_of
 from loopbreak.settings.model import Settings
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.redact import brief
@@ -27,6 +28,8 @@ from loopbreak.store.redact import brief
 PAGE_SIZE, OPEN_PAGES, CLOSED_PAGES = 50, 40, 160
 """A process holds its open pages in memory. The closed ones are only in the store."""
 _SPACE = "conversations"
+_FEW = 500
+"""Up to this many summaries are read anew for each naming."""
 
 
 class ConversationSummary(msgspec.Struct, omit_defaults=True):
@@ -50,6 +53,8 @@ class ConversationSummary(msgspec.Struct, omit_defaults=True):
     budget_used: dict[str, float] = {}
     budget_reset: str = ""
     """`budget_used` counts from the reset with this id."""
+    instruction: str = ""
+    """The title is its first line. A summary that an earlier release stored has only the title."""
 
     @property
     def tokens(self) -> int:
@@ -72,6 +77,8 @@ class Conversations:
         self._page_of: dict[str, str] = {}
         self._closed: deque[str] = deque()
         self._unsent: dict[str, _Page] = {}
+        self._names: Names | None = None
+        self._names_until = 0.0
 
     def opened(self, request: RequestInfo, model: str) -> None:
         own = self.local_summary(request.conversation, request.tenant)
@@ -80,7 +87,8 @@ class Conversations:
             own.started = own.started or request.started
             if self._titles:
                 secrets = (*self._secrets, *request.secrets)
-                own.title = title_of(request.messages, secrets)
+                own.instruction = instruction_of(request.messages, secrets)
+                own.title = first_line(own.instruction)
                 own.session = brief(request.session, TITLE_LENGTH, secrets) if request.session else ""
         if own.model != model and (not own.has_tools or request.offers_tools()):
             own.model = model
@@ -105,6 +113,8 @@ class Conversations:
 
     async def flush(self) -> None:
         """Writes the pages that have changed, and deletes the oldest. Raises StoreError."""
+        if time.monotonic() > self._names_until:
+            self._names = None
         for key in list(self._unsent):
             if page := self._unsent.pop(key, None):
                 try:
@@ -124,8 +134,27 @@ class Conversations:
         stored |= {key: msgspec.json.encode(page) for key, page in (self._open | self._unsent).items()}
         found = await asyncio.to_thread(_merged, stored.values(), ids)
         for summary in () if self._titles else found.values():
-            summary.title = summary.session = ""
+            summary.title = summary.instruction = summary.session = ""
         return found
+
+    async def names(self, ids: Collection[str]) -> dict[str, str]:
+        """Returns these conversations' names. Naming reads all summaries, so a dear reading is used again."""
+        if not ids:
+            return {}
+        if self._names is None or time.monotonic() > self._names_until:
+            began = time.monotonic()
+            self._names = names_of((await self.find()).values())
+            took = time.monotonic() - began
+            self._names_until = time.monotonic() + (took * 20 if len(self._names) > _FEW else 0)
+        names = self._names
+        return await asyncio.to_thread(lambda: {id: names.of(id) for id in ids})
+
+    async def mark_reset(self, conversation: str) -> None:
+        """Records that a conversation's halt or spent budget no longer says how it stands."""
+        summary = (await self.find([conversation])).get(conversation)
+        if summary and summary.state not in ("", "ok"):
+            own = self.local_summary(conversation, summary.tenant)
+            own.state, own.state_time = "reset", time.time()
 
     def _page_with_room(self) -> str:
         if self._filling in self._open and len(self._open[self._filling]) < PAGE_SIZE:
@@ -139,6 +168,11 @@ class Conversations:
         self._filling = os.urandom(8).hex()
         self._open[self._filling] = {}
         return self._filling
+
+
+def names_of(summaries: Iterable[ConversationSummary]) -> Names:
+    latest_first = sorted(summaries, key=lambda each: -each.started)
+    return Names({each.id: (each.instruction, each.title or each.session) for each in latest_first})
 
 
 def _merged(pages: Iterable[bytes], ids: Collection[str] | None) -> dict[str, ConversationSummary]:
@@ -160,6 +194,7 @@ def _joined(parts: Sequence[ConversationSummary]) -> ConversationSummary:
     whole = copy.copy(max(seen, key=lambda part: part.last))
     first = min(seen, key=lambda part: (not part.has_tools, part.started))
     whole.title, whole.session, whole.started = first.title, first.session, min(p.started for p in seen)
+    whole.instruction = first.instruction
     whole.model = max(seen, key=lambda part: (part.has_tools, part.last)).model
     whole.state = max(parts, key=lambda part: part.state_time).state
     whole.turns = max(part.turns for part in parts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import secrets
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from loopbreak.events.record import RequestInfo
 from loopbreak.events.titles import latest_of, title_of
 from loopbreak.store.base import Store, StoreError
 from loopbreak.store.redact import brief
+from loopbreak_detectors import Message
 
 SHOWN = 100
 """A replica lists this many requests, those open longest, unless it is asked for more."""
@@ -50,13 +50,16 @@ class LiveRequests:
             await self._store.delete(_LIVE, [self._replica])
             self._published = False
 
-    async def view(self, limit: int = SHOWN) -> dict[str, Any]:
-        """Returns how many requests are open, and the oldest at each replica that the store knows of."""
+    async def view(self, limit: int = SHOWN, conversation: str = "") -> dict[str, Any]:
+        """Returns how many requests are open, and the oldest at each replica: all, or one conversation's."""
         others: list[dict[str, Any]] = []
         with contextlib.suppress(StoreError):
             others = await self._others()
             await self._store.put(_VIEWS, self._replica, b"%d" % limit, ttl=_SECONDS)
-        views = [self._own(limit, text=True), *others]
+        for view in others if conversation else ():
+            view["streams"] = [each for each in view["streams"] if each["conversation"] == conversation]
+            view["open"] = len(view["streams"])
+        views = [self._own(limit, conversation, text=True), *others]
         streams = [each for view in views for each in view["streams"][:limit]]
         streams.sort(key=lambda each: each["started"])
         return {"open": sum(view["open"] for view in views), "streams": streams}
@@ -90,12 +93,12 @@ class LiveRequests:
         views = await self._store.scan(_LIVE)
         return [json.loads(view) for replica, view in views.items() if replica != self._replica]
 
-    def _own(self, limit: int, *, text: bool) -> dict[str, Any]:
-        requests = self.requests.values()
+    def _own(self, limit: int, conversation: str = "", *, text: bool) -> dict[str, Any]:
+        requests = [each for each in self.requests.values() if conversation in ("", each.conversation)]
         return {
             "open": len(requests),
             "group": self._group,
-            "streams": [self._stream(each, text=text) for each in itertools.islice(requests, limit)],
+            "streams": [self._stream(each, text=text) for each in requests[:limit]],
             "conversations": list({each.conversation for each in requests}),
         }
 
@@ -110,7 +113,13 @@ class LiveRequests:
             "conversation": request.conversation,
             "turn": request.turn,
             "length": request.reply.length(),
+            "prompt_length": sum(map(_length, request.messages)) if text else 0,
+            "upstream": request.upstream,
             "replica": self._replica,
             "title": title_of(request.messages, hidden) if text else "",
             "latest": latest_of(request.reply.written(), hidden) if text else "",
         }
+
+
+def _length(message: Message) -> int:
+    return len(message.text) + sum(len(call.arguments) for call in message.calls)

@@ -1,6 +1,6 @@
 // The admin API. The token stays in this tab's session storage and travels only in a header.
 
-import { $, changed, h } from "./dom.js";
+import { changed, h, toast } from "./dom.js";
 
 const KEY = "loopbreak-admin-token";
 
@@ -26,25 +26,16 @@ export async function request(path, options = {}) {
 
 export const get = async (path, query) => (await request(query ? `${path}?${new URLSearchParams(query)}` : path)).json();
 
-// As `get`, for an answer that is dear to make: it is used for this long, or until something is changed.
+// As `get`, for an answer that is dear to make: it is used for this long, or until there is a change or an event.
 export function cached(milliseconds) {
   let last = {};
-  addEventListener("changed", () => (last = {}));
+  for (const name of ["changed", "stale"]) addEventListener(name, () => (last = {}));
   return async (path, query) => {
     const key = JSON.stringify([path, query]);
     if (last.key === key && performance.now() - last.time < milliseconds) return last.answer;
     const own = (last = { key, time: -Infinity });
     return Object.assign(own, { answer: await get(path, query), time: performance.now() }).answer;
   };
-}
-
-let toastTimer;
-
-export function toast(text, failed = false) {
-  $("toast").textContent = text;
-  $("toast").className = failed ? "bad" : "";
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => ($("toast").textContent = ""), failed ? 12000 : 4000);
 }
 
 // Makes a change and says how it went: `done` is the words, or makes them from the answer.

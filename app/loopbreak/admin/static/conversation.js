@@ -1,164 +1,111 @@
-// One conversation as a timeline: its task, each event with what repeated, and what operators did.
+// One task: its instruction and spend, its live reply, the story of each stall, and its controls.
 
-import { act, cached, download } from "./api.js";
-import { $, badge, button, changed, h, more, show } from "./dom.js";
-import { actionBadge, dollars, number, outcomeBadge, resumed, stateBadges, tenantName, tokens, when } from "./words.js";
+import { act, cached } from "./api.js";
+import { $, ask, button, changed, choice, h, more, show } from "./dom.js";
+import { message, story, text } from "./stall.js";
+import { streams } from "./streams.js";
+import { CHANGES, both, budgetWords, callerName, checksOn, measured, number, sentence, spent, stateBadges, taskName, when, whyNeeded } from "./words.js";
 
-const SHOWN_BEFORE = 2;
-const LEAD_IN = 600;
 const PAGE = 30;
-const load = cached(3000);
-const CHANGES = {
-  pause: "Paused", resume: "Resumed", reset: "Reset", set: "Settings changed", unset: "Settings unset",
-  save: "Settings saved", disable: "Rule disabled", enable: "Rule enabled", stop: "Stop was pressed",
-  allow: "Marked as not a loop", disallow: "Counts as a loop again",
-};
-const CHANNELS = { reasoning: "reasoning", content: "answer", tool_arguments: "tool arguments" };
+const load = cached(2000);
+const NOTICES = { budget_low: "is running low", budget_spent: "is spent", budget_watched: "is spent, and only watched" };
 let opened = { id: "", pages: 1 };
 
-// Long text scrolls, so it must take the focus to be read by keyboard.
-const text = (...parts) => h("pre", { tabindex: "0" }, parts);
+const line = (key, timestamp, title, ...body) => h("li", { class: "card change", "data-key": key },
+  h("div", { class: "head" }, h("h2", {}, title), h("span", { class: "dim" }, when(timestamp))), body);
 
-function message(each) {
-  const mark = (content) => (each.repeated ? h("mark", {}, content) : content);
-  const lines = [
-    each.reasoning && h("em", {}, mark(each.reasoning)),
-    each.text && mark(each.text),
-    ...each.calls.map((call) => mark(`${call.name}(${call.arguments})`)),
-  ].filter(Boolean);
-  const who = h("span", { class: "who" }, each.role, h("small", {}, ` #${each.index}`));
-  const body = text(...lines.flatMap((line, index) => (index ? ["\n", line] : [line])));
-  return h("div", { class: "message" }, who, body);
+// An event that is no loop: a budget's note or halt, a stop, or an error that was cleared.
+function notice({ id, kind, timestamp, details, evidence, context: kept }) {
+  const title = kind in NOTICES ? budgetWords(details, NOTICES[kind]) : sentence(evidence.summary);
+  return line(id, timestamp, title,
+    kept?.note && h("details", {}, h("summary", {}, "The note for the model"), text(kept.note)),
+    kept?.messages.length > 0 && h("details", {}, h("summary", {}, "The latest messages"), kept.messages.map(message)));
 }
 
-function stream({ channel, text: whole, offset, start, keep, end }) {
-  const characters = [...whole]; // The offsets count code points, and JavaScript's do not.
-  const part = (from, to) => characters.slice(from, to).join("");
-  const from = Math.max(0, start - LEAD_IN);
-  const body = text(
-    offset + from > 0 && h("em", {}, `[${number(offset + from)} earlier characters] `),
-    part(from, start),
-    h("mark", { class: "first" }, part(start, keep)),
-    h("mark", {}, part(keep, end)),
-  );
-  return h("div", { class: "message" }, h("span", { class: "who" }, CHANNELS[channel]), body);
-}
-
-const signature = ({ repeated, ...rest }) => JSON.stringify(rest);
-
-// Folds away what comes before the loop, and what the event before this one has shown already.
-function context(event, previous) {
-  const kept = event.context;
-  if (!kept) return h("p", { class: "empty" }, "No text was kept with this event.");
-  const first = kept.messages.findIndex((each) => each.repeated);
-  const seen = new Set(previous?.context?.messages.map(signature));
-  const fresh = kept.messages.findLastIndex((each) => seen.has(signature(each))) + 1;
-  const last = kept.messages.length - 1;
-  const folded = Math.max(0, (first < 0 ? last + 1 : first) - SHOWN_BEFORE, Math.min(fresh, last));
-  const earlier = kept.messages.slice(0, folded).map(message);
-  const title = event.action === "observe" ? "Note that enforce mode would send" : "Note to the model";
-  return [
-    folded > 0 && h("details", {}, h("summary", {}, `Earlier messages (${folded})`), earlier),
-    kept.messages.slice(folded).map(message),
-    kept.stream && stream(kept.stream),
-    kept.note && h("div", { class: "message note" }, h("span", { class: "who" }, title), text(kept.note)),
-  ].flat();
-}
-
-function overrule(event, status) {
-  const path = `events/${encodeURIComponent(event.id)}`;
-  const allow = (scope, done) => () => act(`${path}/allow`, { scope }, `That repetition is now let through ${done}.`);
-  const save = () => download(`${path}/case`, `false-alarm-${event.id}.jsonl`);
-  const own = status.allowed.some((each) => each.event === event.id);
-  return h("div", { class: "row" }, [
-    own && button("disallow", "Count it as a loop again", () => act(`${path}/disallow`, {}, "It counts as a loop again.")),
-    !own && button("allow", "This was not a loop", allow("conversation", "in this conversation")),
-    button("allow-model", "Let it through for this model", allow("model", "for this model")),
-    button("export", "Export as false alarm", save),
-  ]);
-}
-
-function entry(event, previous, status) {
-  const marks = [actionBadge(event), " ", outcomeBadge(event)];
-  const head = h(
-    "div",
-    { class: "head" },
-    h("h2", {}, h("code", {}, event.rule), " ", marks),
-    h("span", { class: "dim" }, when(event.timestamp), ` · turn ${event.turnIndex} · ${event.model.id}`),
-  );
-  const { input, output } = event.tokensAfterCut;
-  const after = input + output > 0 &&
-    ` After enforce mode would have acted, ${number(output)} more output tokens and ${number(input)} input tokens were spent.`;
-  const body = [h("p", {}, `${event.evidence.summary}.`, after), context(event, previous)];
-  return h("li", { class: "card", "data-key": event.id }, head, body, event.context && event.kind === "loop" && overrule(event, status));
-}
-
-function changeEntry({ position, action, conversation: scope, details, timestamp }, id) {
-  const wider = scope === id ? "" : scope ? ", for the whole tenant" : ", for all conversations";
+function change({ position, action, conversation: scope, details, timestamp }, id) {
+  const wider = scope === id ? "" : scope ? ", for all tasks of its caller" : ", for all tasks";
   const what = details.settings ?? details.keys ?? details.rule;
-  return h("li", { class: "card change head", "data-key": `change ${position}` },
-    h("h2", {}, CHANGES[action] ?? action, wider, " ", what && h("code", {}, JSON.stringify(what))),
-    h("span", { class: "dim" }, when(timestamp)));
+  return line(`change ${position}`, timestamp, [CHANGES[action] ?? action, wider, " ", what && h("code", {}, JSON.stringify(what))]);
 }
 
-function budgetOf({ limits, used }) {
-  const amount = (name, value) => (name === "cost" ? dollars(value) : number(Math.round(value)));
-  const lines = Object.entries(limits).filter(([, limit]) => limit).map(([name, limit]) =>
+function budgetOf({ budget: { limits, used: counted }, conversation: own, under_way: open }) {
+  const now = spent(open);
+  const used = { ...counted, cost: (counted.cost ?? 0) + now.cost, tokens: (counted.tokens ?? 0) + now.size };
+  const hedge = spent(own).hedge || now.hedge;
+  return Object.entries(limits).filter(([, limit]) => limit).map(([name, limit]) =>
     h("span", { class: "budget" },
       h("meter", { value: used[name] ?? 0, max: limit, low: limit * 0.8, high: limit * 0.999, optimum: 0, "aria-label": name }),
-      ` ${amount(name, used[name] ?? 0)} of ${amount(name, limit)} ${name === "cost" ? "" : name}`));
-  return ["Budget", lines];
+      ` ${measured(name, used[name] ?? 0, hedge)} of ${measured(name, limit)}`));
 }
 
-function taskEntry({ task, conversation: own, budget }) {
+// A request is counted when it ends, so what the open ones have used is added as an estimate.
+function spendOf({ conversation: own, under_way: open }) {
+  const [done, now] = [spent(own), spent(open)];
+  const cost = done.cost === null && now.cost === null ? null : done.cost + now.cost;
+  return { cost, size: done.size + now.size, hedge: done.hedge || now.hedge };
+}
+
+function showTask(id, answer) {
+  const { conversation: own, budget } = answer;
   const facts = own && [
-    own.session && ["Session", own.session],
-    ["Tenant", tenantName(own.tenant)],
-    ["Model", own.model],
+    ["Spent", both(spendOf(answer))],
+    ["Budget", budget ? budgetOf(answer) : "none"],
     ["Turns", number(own.turns)],
-    ["Spend", `${number(tokens(own))} tokens${own.cost === null ? "" : `, ${dollars(own.cost)}`}`],
-    budget ? budgetOf(budget) : ["Budget", "none"],
+    ["Model", own.model],
+    ["Caller", callerName(own.tenant)],
+    own.session && ["Session", own.session],
+    ["Started", when(own.started)],
     ["Last activity", when(own.last)],
+    ["Id, for commands", h("code", {}, id)],
   ].filter(Boolean);
-  return h("li", { class: "card", "data-key": "task" },
-    h("div", { class: "head" }, h("h2", {}, "Task"), own && h("span", { class: "dim" }, when(own.started))),
-    h("p", { class: "task" }, task || "No title is kept for this conversation."),
-    facts && h("dl", {}, facts.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)))));
+  show($("task"),
+    own?.needs_you && h("p", { class: "needed bad", "data-key": "needed" }, whyNeeded(own.needs_you)),
+    facts ? h("dl", { "data-key": "facts" }, facts.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)))) : h("p", {}, "Only its stalls are still kept."),
+    own?.instruction && own.instruction !== own.name && h("details", { "data-key": "instruction" }, h("summary", {}, "Its instruction"), text(own.instruction)));
 }
 
-function showActions(id, status, own) {
-  const paused = status.paused.includes(id);
-  const change = (path, done) => () => act(path, { conversation: id }, done);
-  const toggle = (event) => (event.target.dataset.paused ? change("resume", resumed) : change("pause", "Paused."))();
-  show(
-    $("conversation-actions"),
-    h("span", {}, own ? stateBadges(own) : status.paused_by.length > 0 && badge("paused", "warn")),
-    button(`pause ${id}`, `${paused ? "Resume" : "Pause"} conversation`, toggle, { "data-paused": paused ? "yes" : "" }),
-    button(`reset ${id}`, "Reset", change("reset", "Earlier turns and spend no longer count.")),
-    h("a", { href: `#/control/${encodeURIComponent(id)}`, "data-key": "settings" }, "Rules and settings"),
-  );
+async function reset(id) {
+  const words = "Its budget starts again from nothing, and its earlier turns no longer count as repeats. Reports still show what it spent. This cannot be undone.";
+  if (await ask("Reset this task?", h("p", {}, words), { yes: "Reset spend and loop counts" })) act("reset", { conversation: id }, "The task's budget and loop counts start again.");
+}
+
+function showControls(id, status) {
+  const isOff = status.paused.includes(id);
+  const toggle = (event) => (event.target.dataset.off ? act("resume", { conversation: id }, checksOn) : act("pause", { conversation: id }, "Checks are off for this task."));
+  show($("task-controls"),
+    h("div", { class: "head" }, h("h2", {}, "Controls"), h("a", { href: `#/control/${encodeURIComponent(id)}` }, "Budget, settings and rules for this task")),
+    choice(button(`checks ${id}`, `Turn checks ${isOff ? "on" : "off"}`, toggle, { "data-off": isOff ? "yes" : "" }),
+      isOff ? "loopbreak looks for loops in this task again." : "The agent keeps running, and loopbreak stops looking for its loops. Budgets still hold."),
+    choice(button(`reset ${id}`, "Reset…", () => reset(id)), "Gives the task its whole budget again, and forgets what it has repeated. You are asked first."));
+}
+
+function showTimeline(id, { events, stalls, changes, more: hasMore }, status) {
+  const byId = new Map(events.map((event) => [event.id, event]));
+  const entries = [
+    ...stalls.map((stall) => [stall.timestamp, story(stall, stall.events.map((each) => byId.get(each)), status)]),
+    ...events.filter((event) => event.kind !== "loop").map((event) => [event.timestamp, notice(event)]),
+    ...changes.filter((each) => each.details.changed !== false).map((each) => [each.timestamp, change(each, id)]),
+  ].sort((a, b) => a[0].localeCompare(b[0]));
+  show($("timeline"),
+    hasMore && h("li", { "data-key": "earlier" }, more("Show earlier stalls", () => ((opened.pages += 1), changed()))),
+    entries.map(([, node]) => node),
+    !stalls.length && !hasMore && h("li", { class: "card change dim", "data-key": "none" }, "This task has not stalled."));
 }
 
 export async function conversation(id, status) {
   if (opened.id !== id) {
     opened = { id, pages: 1 };
-    show($("timeline"));
-    show($("conversation-actions"));
+    for (const part of ["task-name", "task-states", "task", "timeline", "task-controls"]) show($(part));
   }
-  $("conversation-id").textContent = id;
+  streams(id);
   const answer = await load(`conversations/${encodeURIComponent(id)}`, { limit: PAGE * opened.pages });
-  const events = answer.events.toSorted((a, b) => a.timestamp.localeCompare(b.timestamp));
-  const entries = [
-    ...events.map((event, index) => [event.timestamp, entry(event, events[index - 1], status)]),
-    ...answer.changes.filter((each) => each.details.changed !== false).map((each) => [each.timestamp, changeEntry(each, id)]),
-  ].sort((a, b) => a[0].localeCompare(b[0]));
-  const earlier = () => ((opened.pages += 1), changed());
-  showActions(id, status, answer.conversation);
-  show(
-    $("timeline"),
-    taskEntry(answer),
-    answer.more && h("li", { "data-key": "earlier" }, more("Show earlier events", earlier)),
-    entries.map(([, node]) => node),
-    !events.length && h("li", { class: "card empty", "data-key": "none" }, "No loop was detected here."),
-  );
+  const own = answer.conversation;
+  const exists = Boolean(own) || answer.events.length > 0;
+  $("timeline").hidden = $("task-controls").hidden = !exists;
+  show($("task-name"), exists ? taskName(id, own?.name || answer.task) : "Task not found");
+  show($("task-states"), own && stateBadges(own));
+  if (!exists) return show($("task"), h("p", {}, "No task has the id ", h("code", {}, id), ". It may have expired. ", h("a", { href: "#/conversations" }, "See all tasks")));
+  showTask(id, answer);
+  showTimeline(id, answer, status);
+  showControls(id, status);
 }

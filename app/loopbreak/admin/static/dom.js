@@ -51,6 +51,7 @@ addEventListener("click", (event) => {
   if (!control || !(event.detail > 1 || (event.detail && control.hasAttribute("aria-disabled")))) return;
   event.preventDefault();
   event.stopPropagation();
+  if (event.detail === 1) toast("The list had just moved, so nothing was done. Check the row, and press again.", true);
 }, true);
 
 function update(old, node) {
@@ -78,6 +79,31 @@ export const button = (key, text, onclick, attributes = {}) =>
 export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
 
 export const more = (text, onclick) => h("p", { class: "more", "data-key": "more" }, button("more", text, onclick));
+
+// A control, with what it will do beside it.
+export const choice = (control, meaning) => h("div", { class: "choice" }, control, h("span", {}, meaning));
+
+// Puts a question, and resolves to the key of the answer that was chosen, or to "" for none.
+export function ask(title, body, answers, refusal = "Cancel") {
+  const dialog = $("question");
+  const buttons = Object.entries(answers).map(([value, text], index) => h("button", { value, class: index ? undefined : "primary" }, text));
+  // The focus starts on a field or on the refusal, so that a second press of Enter confirms nothing.
+  const refuse = button("refuse", refusal, () => dialog.close());
+  dialog.replaceChildren(h("form", { method: "dialog" }, h("h2", { id: "question-title" }, title), body, h("div", { class: "row" }, buttons, refuse)));
+  dialog.returnValue = "";
+  dialog.showModal();
+  (dialog.querySelector("input, select") ?? refuse).focus();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true }));
+}
+
+let toastTimer;
+
+export function toast(text, failed = false) {
+  $("toast").textContent = text;
+  $("toast").className = failed ? "bad" : "";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => ($("toast").textContent = ""), failed ? 12000 : 4000);
+}
 
 // Asks for the page to be drawn again from fresh answers.
 export const changed = () => dispatchEvent(new Event("changed"));

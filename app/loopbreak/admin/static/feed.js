@@ -1,4 +1,4 @@
-// Listens to the feed, so that events are fetched only when there are new ones.
+// Listens to the feed, which brings the open streams and tells of each new event.
 // EventSource cannot send the token in a header, so the stream is read with fetch.
 
 import { request } from "./api.js";
@@ -7,28 +7,38 @@ let feed = null;
 
 async function listen(own) {
   try {
-    const response = await request(`feed?after=${own.newest}`, { signal: own.ending.signal });
+    const response = await request(`feed?${own.query}`, { signal: own.ending.signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    own.open = true;
-    for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+    for (let rest = "", name = "", piece; !(piece = await reader.read()).done; ) {
       const lines = (rest + piece.value).split("\n");
       rest = lines.pop();
-      for (const line of lines) if (line.startsWith("id:")) own.newest = Number(line.slice(3));
+      for (const line of lines) {
+        if (line.startsWith("event:")) name = line.slice(6).trim();
+        else if (line.startsWith("data:") && name === "streams") own.onStreams(JSON.parse(line.slice(5)));
+        else if (line.startsWith("data:")) dispatchEvent(new Event("stale"));
+      }
     }
   } catch {
     // The page's other requests name the cause.
-  } finally {
-    feed = null;
   }
+  if (feed !== own) return;
+  feed = null;
+  own.onStreams(null);
 }
 
-// Tells whether there may be events after this position. Without an open feed there always may, and one is opened.
-export function mayHaveEventsAfter(position) {
-  if (!feed) listen((feed = { newest: position, open: false, ending: new AbortController() }));
-  return !feed.open || feed.newest > position;
+// Keeps one feed open with these fields. `onStreams` gets each list of streams, or null once the feed is lost.
+export function follow(fields, onStreams) {
+  const query = String(new URLSearchParams(fields));
+  if (feed?.query === query) return;
+  hangUp();
+  listen((feed = { query, onStreams, ending: new AbortController() }));
 }
 
 // A browser allows only a few connections to one host, so a tab that is out of sight gives its own up.
-const hangUp = () => feed?.ending.abort();
+function hangUp() {
+  feed?.ending.abort();
+  feed = null;
+}
+
 document.addEventListener("visibilitychange", hangUp);
 addEventListener("hashchange", hangUp);

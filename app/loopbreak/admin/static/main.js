@@ -6,18 +6,16 @@ import { conversation } from "./conversation.js";
 import { conversations } from "./conversations.js";
 import { $, badge, button, h, show } from "./dom.js";
 import { overview } from "./overview.js";
-import { resumed, scopeName } from "./words.js";
+import { MODES, checksOn, scopeName } from "./words.js";
 
 const PAGES = { overview, conversations, conversation, control };
 const LISTED = 5;
-const MODES = { enforce: "good", watch: "info", off: "warn" };
 const REFRESH_MS = 1000;
-let paused = false;
 let shown = "";
 let queue = Promise.resolve();
 
 function route() {
-  const [, page, id = ""] = location.hash.match(/^#\/(conversations|conversation(?=\/.)|control)(?:\/(.+))?$/) ?? [];
+  const [, page, id = ""] = location.hash.match(/^#\/(conversations|conversation(?=\/.)|control)(?:\/([^?]+))?(?:\?.*)?$/) ?? [];
   try {
     return [page ?? "overview", decodeURIComponent(id)];
   } catch {
@@ -40,19 +38,15 @@ function trouble(text) {
   $("trouble").hidden = !text;
 }
 
-// The mode is that of the page's conversation, if it has one. Everything that departs from it is listed.
+// The mode is that of the page's task, if it has one. Everything that departs from it is listed.
 function showState(status) {
-  paused = status.paused.includes("");
-  const mode = status.paused_by.length ? badge("paused", "warn") : badge(`${status.mode} mode`, MODES[status.mode]);
+  const mode = badge(...MODES[status.paused_by.length ? "off" : status.mode]);
   show($("badges"), status.store !== "ok" && badge("store down", "bad"), " ", mode);
-  $("pause").textContent = paused ? "Resume all" : "Pause all";
-  const resume = (scope) => button("resume", "Resume", () => act("resume", { conversation: scope }, resumed), { "aria-label": `Resume ${scope}` });
+  const turnOn = (scope) => button("on", "Turn on", () => act("resume", { conversation: scope }, checksOn));
   const items = [
-    paused && h("li", { "data-key": "all" }, "All conversations are paused. Traffic flows, and no loop is stopped."),
-    ...status.paused.filter(Boolean).map((scope) =>
-      h("li", { "data-key": `pause ${scope}` }, "Paused: ", scopeName(scope), " ", !paused && resume(scope))),
-    ...status.other_modes.map(({ scope, mode: own }) => h("li", { "data-key": `mode ${scope}` }, `Mode ${own}: `, scopeName(scope))),
-  ].filter(Boolean);
+    ...status.paused.map((scope) => h("li", { "data-key": `off ${scope}` }, "Checks are off for ", scopeName(scope, status.names), " ", turnOn(scope))),
+    ...status.other_modes.map(({ scope, mode: own }) => h("li", { "data-key": `mode ${scope}` }, scopeName(scope, status.names), `: ${MODES[own][0]}`)),
+  ];
   const rest = items.length > LISTED &&
     h("details", {}, h("summary", {}, `${items.length - LISTED} more`), h("ul", {}, items.slice(LISTED)));
   show($("exceptions"), items.length > 0 && h("ul", {}, items.slice(0, LISTED)), rest);
@@ -92,10 +86,8 @@ $("sign-in").addEventListener("submit", (event) => {
 });
 $("sign-out").addEventListener("click", () => {
   signOut();
-  location.reload(); // Leaves no conversation text in the page.
+  location.reload(); // Leaves no task's text in the page.
 });
-$("pause").addEventListener("click", () =>
-  paused ? act("resume", {}, resumed) : act("pause", {}, "Paused. Traffic flows, and no loop is stopped."));
 addEventListener("hashchange", refresh);
 addEventListener("changed", refresh);
 keepRefreshing();

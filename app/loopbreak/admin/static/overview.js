@@ -1,120 +1,81 @@
-// The first page: a period's totals, live streams, the chart and the latest events.
+// The first page: which tasks need a person, what was spent and saved, live streams and the latest stalls.
 
-import { act, cached, get } from "./api.js";
+import { cached } from "./api.js";
 import { chart } from "./chart.js";
-import { $, button, changed, h, more, show, table } from "./dom.js";
-import { mayHaveEventsAfter } from "./feed.js";
-import { actionBadge, dollars, number, outcomeBadge, tenantName, titled, tokens, when } from "./words.js";
+import { $, ask, badge, changed, h, more, show, table } from "./dom.js";
+import { streams } from "./streams.js";
+import { OUTCOMES, amount, both, callerName, count, number, sentence, spent, taskLink, tokens, when, whyNeeded } from "./words.js";
 
-const BATCH = 1000;
-const RELOAD_MS = 30000;
-const STEPS = { events: 50, streams: 100 };
-const shown = { ...STEPS };
-const loadReport = cached(3000);
-let events = [];
-let loaded = -Infinity;
+const DRAWN = 1000;
+const STEP = 30;
+const OURS = ["retries", "judge", "advisor"];
+const METHOD = [
+  ["Spent", "is what the model's server reported, at today's prices. It reads “about” if some of it is an estimate, as for a reply that was cut or came with no count."],
+  ["Saved", "is an upper bound. It supposes that each reply that was cut would have run on to its token limit (4,096 tokens if it had none), and takes off what its retries used. An agent that was kept from repeating a step counts nothing, since nobody knows how long it would have gone on."],
+  ["Added by loopbreak", "is the part of the spend that went on its own calls: retries, advice for stuck agents, and the judge."],
+  ["Recovered", "is the share of the stalls that loopbreak acted on after which a step was new, or the reply was mended."],
+];
+const [loadNeeds, loadReport] = [cached(3000), cached(3000)];
+let listed = STEP;
 
-addEventListener("changed", () => (loaded = -Infinity));
-
-const showMore = (list) => more("Show more", () => ((shown[list] += STEPS[list]), changed()));
-
-async function loadEvents() {
-  // Stored events can be amended or dropped, so all are read again now and then.
-  const stale = performance.now() - loaded > RELOAD_MS;
-  const last = events.at(-1)?.position ?? 0;
-  if (!stale && !mayHaveEventsAfter(last)) return;
-  const all = stale || !last;
-  if (all) loaded = performance.now();
-  const fresh = (await get("events", { limit: BATCH, ...(all ? {} : { after: last }) })).events;
-  events = all ? fresh : [...events, ...fresh];
-  for (let page = fresh; all && page.length === BATCH && events.length <= shown.events; ) {
-    page = (await get("events", { limit: BATCH, before: events[0].position })).events;
-    events = [...page, ...events];
-  }
+function showNeeds({ total, conversations }) {
+  const item = (each) => h("li", { "data-key": each.id, class: each.needs_you.state },
+    taskLink(each.id, each.name), h("b", {}, amount(spent(each))), h("span", {}, whyNeeded(each.needs_you)), when(each.last));
+  const all = total > conversations.length && h("a", { href: "#/conversations?state=needs_you" }, `Show all ${number(total)}`);
+  show(
+    $("needs"),
+    h("div", { class: "head" }, h("h2", {}, "Needs you ", total > 0 && badge(count(total, "task"), "bad")), all),
+    total ? h("ul", {}, conversations.map(item)) : h("p", { class: "dim" }, "No task is halted, out of budget or looping."),
+  );
 }
 
 function showTiles(report) {
-  const tile = (name, value, ...detail) =>
-    h("div", { class: "card tile", "data-key": name }, h("h2", {}, name), h("strong", {}, value), h("span", { class: "dim" }, detail));
-  const { loops, tokens_by_use: use, tokens_after_cut: after } = report;
-  const { recovered, halted } = loops.outcomes;
-  const known = Math.max(loops.stalls, recovered);
-  const observed = loops.by_action.observe ?? 0;
-  const extra = tokens(report) - use.other;
-  const share = tokens(report) ? `${Math.round((100 * extra) / tokens(report))}%: ` : "";
-  const cost = report.cost === null ? "no price is known" : `${dollars(report.cost)}${report.tokens_unpriced ? ", where there is a price" : ""}`;
-  const would = Object.entries(loops.by_would).map(([action, count]) => `${action} ${number(count)}`).join(", ");
+  const tile = (name, value, ...details) => h("div", { class: "card tile", "data-key": name },
+    h("h2", {}, name), h("strong", {}, value), h("span", { class: "dim" }, details.filter(Boolean).join(", ")));
+  const money = (name, part, ...details) => tile(name, amount(part), part.cost !== null && tokens(part.size, part.hedge), ...details);
+  const { recovered, halted, open, watched } = report.loops.stall_outcomes;
+  const acted = recovered + halted + open;
+  const [all, after] = [spent(report), report.tokens_after_cut];
+  const priced = (cost, size) => (size || all.cost === null ? cost : 0);
+  const saved = { cost: priced(report.cost_saved, report.tokens_saved), size: report.tokens_saved, hedge: "up to" };
+  const past = { cost: report.cost_after_cut, size: after.input + after.output, hedge: "about" };
   show(
     $("tiles"),
-    tile("Tokens spent", number(tokens(report)), `in ${number(report.upstream_calls)} calls; ${cost}`),
-    tile("On loops and retries", number(extra), share,
-      `loops ${number(use.loops)}, retries ${number(use.retries)}, judge and advisor ${number(use.judge + use.advisor)}`),
-    tile("Detections", number(loops.total), `${number(loops.total - observed)} acted on, ${number(observed)} only observed`),
-    tile("Recovery rate", known ? `${Math.round((100 * recovered) / known)}%` : "–",
-      `${number(recovered)} of ${number(known)} stalls recovered, ${number(halted)} halted`),
-    would && tile("Spent past a cut", number(after.input + after.output), `in watch mode; enforce mode would ${would}`),
-    tile("Saved at most", number(report.tokens_saved), "tokens: an upper bound, less retries"),
+    money("Spent", all, report.tokens_unpriced > 0 && (all.cost === null ? "no price is known" : `${tokens(report.tokens_unpriced)} with no price`)),
+    past.size > 0 && money("Spent on watched loops", past, "after they would have been stopped"),
+    (!past.size || saved.size > 0) && money("Saved", saved, "by cutting replies short"),
+    money("Added by loopbreak", spent(report, OURS), "on retries and advice"),
+    tile("Recovered", acted ? `${Math.round((100 * recovered) / acted)}%` : "–", acted ? `${number(recovered)} of ${count(acted, "stall")}` : "no stall was acted on",
+      halted > 0 && `${number(halted)} halted`, open > 0 && `${number(open)} with ${OUTCOMES.open[0]}`, watched > 0 && `${number(watched)} ${OUTCOMES.watched[0]}`),
   );
 }
 
 function showSpend(report) {
-  const split = $("split").value;
-  const rows = Object.entries(report[`by_${split}`]).map(([name, own]) => [
-    name,
-    split === "tenant" ? tenantName(name) : name,
-    number(tokens(own)),
-    dollars(own.cost),
-    number(own.tokens_by_use.loops),
-    number(own.tokens_by_use.retries),
-    number(own.tokens_by_use.judge + own.tokens_by_use.advisor),
-  ]);
-  const headings = [split === "tenant" ? "Tenant" : "Model", "Tokens", "Cost", "Loops", "Retries", "Judge, advisor"];
-  show($("spend"), table(headings, rows, "Nothing was spent in this period."));
+  const byCaller = $("split").value === "tenant";
+  const rows = Object.entries(byCaller ? report.by_tenant : report.by_model).map(([name, own]) =>
+    [name, byCaller ? callerName(name) : name, both(spent(own)), amount(spent(own, ["loops"])), amount(spent(own, OURS))]);
+  show($("spend"), table([byCaller ? "Caller" : "Model", "Spent", "Lost to loops", "Added by loopbreak"], rows, "Nothing was spent in this period."));
 }
 
-function showStreams({ open, streams }) {
-  const stop = (id) => act(`streams/${encodeURIComponent(id)}/stop`, {}, "Stopping the stream.");
-  const rows = streams.map((stream) => [
-    stream.id,
-    titled(stream.conversation, stream.title, stream.model, stream.mode !== "enforce" && `mode ${stream.mode}`),
-    h("div", { class: "latest" }, h("span", {}, stream.latest)),
-    `${Math.max(0, Math.round((Date.now() - Date.parse(stream.started)) / 1000))} s`,
-    number(stream.length),
-    button("stop", "Stop", () => stop(stream.id), { "aria-label": `Stop stream ${stream.id}` }),
-  ]);
-  $("open").textContent = `${number(open)} open`;
-  const list = table(["Task", "Latest text", "Age", "Characters", ""], rows, "No stream is open.");
-  show($("streams"), list, open > rows.length && showMore("streams"));
-}
-
-function showChart() {
-  const loops = events.filter((event) => event.kind === "loop" && !event.falseAlarm);
-  show($("chart"), chart(loops, $("group").value, $("range").value, events.length >= BATCH && events[0].position > 1));
-}
-
-function showEvents() {
-  const rows = events.slice(-shown.events).reverse().map((event) => [
-    event.position,
-    when(event.timestamp),
-    titled(event.conversation, event.title, event.model.id),
-    h("code", {}, event.rule),
-    event.evidence.summary,
-    actionBadge(event),
-    outcomeBadge(event),
-  ]);
-  const headings = ["Time", "Task", "Rule", "Evidence", "Action", "Outcome"];
-  show($("events"), table(headings, rows, "No loop has been detected."), events.length > rows.length && showMore("events"));
+function showStalls({ latest_stalls: stalls }) {
+  const rows = stalls.slice(0, listed).map((stall) =>
+    [stall.id, taskLink(stall.conversation, stall.name), sentence(stall.reason), badge(...OUTCOMES[stall.outcome]), when(stall.timestamp)]);
+  const older = () => ((listed += STEP), changed());
+  show($("stalls"), table(["Task", "What repeated", "Outcome", "Time"], rows, "No task stalled in this period."), stalls.length > listed && more("Show more", older));
+  show($("chart"), chart(stalls.filter((stall) => stall.outcome !== "false_alarm"), $("group").value, stalls.length >= DRAWN));
 }
 
 export async function overview() {
-  // Streams come first: they can be stopped while the store is down, and the rest cannot be read then.
-  showStreams(await get("streams", { limit: shown.streams }));
-  const [report] = await Promise.all([loadReport("report", { since: $("since").value, halted: false }), loadEvents()]);
+  streams();
+  // The first two work while the store is down, and the report does not.
+  const limit = matchMedia("(max-width: 760px)").matches ? 3 : 5;
+  showNeeds(await loadNeeds("conversations", { state: "needs_you", limit }));
+  const report = await loadReport("report", { since: $("since").value, halted: false, stalls: Math.min(10000, Math.max(DRAWN, listed + 1)) });
   showTiles(report);
   showSpend(report);
-  showChart();
-  showEvents();
+  showStalls(report);
 }
 
-for (const name of ["group", "range"]) $(name).addEventListener("change", showChart);
-for (const name of ["since", "split"]) $(name).addEventListener("change", changed);
+for (const name of ["since", "split", "group"]) $(name).addEventListener("change", changed);
+$("method").addEventListener("click", () =>
+  ask("How this is counted", METHOD.map(([name, text]) => h("p", {}, h("b", {}, name), ` ${text}`)), {}, "Close"));
