@@ -245,12 +245,16 @@ class Hub:
     def escalated(self, request: RequestInfo, event_id: str, would: str, note: str) -> None:
         self.archive.escalate(event_id, would, brief(note, 8000, (*self._secrets, *request.secrets)))
 
-    async def false_alarm(self, event: Json) -> None:
-        """Takes back what was claimed for an event, once. Raises StoreError."""
-        if await self.archive.mark_false_alarm(event["id"]):
-            self.stats.add("false_alarms")
-            self.stats.add("tokens_saved_withdrawn", amount=event["tokensSaved"])
-            self.conversations.local_summary(event["conversation"], event["tenant"]).loops -= 1
+    async def false_alarm(self, event: Json, *, marked: bool = True) -> None:
+        """Takes back what was claimed for an event, or claims it again, once. Raises StoreError."""
+        if await self.archive.mark_false_alarm(event["id"], marked=marked):
+            if not marked:  # While it was marked, it was read with no saving.
+                event = await self.archive.find(event["id"]) or event
+            saving = "tokens_saved_withdrawn" if marked else "tokens_saved_restored"
+            self.stats.add("false_alarms" if marked else "false_alarms_undone")
+            self.stats.add(saving, amount=event["tokensSaved"])
+            summary = self.conversations.local_summary(event["conversation"], event["tenant"])
+            summary.loops += -1 if marked else 1
 
     def attempt(self, request: RequestInfo, attempt: AttemptInfo, headers: RawHeaders) -> str:
         """Records the start of an attempt. With spans on, it returns the `traceparent` for the upstream."""

@@ -22,6 +22,7 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "requests": ((), "Model requests that were inspected."),
     "detections": (("rule", "model", "action"), "Loops that were detected."),
     "false_alarms": ((), "Those of them that the operator called no loop."),
+    "false_alarms_undone": ((), "Those of these marks that were taken back."),
     "notices": (("kind",), "Events that are no loop: an operator's stop, a budget or a cleared error."),
     "outcomes": (("outcome",), "What came of the loops that were acted on."),
     "stalls": ((), "Stuck agents and looping replies that were acted on, however many events each took."),
@@ -32,6 +33,7 @@ COUNTERS: Mapping[str, tuple[tuple[str, ...], str]] = {
     "judge_questions": (("verdict",), "Questions that the judge was asked."),
     "tokens_saved": ((), "The most tokens that cuts can have saved, less what their retries took."),
     "tokens_saved_withdrawn": ((), "Those of them that were counted for a false alarm."),
+    "tokens_saved_restored": ((), "Those of them whose mark was taken back."),
     "tokens_after_cut": (("kind",), "In watch mode, tokens past the point where enforce mode would act."),
     "retries": ((), "Extra upstream calls."),
     "refused_retries": ((), "Retries and requests to the fallback model that the upstream did not take."),
@@ -189,11 +191,13 @@ def stats_of(totals: Mapping[Key, int]) -> dict[str, Any]:
     recovered, stalls = report["stalls_recovered"], max(report["stalls"], report["stalls_recovered"])
     if not stalls:  # A store may hold outcomes with no count of their stalls.
         recovered, stalls = outcomes["recovered"], sum(outcomes.values()) - outcomes["unknown"]
+    withdrawn = report["tokens_saved_withdrawn"] - report["tokens_saved_restored"]
     return report | {
+        "false_alarms": report["false_alarms"] - report["false_alarms_undone"],
         "detections": {"total": sum(views["by_rule"].values())} | views,
         "tokens_spent": {"input": 0, "output": 0} | report["tokens_spent"],
         "tokens_by_use": dict.fromkeys(get_args(Use), 0) | report["tokens_by_use"],
-        "tokens_saved": max(0, report["tokens_saved"] - report["tokens_saved_withdrawn"]),
+        "tokens_saved": max(0, report["tokens_saved"] - withdrawn),
         "tokens_after_cut": {"input": 0, "output": 0} | report["tokens_after_cut"],
         "outcomes": outcomes,
         "recoveries": outcomes["recovered"],
