@@ -18,7 +18,8 @@ _THREE_KIND_CHANGES = re.compile(r"(?>.*?(?:[a-z](?=[A-Z])|[A-Za-z](?=[0-9])|[0-
 _WORDS = re.compile(r"[a-z0-9]*[g-z][a-z0-9]*")
 _LETTERS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _SAYABLE = re.compile(r"(?!.*[^aeiouy]{4}).{3,}", re.IGNORECASE)
-_CLOCK = re.compile(r"\d(?:\d{3}-\d\d-\d\d|\d?:\d\d(?::\d\d(?:\.\d+)?)?)")
+_CLOCKS = re.compile(r":(?<=\d:)\d\d(?::\d\d(?:\.\d+)?)?(?!\d)"), re.compile(r"-(?<=\d{4}-)\d\d-\d\d(?!\d)")
+"""These find a time and a date after their first number. A pattern that starts with a sign is far faster."""
 _MOST_BRACKETS = 200_000
 """Arguments with more are taken as they are, since parsing them takes thirty times their size."""
 Identity = tuple[str, bool]
@@ -61,8 +62,11 @@ def opening_identity(message: Message) -> str:
     """Names a message of a conversation's opening. A system prompt's clock changes with every turn."""
     found: str | None = message.memo.get(opening_identity)
     if found is None:
-        has_clock = message.role == "system" and _CLOCK.search(message.text)
-        found = digest(_CLOCK.sub("", message.text)) if has_clock else identity(message)[0]
+        text = message.text
+        for clock in _CLOCKS if message.role == "system" else ():
+            *before, rest = clock.split(text)
+            text = "".join([*(part.rstrip("0123456789") for part in before), rest])
+        found = identity(message)[0] if text == message.text else digest(text)
         message.memo[opening_identity] = found
     return found
 
