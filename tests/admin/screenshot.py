@@ -89,6 +89,8 @@ def photograph(proxy, page, folder):
             page.emulate_media(color_scheme=theme)
             page.set_viewport_size({"width": width, "height": height})
             page.screenshot(path=folder / f"{name}-{theme}-{width}.png")
+    page.get_by_role("button", name="Change retry.budget").click()
+    page.screenshot(path=folder / "question-dark-390.png")
     for stream in api(proxy, "/streams")["streams"]:
         api(proxy, f"/streams/{stream['id']}/stop", {})
 

@@ -1,6 +1,9 @@
 """The dashboard in real Chromium, on real traffic."""
 
+import contextlib
 import json
+import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -229,6 +232,31 @@ def test_a_conversation_is_found_and_its_false_alarm_let_through(page, proxy, up
     press(page, "link", "Control")
     page.locator("#allowed").get_by_role("button").click()
     page.get_by_text("Nothing has been marked").wait_for()
+
+
+def test_every_task_of_an_earlier_release_opens(dashboard, start, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as store:
+        store.executescript((Path(__file__).parents[1] / "store/format-1-ad01f26.sql").read_text("utf-8"))
+    page, told = visit(dashboard(proxy := start(event_days=36_500))), 0
+    for each in conversations(proxy):
+        go(page, f"/conversation/{each['id']}")
+        page.locator("#task code", has_text=each["id"]).wait_for()
+        assert page.is_hidden("#trouble") and page.inner_text("#task-name") == each["title"]
+        told += page.locator(".stall ol > li").count()
+    assert told == proxy.stats()["detections"]["total"] > 0
+
+
+def test_a_stream_is_seen_and_stopped_while_the_store_is_down(start, open_page, upstream, tmp_path):
+    (tmp_path / "store.db").write_bytes(b"This is no database. " * 100)
+    upstream.play(SLOW)
+    reply = ask_meanwhile(proxy := start())
+    with open_page() as page:
+        page.goto(proxy.origin + "/loopbreak/")
+        sign_in(page)
+        page.get_by_text("store down").wait_for()
+        page.locator("#trouble").wait_for()
+        page.get_by_role("button", name="Stop: Fix the build.").click()
+    assert reply.result(20).finish == "stopped_by_operator"
 
 
 def test_long_lists_have_a_way_to_more(page, proxy, upstream):

@@ -181,7 +181,8 @@ def test_a_halt_is_one_story_with_the_notes_that_were_sent_and_the_ending(page, 
     assert len(notes) == len(sent) == len(events) - 1
     assert all(any(note in text for text in sent) for note in notes)
     turn = events[0]["turnIndex"]
-    shown = [each["role"] for each in upstream.asked[turn].json["messages"]].count("assistant")
+    noted = next(each for each in upstream.asked if b"[loopbreak]" in each.body)
+    shown = [each["role"] for each in noted.json["messages"]].count("assistant")
     assert shown < turn
     expect(story.locator("ol > li").first).to_contain_text(f"history without {turn - shown} repeated turns")
     expect(story.locator('[data-key="The next step"]')).to_contain_text("Nothing new")

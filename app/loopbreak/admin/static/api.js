@@ -29,7 +29,13 @@ export const get = async (path, query) => (await request(query ? `${path}?${new 
 // As `get`, for an answer that is dear to make: it is used for this long, or until there is a change or an event.
 export function cached(milliseconds) {
   let last = {};
-  for (const name of ["changed", "stale"]) addEventListener(name, () => (last = {}));
+  let quietFrom = 0;
+  addEventListener("changed", () => (last = {}));
+  addEventListener("stale", () => {
+    // On a busy proxy events never stop, and must not undo the cache.
+    if (performance.now() > quietFrom) last = {};
+    quietFrom = performance.now() + milliseconds;
+  });
   return async (path, query) => {
     const key = JSON.stringify([path, query]);
     if (last.key === key && performance.now() - last.time < milliseconds) return last.answer;

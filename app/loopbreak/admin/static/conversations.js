@@ -54,7 +54,7 @@ export async function conversations() {
     each.id,
     [taskLink(each.id, each.name), each.needs_you && h("div", { class: "dim" }, whyNeeded(each.needs_you))],
     stateBadges(each),
-    amount(spent(each)),
+    each.upstream_calls || !each.states.includes("running") ? amount(spent(each)) : h("span", { class: "dim" }, "not counted yet"),
     number(each.turns),
     each.model,
     callerName(each.tenant),

@@ -86,7 +86,7 @@ function delivered(events) {
   }
   if (last.outcome === "halted") return h("p", {}, "A reply that ended at the loop.");
   if (events.every(({ action }) => ["observe", "advise"].includes(action))) return h("p", {}, "The model's own replies, unchanged.");
-  return h("p", {}, last.context?.stream ? "The text from before the loop, and then the retry's." : "The retry's reply, without the repeated step.");
+  return h("p", {}, last.context?.stream ? "One whole reply, which the retry finished." : "The retry's reply, without the repeated step.");
 }
 
 async function markAsNoLoop(event) {

@@ -41,7 +41,7 @@ function cells(row) {
   const facts = [stream.model, count(seconds, "second"), count(stream.length, "character"), stream.mode !== "enforce" && MODES[stream.mode][0]];
   return [
     stream.id,
-    [h("div", { class: "clipped" }, taskLink(stream.conversation, stream.name)), h("div", { class: "dim" }, facts.filter(Boolean).join(" · "))],
+    [taskLink(stream.conversation, stream.name), h("div", { class: "dim" }, facts.filter(Boolean).join(" · "))],
     h("div", held ? { class: "latest held", tabindex: "0" } : { class: "latest" }, h("span", {}, held || stream.latest)),
     [
       button("hold", held ? (over ? "Close" : "Follow live") : "Hold to read", hold),
