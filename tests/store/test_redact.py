@@ -1,8 +1,8 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from loopbreak.store.redact import brief, head, redact, tail
+from loopbreak.store.redact import _LABELLED, KEY_SHAPE, brief, find_secrets, head, redact, tail
 
 BODY = "Zq81xK0fT3mWv7Lp2Yd9Rb4Nc6Hs5Ja0"
 
@@ -89,3 +89,31 @@ def test_no_cut_leaves_a_piece_of_a_key():
         for piece in (redact(head(text, size)), redact(tail(text, size)), brief(text, size)):
             assert len(piece) <= size
             assert not any(BODY[at : at + 3] in piece for at in range(len(BODY) - 2))
+
+
+LABELS = ["api_key=", "Access-Key: ", "accountKey=", "secret:", "TOKEN=", "Bearer ", "Authorization: Basic "]
+LABELS += [
+    "--token ",
+    "--api-key ",
+    "?key=",
+    "&sig=",
+    "https://me:",
+    "password is ",
+    "DB_PASS=",
+    ";Pwd=",
+    "_pwd=",
+]
+LABELS += ["--password ", "curl -u me:", "mysql -p", "sk-", "hf_", "AKIA", "AIza", "ya29.", "eyJabcdefgh.eyJ"]
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.sampled_from([*LABELS, BODY, BODY.upper()[:16], BODY[:16], " ", "@", '"', "\\n", "é", "\ud800"])
+    )
+)
+@example([each for label in LABELS for each in (label, BODY.upper(), "@ ")])
+def test_the_short_cuts_find_all_that_a_whole_search_does(parts):
+    text = "".join(parts)
+    labelled = [match.span(match.lastindex or 0) for match in _LABELLED.finditer(text.lower())]
+    assert list(find_secrets(text)) == [match.span() for match in KEY_SHAPE.finditer(text)] + labelled

@@ -58,6 +58,16 @@ _LABELLED = re.compile(
     re.VERBOSE,
 )
 """This pattern is for text in lower case, which takes a fraction of the time that ignoring case would."""
+_LABEL_STARTS = (
+    *("api", "access", "account", "secret", "token", "bearer ", "authorization", "--", "?", "&", "://"),
+    *("pass", "_p", ";pwd", "curl ", "mysql"),
+)
+"""Each match of `_LABELLED` starts with one of these. Finding them is many times faster than its search."""
+_AS_KEY_CHARACTERS = bytes(
+    ord("k" if chr(each).isalnum() or chr(each) in "_.-" else " ") for each in range(256)
+)
+_LONG_RUN = re.compile(b"k" * 19 + b"+")
+"""No match of `KEY_SHAPE` is shorter, so only these runs are searched."""
 _LOWER_CASE = {letter: letter + 32 for letter in range(ord("A"), ord("Z") + 1)}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WORD = re.compile(r"[A-Za-z0-9_.+/=-]{0,200}")
@@ -65,13 +75,22 @@ _WORD = re.compile(r"[A-Za-z0-9_.+/=-]{0,200}")
 
 def find_secrets(text: str) -> Iterator[Stretch]:
     """Yields what looks like a credential. No stretch has a quote or an escape, so the text may be JSON."""
-    for match in KEY_SHAPE.finditer(text):
-        yield match.span()
+    for run in _LONG_RUN.finditer(text.encode("ascii", "replace").translate(_AS_KEY_CHARACTERS)):
+        yield from (match.span() for match in KEY_SHAPE.finditer(text, *run.span()))
     for match in _PRIVATE_KEY.finditer(text):
         yield from (line.span() for line in _KEY_LINE.finditer(text, *match.span("body")) if line[1])
     lower = text.lower()
-    for match in _LABELLED.finditer(lower if len(lower) == len(text) else text.translate(_LOWER_CASE)):
-        yield match.span(match.lastindex or 0)
+    lower, end = lower if len(lower) == len(text) else text.translate(_LOWER_CASE), 0
+    for start in sorted(at for label in _LABEL_STARTS if label in lower for at in _places(lower, label)):
+        if start >= end and (labelled := _LABELLED.match(lower, start)):
+            end = labelled.end()
+            yield labelled.span(labelled.lastindex or 0)
+
+
+def _places(text: str, word: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(word, at + 1)) >= 0:
+        yield at
 
 
 def find_known(text: str, secrets: Iterable[str]) -> Iterator[Stretch]:
