@@ -19,6 +19,7 @@ from loopbreak.dialects.cache import MessageCache
 from loopbreak.events.hub import Hub
 from loopbreak.proxy.app import App, ChooseUpstream, Proxy
 from loopbreak.proxy.auth import Callers
+from loopbreak.proxy.conversation_ids import ConversationIds
 from loopbreak.proxy.endpoints import Endpoint
 from loopbreak.proxy.http_parsers import HEAD_BYTES, Protocols
 from loopbreak.proxy.memory import BodyRoom
@@ -122,6 +123,7 @@ async def _services(settings: Settings, group: str, stack: contextlib.AsyncExitS
         controls=controls,
         fixes=Fixes(store),
         callers=Callers(settings, store),
+        ids=ConversationIds(controls, sees_all=not (group or "://" in settings.store)),
         upstreams=upstreams,
         scheduler=scheduler,
         room=BodyRoom(settings),

@@ -124,6 +124,10 @@ class Controls:
         layers = tuple(self._layers[scope] for scope in scopes if scope in self._layers)
         return layers if self._paused.isdisjoint(scopes) else (*layers, PAUSED)
 
+    def has_any(self, conversation: str) -> bool:
+        """Tells whether the operator has changed, paused, reset or allowed anything for just this one."""
+        return any(conversation in each for each in (self._layers, self._paused, self._resets, self._allowed))
+
     def reset_id(self, conversation: str) -> str:
         """Returns the id of a conversation's last reset, or an empty string."""
         return self._resets.get(conversation, "")

@@ -58,9 +58,10 @@ async def prepare(
     own_session = auth.own_session(client, request)
     history = await work.run(lambda: History(request, dialect.name, own_session, earlier, secrets))
     session = auth.session(client, request)
-    conversation = (
-        earlier.conversation if earlier else auth.conversation_id(tenant, session or history.opening)
-    )
+    if earlier:
+        conversation = earlier.conversation
+    else:
+        conversation = auth.conversation_id(tenant, session) if session else services.ids.of(tenant, history)
     profile = _profile(services, client, request.model, conversation, tenant)
     payer = None
     if is_billed and has_budget(profile.behaviour):

@@ -12,6 +12,7 @@ from loopbreak.events.hub import Hub
 from loopbreak.exchange.known_models import KnownModels
 from loopbreak.journal.records import Ruling
 from loopbreak.proxy.auth import Callers
+from loopbreak.proxy.conversation_ids import ConversationIds
 from loopbreak.proxy.memory import BodyRoom
 from loopbreak.proxy.scheduler import Scheduler
 from loopbreak.proxy.upstream import Upstreams
@@ -30,6 +31,7 @@ class Services:
     controls: Controls
     fixes: Fixes
     callers: Callers
+    ids: ConversationIds
     upstreams: Upstreams
     scheduler: Scheduler
     room: BodyRoom
