@@ -5,6 +5,8 @@ from loopbreak.budget.prices import Prices
 from loopbreak.dialects.base import Usage
 from loopbreak.dialects.usage import AUDIO_INPUT, AUDIO_OUTPUT, IMAGE_OUTPUT, LONG_CACHE_WRITE, SEARCHES
 from loopbreak.settings.model import Settings
+from rig.server_kinds import ServerKind
+from tests.admin.helpers import api
 from tests.budget.helpers import ask, statuses
 from tests.dialects.contract.recorded import request_for
 from tests.support.upstream import Say
@@ -80,6 +82,13 @@ def test_an_open_model_has_a_price_where_its_host_is_named():
     assert Prices(Settings(upstream="https://api.deepseek.com/v1")).find("default", "deepseek-chat")
     assert Prices(Settings(upstream=GATEWAY)).find("default", "groq/openai/gpt-oss-20b")
     assert not Prices(Settings(upstream=GATEWAY, retry={"server": "vllm"})).find("default", "gpt-4o")
+    assert not Prices(Settings(upstream="http://127.0.0.1:11434/v1")).find("default", "gpt-4o")
+
+
+def test_a_hosted_name_that_llama_cpp_answers_to_costs_nothing(upstream, start):
+    upstream.kind = ServerKind(header="llama.cpp")
+    proxy = start(budget={"cost": 0.0001})
+    assert statuses(proxy, 3, model="claude-sonnet-4-5") == [200] * 3 and api(proxy, "/report")["cost"] == 0
 
 
 def test_every_price_of_the_library_takes_counts_that_do_not_add_up():

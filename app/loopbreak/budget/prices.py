@@ -7,9 +7,10 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from loopbreak.dialects.servers import SERVERS, UNKNOWN
-from loopbreak.dialects.usage import AUDIO_INPUT, AUDIO_OUTPUT, IMAGE_OUTPUT, LONG_CACHE_WRITE, Usage
+from loopbreak.dialects.usage import AUDIO_INPUT, AUDIO_OUTPUT, IMAGE_OUTPUT, LOCAL, LONG_CACHE_WRITE, Usage
 from loopbreak.settings.model import Price, Settings
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 Pricing = Callable[[Usage], float]
 """A pricing gives the cost of some usage in US dollars."""
+_OLLAMA_PORT = 11434
 _ONLY_HOSTED = re.compile(r"(?:claude-|gemini-|grok-|(?:chat)?gpt-(?!oss)|codex-|o\d)[^:/]*", re.IGNORECASE)
 """Nobody can run these models on their own server. A name with a tag, such as `:latest`, is Ollama's."""
 
@@ -27,7 +29,9 @@ class Prices:
     def __init__(self, settings: Settings) -> None:
         self._own = settings.prices
         self._urls = {name: each.url for name, each in settings.all_upstreams.items()}
-        self._is_local = SERVERS.get(settings.retry.server, UNKNOWN) is not UNKNOWN
+        self._local = {name for name, url in self._urls.items() if urlsplit(url).port == _OLLAMA_PORT}
+        if SERVERS.get(settings.retry.server, UNKNOWN) is not UNKNOWN:
+            self._local.add("default")
         self.find = functools.lru_cache(maxsize=1024)(self._find)
         """This gives None for a model with no price. The library's first use takes half a second."""
 
@@ -53,7 +57,7 @@ class Prices:
         """Behind a gateway the URL says nothing, and the name may start with the provider's."""
         if url := self._urls.get(upstream):
             yield {"model_ref": model, "provider_api_url": url}
-        if self._is_local and upstream == "default":
+        if upstream in self._local:
             return
         provider, _, name = model.partition("/")
         if name:
@@ -94,7 +98,7 @@ def _by_table(price: Price, usage: Usage) -> float:
 
 
 def _by_library(way: Mapping[str, Any], usage: Usage) -> float:
-    return float(_calculated(way, usage).total_price)
+    return 0.0 if usage.tier == LOCAL else float(_calculated(way, usage).total_price)
 
 
 def _calculated(way: Mapping[str, Any], usage: Usage) -> PriceCalculation:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -16,6 +16,8 @@ LONG_CACHE_WRITE, AUDIO_INPUT = "cache_write_1h_tokens", "input_audio_tokens"
 AUDIO_OUTPUT, IMAGE_OUTPUT, SEARCHES = "output_audio_tokens", "output_image_tokens", "web_searches"
 """These kinds have prices of their own. The names are those of genai-prices, and are stored."""
 DEARER_TIERS = ("priority", "fast", "ultrafast")
+LOCAL = "local"
+"""This stands for the tier of a reply that the user's own server wrote, whatever the model is called."""
 _OBJECT = re.compile(r'"usage(?:Metadata)?"\s*:\s*(?=\{)')
 _COUNT = re.compile(r'"((?:prompt_)?eval_count|service_tier)"\s*:\s*(?=[\d"])')
 _JSON = json.JSONDecoder()
@@ -51,6 +53,11 @@ def tier_of(*names: Any) -> str:
     """Returns `Usage.tier` for the fields that may name one."""
     given = [name.lower().removeprefix("on_demand_") for name in names if name and isinstance(name, str)]
     return next((name for name in given if name in (*DEARER_TIERS, "flex")), "default" if given else "")
+
+
+def is_local(headers: Iterable[tuple[bytes, bytes]]) -> bool:
+    """Tells a reply of llama.cpp, which takes any model name. A model could write the signs in a body."""
+    return (b"server", b"llama.cpp") in headers
 
 
 def of_chat(reply: Json, known: Usage | None = None) -> Usage | None:

@@ -14,7 +14,7 @@ from loopbreak.budget.background import BackgroundResponse
 from loopbreak.budget.calls import CallTotals, UpstreamCall, Use
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Json, Piece, Unreadable, Usage
-from loopbreak.dialects.usage import BodyEnd
+from loopbreak.dialects.usage import LOCAL, BodyEnd, is_local
 from loopbreak.events.hub import Hub
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.context import Context
@@ -45,6 +45,7 @@ class _Call:
     """The model's text has this many bytes."""
     read: bool = False
     refused: bool = False
+    is_local: bool = False
     unread: BodyEnd = field(default_factory=BodyEnd)
     id: str = ""
     """The upstream has this id for the response."""
@@ -98,6 +99,7 @@ class Meter:
 
     def reads(self, attempt: Attempt) -> None:
         self._calls[-1].attempt, self._calls[-1].read = attempt, True
+        self._calls[-1].is_local = is_local(attempt.head.headers)
 
     def refused(self) -> None:
         """The latest call counts as a request, and costs no token."""
@@ -230,7 +232,8 @@ class Meter:
         for call, usage in zip(calls, given, strict=True):
             like = known if known.all_input else Usage(self._guessed(call))
             use: Use = "retries" if taken else "loops" if call.is_loop else "other"
-            if not usage.tier and (tier := self._context.request.dearer_tier):
+            tier = LOCAL if call.is_local else usage.tier or self._context.request.dearer_tier
+            if tier != usage.tier:
                 usage = replace(usage, tier=tier)
             estimate = with_estimates(usage, like, call.written + call.unseen * _BYTES_A_TOKEN)
             record = UpstreamCall(call.upstream, call.model, use, *estimate)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from loopbreak.budget.accounts import Budgets
 from loopbreak.budget.calls import UpstreamCall, Use
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Dialect, Json, Unreadable, Usage
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.registry import DIALECTS
+from loopbreak.dialects.usage import LOCAL, is_local
 from loopbreak.exchange.errors import ProxyError
 from loopbreak.exchange.meter import size_of, tokens_in, with_estimates
 from loopbreak.proxy import headers as header_rules
@@ -63,7 +66,8 @@ async def ask(
     reply = whole.replies[0]
     # One that was cut off may be reasoning whose opening tag the chat template holds.
     text = "" if reply.truncated or reply.interrupted else reply.message.text.rpartition("</think>")[2]
-    return text.strip(), whole.usage, size_of(reply.message)
+    usage = replace(whole.usage or Usage(), tier=LOCAL) if is_local(response.headers) else whole.usage
+    return text.strip(), usage, size_of(reply.message)
 
 
 @dataclass(frozen=True, slots=True)
