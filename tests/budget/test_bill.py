@@ -127,11 +127,18 @@ def test_the_bill_keeps_to_the_limit_and_our_report_agrees_with_it(tmp_path, see
             return list(pool.map(lambda at: do_task(proxy, f"{seed}-{batch}-{at}", kinds), range(20)))
 
         assert not any(stopped("no cuts", ["healthy", "stuck"]))
-        assert assert_report_agrees(proxy, upstream.bill)["tokens_by_use"]["advisor"]
+        report = assert_report_agrees(proxy, upstream.bill)
+        assert report["tokens_by_use"]["advisor"] and (
+            measure == "requests" or not report["tokens_estimated"]
+        )
         assert not any(stopped("cuts", ["looping"]))
         assert assert_report_agrees(proxy, upstream.bill)["tokens_by_use"]["retries"]
-        assert any(all(stopped(batch, ["healthy", "stuck", "looping"])) for batch in range(9))
+        # What the estimates of cut replies got wrong must not hide an overshoot, or pass for one.
+        counted = api(proxy, "/report")
+        so_far = {"tokens": sum(counted["tokens_spent"].values()), "cost": counted["cost"]}
+        before = len(upstream.bill)
+        assert any(all(stopped(batch, ["healthy", "stuck"])) for batch in range(12))
         amounts = [each.amount(measure) for each in upstream.bill]
-        # Each open request may add one call. Estimates of cut replies can stop the run early.
-        assert 0.8 * limit <= sum(amounts) <= limit + PARALLEL * max(amounts)
+        bill = so_far.get(measure, before) + sum(amounts[before:])
+        assert limit * 0.99 <= bill <= limit + PARALLEL * max(amounts)  # Each open request may add a call.
         assert not upstream.problems and not proxy.stats()["internal_errors"]
