@@ -41,7 +41,7 @@ class Say:
         """(id, name, argument text) of each call, with fresh ids where the script gives none."""
         return [
             (
-                call[2] if len(call) > 2 else f"call_1a{uuid.uuid4().hex[:22]}",
+                call[2] if len(call) > 2 else f"call_1a2b3c4{uuid.uuid4().hex[:17]}",
                 call[0],
                 call[1] if isinstance(call[1], str) else json.dumps(call[1]),
             )
