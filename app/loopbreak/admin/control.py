@@ -15,7 +15,7 @@ from loopbreak.admin.events import named_streams
 from loopbreak.admin.listings import rules_of, settings_of
 from loopbreak.admin.replies import HEADERS, reply
 from loopbreak.control.allowances import model_scope
-from loopbreak.control.overrides import PAUSED, Control, nested, tenant_in, tenant_scope
+from loopbreak.control.overrides import Control, nested, tenant_in, tenant_scope
 from loopbreak.events.conversations import ConversationSummary
 from loopbreak.events.hub import SYNC_SECONDS
 from loopbreak.events.live import SHOWN
@@ -134,8 +134,7 @@ class ControlRoutes:
     async def settings(self, conversation: str = "") -> Response:
         await self._controls.current()
         model, tenant = await self._model_and_tenant(conversation)
-        # A pause is no setting, and would hide the mode that returns after it.
-        layers = [each for each in self._controls.overrides(conversation, tenant) if each is not PAUSED]
+        layers = self._controls.changed_settings(conversation, tenant)
         return reply({"settings": list(settings_of(self._profiles.get(model, layers, tenant).behaviour))})
 
     async def toml(self) -> Response:

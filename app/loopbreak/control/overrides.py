@@ -124,6 +124,10 @@ class Controls:
         layers = tuple(self._layers[scope] for scope in scopes if scope in self._layers)
         return layers if self._paused.isdisjoint(scopes) else (*layers, PAUSED)
 
+    def changed_settings(self, conversation: str, tenant: str = "") -> Sequence[Mapping[str, Any]]:
+        """Returns `overrides` without a pause, which hides the mode that returns after it."""
+        return [each for each in self.overrides(conversation, tenant) if each is not PAUSED]
+
     def has_any(self, conversation: str) -> bool:
         """Tells whether the operator has changed, paused, reset or allowed anything for just this one."""
         return any(conversation in each for each in (self._layers, self._paused, self._resets, self._allowed))

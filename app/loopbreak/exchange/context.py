@@ -41,9 +41,6 @@ class Context:
     allowances: Allowances | None = None
     can_edit: bool = True
     """This is false once the store has failed."""
-    makes_reply: bool = True
-    """This is false for a route that counts or compacts a history, which gets the edits and is not judged."""
-    is_billed: bool = True
 
     client: Client
     upstream: Upstream
@@ -55,9 +52,13 @@ class Context:
 
     request: Request = field(init=False)
     enforcing: bool = field(init=False)
+    makes_reply: bool = field(init=False)
+    """This is false for a route that counts or compacts a history, which gets the edits and is not judged."""
+    is_billed: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.request, self.enforcing = self.history.request, self.profile.behaviour.mode == "enforce"
+        self.makes_reply, self.is_billed = self.info.work == "reply", self.info.work != "count"
 
     def allows(self, found: Detection, reply: Message | None = None, passage: str = "") -> bool:
         """Tells whether the operator has called this repetition no loop. `passage` is its span's text."""

@@ -1,10 +1,14 @@
-"""An HTTP error of our own."""
+"""An HTTP error of our own, and the list of headers that it and every response carry."""
 
 from __future__ import annotations
 
 from loopbreak.dialects.base import Json
 
 Headers = list[tuple[bytes, bytes]]
+
+
+def without(headers: Headers, *names: bytes) -> Headers:
+    return [pair for pair in headers if pair[0] not in names]
 
 
 class ProxyError(Exception):

@@ -6,7 +6,7 @@ from loopbreak.dialects.base import Closing, Json, Usage
 from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.ends import Stopped
-from loopbreak.exchange.errors import ProxyError, final_error
+from loopbreak.exchange.errors import ProxyError, final_error, without
 from loopbreak.exchange.incidents import BY_OPERATOR, Incidents
 from loopbreak.exchange.interfaces import Head
 from loopbreak.exchange.interventions import Interventions, Loop
@@ -81,9 +81,7 @@ class Finish:
         await self._spending.settle(last=False)
         # With a length, the client could come back before the usage at the body's end is charged.
         is_charged = self._context.budgets and head.status == 200
-        client.start(
-            head.status, [pair for pair in head.headers if not (is_charged and pair[0] == b"content-length")]
-        )
+        client.start(head.status, without(head.headers, b"content-length") if is_charged else head.headers)
         client.unsent.append(head.error)
         return await self._relay(None)
 

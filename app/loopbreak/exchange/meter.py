@@ -118,11 +118,13 @@ class Meter:
 
     def passed(self, data: bytes) -> None:
         """Takes bytes of the latest reply that the client gets unread."""
-        for call in self._calls[-1:] if data else ():
-            call.unread.add(data)
-            if self._context.request.background and not call.id:
-                with contextlib.suppress(Unreadable):
-                    call.id = wire.field(wire.raw_fields(data), "id", str) or ""
+        if not (data and self._calls):
+            return
+        call = self._calls[-1]
+        call.unread.add(data)
+        if self._context.request.background and not call.id:
+            with contextlib.suppress(Unreadable):
+                call.id = wire.field(wire.raw_fields(data), "id", str) or ""
 
     def looped(self, found: Detection, reply: Message) -> None:
         """The latest call's reply, which has got this far, is a loop."""
@@ -260,11 +262,11 @@ def _report_overrun(call: _Call, usage: Usage, hub: Hub) -> None:
 
 def with_estimates(given: Usage, like: Usage, written: int) -> tuple[Usage, int]:
     """Fills the gaps in `given` from the input of `like` and the bytes `written`, and counts the guesses."""
-    if given.all_input and given.output:
-        return given, 0
-    whole = replace(given, output=given.output or tokens_in(written))
-    if not given.all_input:
-        whole = replace(like, output=whole.output, tier=given.tier or like.tier, beside=given.beside)
+    output = given.output or tokens_in(written)
+    if given.all_input:
+        whole = replace(given, output=output)
+    else:
+        whole = replace(like, output=output, tier=given.tier or like.tier, beside=given.beside)
     return whole, whole.all_input + whole.output - given.all_input - given.output
 
 

@@ -12,7 +12,7 @@ from loopbreak.dialects import wire
 from loopbreak.dialects.base import Closing, Json, Reader, StreamEvent, Whole
 from loopbreak.dialects.whole_reader import WholeReader
 from loopbreak.exchange.context import Context
-from loopbreak.exchange.errors import Headers, ProxyError, final_error
+from loopbreak.exchange.errors import Headers, ProxyError, final_error, without
 from loopbreak.exchange.interfaces import Client, Head
 from loopbreak.policy.decision import Stop
 from loopbreak.policy.endings import ERRORS
@@ -112,7 +112,7 @@ class StreamedResponse(Response):
         self.release = self.writer.relay
         self.ending = self._error = b""
         if headers is not None:
-            self._client.start(200, _without(headers, b"content-length"))
+            self._client.start(200, without(headers, b"content-length"))
 
     @property
     def id(self) -> str:
@@ -189,7 +189,7 @@ class WholeResponse(Response):
 
     def __init__(self, context: Context, head: Head, reader: Reader) -> None:
         super().__init__(context)
-        self._headers, self._reader = _without(head.headers, b"content-length"), reader
+        self._headers, self._reader = without(head.headers, b"content-length"), reader
         self._said: dict[int, Message] = {}
         self._fitted: tuple[str, Fit] | None = None
         self._ending: bytes | ProxyError = b""
@@ -261,7 +261,7 @@ class RebuiltResponse(WholeResponse):
     def __init__(self, context: Context, head: Head, reader: Reader) -> None:
         super().__init__(context, head, reader)
         of_a_stream = b"content-type", b"cache-control", b"x-accel-buffering"
-        self._headers = [*_without(self._headers, *of_a_stream), _JSON]
+        self._headers = [*without(self._headers, *of_a_stream), _JSON]
 
     @cached_property
     def _body(self) -> bytes:
@@ -300,7 +300,7 @@ async def send_whole(
     client: Client, status: int, headers: Headers, body: bytes, *, own: bool = False
 ) -> None:
     length = (b"content-length", b"%d" % len(body))
-    client.start(status, [*_without(headers, length[0]), length], own=own)
+    client.start(status, [*without(headers, length[0]), length], own=own)
     client.unsent.append(body)
     await client.finish()
 
@@ -319,7 +319,3 @@ def halt_error(stop: Stop, info: Json) -> ProxyError:
 
 def _action(info: Json) -> Headers:
     return [(b"x-loopbreak-action", info["action"].encode())]
-
-
-def _without(headers: Headers, *names: bytes) -> Headers:
-    return [pair for pair in headers if pair[0] not in names]

@@ -10,7 +10,7 @@ from loopbreak.budget.accounts import Budgets
 from loopbreak.budget.ledger import daily_key, session_key
 from loopbreak.budget.prices import Pricing
 from loopbreak.budget.trail import Trail
-from loopbreak.control.overrides import PAUSED, tenant_scope
+from loopbreak.control.overrides import tenant_scope
 from loopbreak.dialects.base import Dialect, Usage
 from loopbreak.events.payload import printable
 from loopbreak.events.record import RequestInfo
@@ -37,6 +37,11 @@ class Payer(NamedTuple):
 
 def has_budget(behaviour: Behaviour) -> bool:
     return behaviour.budget.is_set or behaviour.daily_budget.is_set or behaviour.run_budget.is_set
+
+
+def enforces_budget(behaviour: Behaviour) -> bool:
+    """Tells whether a spent budget stops requests. Only watch mode keeps it from that, and no pause does."""
+    return has_budget(behaviour) and behaviour.mode != "watch"
 
 
 async def find_payer(
@@ -79,11 +84,8 @@ async def open_budgets(
 def refuse_if_budgeted(services: Services, client: Downstream, what: str, model: str = "") -> None:
     """Raises ProxyError if a budget holds for this caller, whose request generates and cannot be counted."""
     tenant, session = services.callers.tenant(client), auth.session_header(client)
-    layers = services.controls.overrides(auth.conversation_id(tenant, session), tenant)
-    behaviour = services.profiles.get(
-        model, [each for each in layers if each is not PAUSED], tenant
-    ).behaviour
-    if has_budget(behaviour) and behaviour.mode != "watch":
+    layers = services.controls.changed_settings(auth.conversation_id(tenant, session), tenant)
+    if enforces_budget(services.profiles.get(model, layers, tenant).behaviour):
         advice = "Use an API that the proxy inspects, or a proxy with no budget."
         raise final_error("not_countable", f"loopbreak: a budget is set, and cannot count {what}. {advice}")
 

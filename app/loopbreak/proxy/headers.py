@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from loopbreak.exchange.errors import Headers
+from loopbreak.exchange.errors import without as without
 
 CREDENTIALS = (b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 _HOP_BY_HOP = frozenset(
@@ -46,10 +47,6 @@ def incoming(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
     headers = [(name.lower(), value) for name, value in raw]
     dropped = _HOP_BY_HOP | _named_in_connection(headers)
     return [pair for pair in headers if pair[0] not in dropped]
-
-
-def without(headers: Headers, *names: bytes) -> Headers:
-    return [pair for pair in headers if pair[0] not in names]
 
 
 def key_header(name: bytes, key: str) -> tuple[bytes, bytes]:

@@ -6,7 +6,6 @@ import os
 import time
 from functools import partial
 
-from loopbreak.control.overrides import PAUSED
 from loopbreak.dialects.registry import ModelRoute
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.context import Context
@@ -16,7 +15,7 @@ from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
 from loopbreak.journal.storage import Journal
 from loopbreak.proxy import auth
-from loopbreak.proxy.budgets import find_payer, has_budget, open_budgets
+from loopbreak.proxy.budgets import enforces_budget, find_payer, has_budget, open_budgets
 from loopbreak.proxy.downstream import Downstream
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.helper import HelperClient
@@ -42,7 +41,7 @@ async def prepare(
 
     Raises Unreadable, or ProxyError for a wrong override or a missing price.
     """
-    dialect, is_billed = route.dialect, route.work != "count"
+    dialect = route.dialect
     settings, guard, work = (
         services.settings,
         StoreGuard(services.hub),
@@ -64,7 +63,7 @@ async def prepare(
         conversation = auth.conversation_id(tenant, session) if session else services.ids.of(tenant, history)
     profile = _profile(services, client, request.model, conversation, tenant)
     payer = None
-    if is_billed and has_budget(profile.behaviour):
+    if route.work != "count" and has_budget(profile.behaviour):
         payer = await find_payer(services, client, dialect, target, history)
         if payer.session and payer.id != tenant:  # The operator's changes to it must hold too.
             conversation = payer.session
@@ -110,8 +109,6 @@ async def prepare(
         budgets=budgets,
         allowances=services.controls.allowances(conversation, request.model),
         can_edit=guard.works,
-        makes_reply=route.work == "reply",
-        is_billed=is_billed,
         client=client,
         upstream=upstream,
         store=JournalWriter(services, guard, journal, info, budgets, behaviour.learn),
@@ -124,14 +121,15 @@ async def prepare(
 
 def _profile(services: Services, client: Downstream, model: str, conversation: str, tenant: str) -> Profile:
     try:
-        layers = [*services.callers.overrides(client), *services.controls.overrides(conversation, tenant)]
-        profile = services.profiles.get(model, layers, tenant)
+        own, controls = services.callers.overrides(client), services.controls
+        profile = services.profiles.get(model, [*own, *controls.overrides(conversation, tenant)], tenant)
         if profile.behaviour.mode != "off":
             return profile
         # A budget holds while nobody looks for loops. With none, nothing may be held or changed.
-        unpaused = services.profiles.get(model, [each for each in layers if each is not PAUSED], tenant)
-        enforces = has_budget(profile.behaviour) and unpaused.behaviour.mode != "watch"
-        return without_rules(profile, "enforce" if enforces else "watch")
+        unpaused = services.profiles.get(
+            model, [*own, *controls.changed_settings(conversation, tenant)], tenant
+        )
+        return without_rules(profile, "enforce" if enforces_budget(unpaused.behaviour) else "watch")
     except ConfigError as error:
         if not client.header(b"x-loopbreak-set"):
             raise

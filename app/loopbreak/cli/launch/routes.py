@@ -19,7 +19,7 @@ from dotenv import dotenv_values
 
 from loopbreak.cli.launch import clouds
 from loopbreak.proxy.app import NAMED
-from loopbreak.proxy.budgets import has_budget
+from loopbreak.proxy.budgets import enforces_budget
 from loopbreak.settings.files import read_text
 from loopbreak.settings.model import Settings
 from loopbreak.settings.sources import PREFIX
@@ -195,7 +195,7 @@ class Routes:
         if not (switch := clouds.switched_on(self._own, clouds.UNGUARDED_SWITCHES)):
             return
         problem = f"with {switch}, Claude Code goes past the proxy"
-        if self._main is ANTHROPIC and has_budget(self.settings) and self.settings.mode != "watch":
+        if self._main is ANTHROPIC and enforces_budget(self.settings):
             raise ConfigError(f"{problem}, so no budget can hold; unset it, or run with no budget")
         self.warnings.append(f"{problem}: its loops pass, and no spend is counted")
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from loopbreak.dialects import wire
-from loopbreak.dialects.base import Json, Piece, StreamEvent, Unreadable
+from loopbreak.dialects.base import Json, Piece, StreamEvent, Unreadable, Usage
 from loopbreak.dialects.chat import message as chat
 from loopbreak.dialects.chat.draft import ChatDraft
 from loopbreak.dialects.chat.fragments import JoinedObject
@@ -71,6 +71,16 @@ class ChatReader(ChoicesReader[ChatDraft]):
         self._head = JoinedObject(appends=False)
         """The fields of the chunks beside their choices, which only a whole body needs."""
         self._identity: Json | None = None
+        self._counts: tuple[Json, bytes] | None = None
+        """This is the latest `usage` object, with the chunk that may name its tier."""
+
+    @property
+    def usage(self) -> Usage | None:
+        """Reads the counts only when they are asked for, since some servers put them in every chunk."""
+        if self._counts is None:
+            return None
+        usage, chunk = self._counts
+        return of_chat({"usage": usage, "service_tier": _tier_in(chunk)})
 
     def read(self, frame: bytes) -> StreamEvent:
         data = wire.payload(frame)
@@ -83,7 +93,8 @@ class ChatReader(ChoicesReader[ChatDraft]):
         if chunk.error or (not choices and (chunk.object == "error" or frame.startswith(b"event: error"))):
             event.failed = True
         if chunk.usage:
-            self._usage = of_chat({"usage": chunk.usage, "service_tier": _tier_in(data)}, self._usage)
+            if isinstance(chunk.usage, dict):
+                self._counts = chunk.usage, data
             is_ours = self.hides_usage and not (event.failed or any(map(_says_something, choices)))
             if not (choices or self._upstream.ends_early):
                 self.ends_with_body()
@@ -104,8 +115,8 @@ class ChatReader(ChoicesReader[ChatDraft]):
                 event.opaque = event.opaque or chat.is_opaque(delta)
             if choice.logprobs and wire.has_content(choice.logprobs):
                 event.opaque = True
-            if choice.usage:
-                self._usage = of_chat({"usage": choice.usage}, self._usage)
+            if choice.usage and isinstance(choice.usage, dict):
+                self._counts = choice.usage, b""
             if choice.finish_reason or draft.finished:
                 self._read_finish(draft, step, choice.finish_reason)
                 event.leads = event.leads or bool(draft.doubted and not self._upstream.ends_early)
@@ -135,7 +146,7 @@ class ChatReader(ChoicesReader[ChatDraft]):
 
     def _read_end_mark(self) -> None:
         self.ends_with_body()
-        self._upstream.counted = bool(self._usage and self._usage.output)
+        self._upstream.counted = bool((usage := self.usage) and usage.output)
         for draft in self._drafts.values():
             if self._upstream.counted and not draft.finished:
                 draft.finish_reason = "stop"
