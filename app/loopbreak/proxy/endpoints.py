@@ -34,8 +34,8 @@ class Endpoint:
     def __init__(self, name: str, settings: Upstream) -> None:
         self.name, self._settings = name, settings
         self._base = base = httpx.URL(settings.url)
-        self._path, _, self._query = base.raw_path.decode().partition("?")
-        self._path = self._path.rstrip("/")
+        self.base_path, _, self._query = base.raw_path.decode().partition("?")
+        self.base_path = self.base_path.rstrip("/")
         self.host, self.proxy = host_and_port(base), proxy_for(base)
         self._locations: dict[str, Endpoint] = {}
 
@@ -52,10 +52,13 @@ class Endpoint:
             )
         version = "/" + path.split("/")[1]
         # Google has the version in each request, so its URL is given with or without one.
-        if version == "/v1" and (self._path or not self._is_google(path, headers, query)):
-            path = self._path + path[3:]
+        if version == "/v1" and (self.base_path or not self._is_google(path, headers, query)):
+            path = self.base_path + path[3:]
         else:
-            path = self._path.removesuffix(version if version[:3] == "/v1" else "").removesuffix("/v1") + path
+            path = (
+                self.base_path.removesuffix(version if version[:3] == "/v1" else "").removesuffix("/v1")
+                + path
+            )
         queries = "&".join(filter(None, (self._query, query.decode("latin-1"))))
         raw_path = (path or "/") + ("?" + queries if queries else "")
         return Target(self._at_location(path), raw_path.encode("latin-1"), headers)

@@ -11,6 +11,7 @@ from loopbreak.outbound import tls_context
 from loopbreak.proxy import headers as header_rules
 from loopbreak.proxy.connections import Connections
 from loopbreak.proxy.endpoints import Endpoint, Target
+from loopbreak.proxy.missing_version import MissingVersion
 from loopbreak.proxy.upstream_errors import BROKEN, explain
 from loopbreak.settings.model import Settings, Timeouts
 from loopbreak.time_limit import TimeLimit
@@ -92,7 +93,7 @@ class Upstreams:
 
     def __init__(self, settings: Settings) -> None:
         self.named = {name: Endpoint(name, each) for name, each in settings.all_upstreams.items()}
-        self._timeouts = settings.timeouts
+        self._timeouts, self._missing_version = settings.timeouts, MissingVersion()
         self._connections = Connections(tls_context(settings.ca_file), settings.timeouts.connect)
 
     async def close(self) -> None:
@@ -128,6 +129,8 @@ class Upstreams:
                 response = await transport.handle_async_request(request)
         except BROKEN as error:
             raise explain(endpoint, self._timeouts, error) from None
+        if response.status_code in (404, 405):
+            self._missing_version.not_found(target, response.status_code)
         self._connections.answered(endpoint, response.headers.get("keep-alive", ""))
         return UpstreamResponse(response, endpoint, self._timeouts, decode=decode)
 
