@@ -266,3 +266,36 @@ def test_claude_code_on_bedrock_does_not_start_under_a_budget(aim):
         aim("claude -p task", env=env, run_budget={"cost": 5})
     (warning,) = Routes(load_settings({}, environ={}), env, main_api(["claude"])).warnings
     assert "goes past the proxy" in warning
+
+
+SIGN_IN = "GEMINI_CLI_AUTH_OVERRIDE"
+GEMINI_KEY = {"GEMINI_API_KEY": "dummy"}
+
+
+@pytest.mark.parametrize(
+    ("files", "env"),
+    [
+        ({}, GEMINI_KEY),
+        ({".gemini/settings.json": '{"ui": {}, // No sign-in here.\n}'}, GEMINI_KEY),
+        ({".gemini/.env": "GEMINI_API_KEY=dummy"}, {}),
+        ({"project/.env": "export GEMINI_API_KEY=dummy"}, {}),
+    ],
+)
+@pytest.mark.parametrize("command", ["gemini -p task", "sh nightly.sh"])
+def test_gemini_cli_keeps_to_its_api_key(aim, command, files, env):
+    assert aim(command, files, env)[1][SIGN_IN] == "gemini-api-key"
+
+
+@pytest.mark.parametrize(
+    ("files", "env"),
+    [
+        ({}, {}),
+        ({".gemini/settings.json": '{"security": {"auth": {"selectedType": "oauth-personal"}}}'}, GEMINI_KEY),
+        ({".gemini/settings.json": "{broken"}, GEMINI_KEY),
+        ({}, GEMINI_KEY | {"GOOGLE_GENAI_USE_VERTEXAI": "true"}),
+        ({"project/.env": "GOOGLE_GENAI_USE_GCA=true"}, GEMINI_KEY),
+        ({}, GEMINI_KEY | {SIGN_IN: "vertex-ai"}),
+    ],
+)
+def test_a_sign_in_that_the_user_chose_for_gemini_cli_stays(aim, files, env):
+    assert aim("gemini", files, env)[1].get(SIGN_IN) == env.get(SIGN_IN)

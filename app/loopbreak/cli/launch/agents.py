@@ -10,11 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from loopbreak.cli.launch.routes import ANTHROPIC, OPENAI, Api, Routes
+from loopbreak.cli.launch import clouds
+from loopbreak.cli.launch.routes import ANTHROPIC, OPENAI, Api, Routes, dotenv_names
 from loopbreak_detectors import ConfigError
 
 AgentConfig = dict[str, Any]
 _LAUNCHERS = ("env", "nice", "nohup", "time", "timeout", "npx", "bunx", "pnpm", "yarn", "node")
+_SIGN_IN = "GEMINI_CLI_AUTH_OVERRIDE"
 _JSON_EXTRAS = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 
@@ -22,12 +24,12 @@ _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 class AgentCommand:
     """An agent's command is any command that reads the base URL variables."""
 
-    def __init__(self, command: Sequence[str]) -> None:
-        self.command = list(command)
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> None:
+        self.command, self._variables = list(command), dict(variables or {})
 
     def aim(self, origin: str) -> tuple[list[str], dict[str, str]]:
         """Returns the command line and further variables that send its requests to the proxy at `origin`."""
-        return self.command, {}
+        return self.command, self._variables
 
 
 class Codex(AgentCommand):
@@ -105,7 +107,33 @@ def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]
             return Codex(command, at, routes, environ)
         if name in ("opencode", "opencode-ai"):
             return Opencode(command, at, routes, environ)
-    return AgentCommand(command)
+    # A script may start Gemini CLI, and no other program reads its variable.
+    return AgentCommand(command, _gemini_sign_in(environ))
+
+
+def _gemini_sign_in(environ: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variable that keeps Gemini CLI on its API key, where its settings choose no sign-in.
+
+    Once it has a base URL, it would pick a kind of sign-in that it then refuses.
+    """
+    home = Path(environ.get("GEMINI_CLI_HOME") or _home(environ))
+    given = {name for name, value in environ.items() if value}
+    given |= dotenv_names((".gemini/.env", ".env"), home)
+    switches = ("GOOGLE_GENAI_USE_GCA", *clouds.GEMINI_SWITCHES)
+    if "GEMINI_API_KEY" not in given or _SIGN_IN in given or clouds.switched_on(environ, switches):
+        return {}
+    if not given.difference(environ).isdisjoint(switches):
+        return {}
+    # The project's and the system's settings beat the variable, so only those below it are read.
+    defaults = environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or "/etc/gemini-cli/system-defaults.json"
+    for path in (home / ".gemini/settings.json", Path(defaults)):
+        try:
+            chosen = _get(_jsonc(_text(path), str(path)), "security", "auth")
+        except ConfigError:
+            return {}  # Gemini CLI says what is wrong with it, if it is the agent at all.
+        if _get(chosen, "selectedType") or _get(chosen, "useExternal"):
+            return {}
+    return {_SIGN_IN: "gemini-api-key"}
 
 
 def _programs(command: Sequence[str]) -> list[tuple[int, str]]:

@@ -10,7 +10,7 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -44,7 +44,7 @@ class Api:
 
 OPENAI = Api("openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1", "/v1")
 ANTHROPIC = Api("anthropic", ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "https://api.anthropic.com")
-_GEMINI = Api("gemini", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com")
+GEMINI = Api("gemini", ("GOOGLE_GEMINI_BASE_URL",), "https://generativelanguage.googleapis.com")
 _OLLAMA = [Api("ollama", (each,), "http://127.0.0.1:11434") for each in ("OLLAMA_HOST", "OLLAMA_API_BASE")]
 _AZURE = Api("azure", ("AZURE_OPENAI_ENDPOINT",), "")
 _CLAUDE_ON_VERTEX = Api(
@@ -52,7 +52,7 @@ _CLAUDE_ON_VERTEX = Api(
 )
 _GEMINI_ON_VERTEX = Api("vertex", ("GOOGLE_VERTEX_BASE_URL",), clouds.VERTEX, "", clouds.GEMINI_SWITCHES)
 _FOUNDRY = Api("foundry", (clouds.FOUNDRY_URL,), "", "", ("CLAUDE_CODE_USE_FOUNDRY",))
-_MAKERS = {urlsplit(api.usual).hostname: api for api in (OPENAI, ANTHROPIC, _GEMINI)}
+_MAKERS = {urlsplit(api.usual).hostname: api for api in (OPENAI, ANTHROPIC, GEMINI)}
 
 
 class Routes:
@@ -68,13 +68,13 @@ class Routes:
         """These upstreams each need a port of their own. The caller listens, and fills in the numbers."""
         self._own = {name: text for name, value in environ.items() if (text := value.strip().strip("\"'"))}
         self._own = clouds.foundry_url(self._own) | self._own
-        self._in_dotenv = _dotenv_names()
+        self._in_dotenv = dotenv_names()
         self._places: dict[str, tuple[str, str]] = {}
         """Each variable has its upstream, or nothing for the default one, and its path there."""
         for api in (
             OPENAI,
             ANTHROPIC,
-            _GEMINI,
+            GEMINI,
             *_OLLAMA,
             _AZURE,
             _CLAUDE_ON_VERTEX,
@@ -163,7 +163,7 @@ class Routes:
 
     def _leave_out_what_would_mislead(self) -> None:
         """A variable that we set beats an address that the agent would have found elsewhere."""
-        for api in (OPENAI, ANTHROPIC, _GEMINI, *_OLLAMA, _CLAUDE_ON_VERTEX, _GEMINI_ON_VERTEX):
+        for api in (OPENAI, ANTHROPIC, GEMINI, *_OLLAMA, _CLAUDE_ON_VERTEX, _GEMINI_ON_VERTEX):
             is_ours = (
                 api is ANTHROPIC is self._main or (api is OPENAI and self.chosen) or api.name in self._named
             )
@@ -176,7 +176,7 @@ class Routes:
 
     def _aim_googles_sdk(self) -> None:
         """Where a variable switches it to Vertex AI, it still reads the Gemini API's base URL."""
-        (gemini,), (vertex,) = _GEMINI.variables, _GEMINI_ON_VERTEX.variables
+        (gemini,), (vertex,) = GEMINI.variables, _GEMINI_ON_VERTEX.variables
         if {*self._own, *self._in_dotenv}.isdisjoint((vertex, *clouds.GEMINI_NEEDS_ONE)):
             self._places.pop(vertex, None)
         if vertex in self._places and clouds.is_googles(self._own.get(vertex, clouds.VERTEX)):
@@ -251,10 +251,11 @@ def _ollama_url(address: str) -> str:
     return f"{scheme or 'http'}://{place}{port}{slash}{path}"
 
 
-def _dotenv_names() -> set[str]:
+def dotenv_names(files: Sequence[str] = (".env",), *last_folders: Path) -> set[str]:
     """Returns what the nearest .env file sets. We take no address from it, as the agent may not load it."""
     with contextlib.suppress(ConfigError, OSError):
-        for path in (folder / ".env" for folder in (Path.cwd(), *Path.cwd().parents)):
+        folders = (Path.cwd(), *Path.cwd().parents, *last_folders)
+        for path in (folder / name for folder in folders for name in files):
             if path.is_file():
                 values = dotenv_values(stream=io.StringIO(read_text(path, str(path))), interpolate=False)
                 return {name for name, value in values.items() if value}
