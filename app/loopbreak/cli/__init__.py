@@ -8,7 +8,7 @@ import click
 
 from loopbreak import __version__
 
-COMMANDS = ("serve", "run", "demo", "analyze", "rules", "import", "control", "report")
+COMMANDS = ("serve", "run", "doctor", "demo", "analyze", "rules", "import", "control", "report")
 
 
 class _Lazy(click.Group):

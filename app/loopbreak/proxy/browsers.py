@@ -26,7 +26,7 @@ class BrowserGuard:
     def __init__(self, settings: Settings) -> None:
         self._allowed = [each.lower().rstrip("/") for each in settings.allowed_hosts]
         # Under TLS, a browser refuses our certificate for a page's own name.
-        on_loopback = _is_loopback(settings.host.lower()) and settings.host not in ("0.0.0.0", "::")
+        on_loopback = is_loopback(settings.host.lower()) and settings.host not in ("0.0.0.0", "::")
         self._checks_host = bool(self._allowed) or (on_loopback and not settings.tls_cert)
         self._own_name = socket.gethostname().lower()
         self._takes_host = functools.lru_cache(maxsize=16)(self._is_our_name)
@@ -46,7 +46,7 @@ class BrowserGuard:
             local = not ipaddress.ip_address(name).is_global
         except ValueError:
             # A name with no dot is a container's, or the one that nginx gives its upstream.
-            local = _is_loopback(name) or name.endswith(_PRIVATE_ENDINGS) or "." not in name
+            local = is_loopback(name) or name.endswith(_PRIVATE_ENDINGS) or "." not in name
         return local or name == self._own_name or self._lists(name, host.lower())
 
     def _is_allowed_page(self, origin: str, client: Downstream) -> bool:
@@ -56,7 +56,7 @@ class BrowserGuard:
             name,
             origin.partition("://")[2],
         )
-        local = _is_loopback(name) or origin.partition("://")[0] in _DESKTOP_SCHEMES
+        local = is_loopback(name) or origin.partition("://")[0] in _DESKTOP_SCHEMES
         return own or local or self._lists(name, origin, origin.partition("://")[2])
 
     def _lists(self, *names: str) -> bool:
@@ -71,7 +71,7 @@ def _name_in(url: str) -> str:
         return ".invalid"
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     try:
         address = ipaddress.ip_address(name)
     except ValueError:
