@@ -31,7 +31,6 @@ def request_function() -> str:
 
 PARTS: dict[str, Callable[..., str]] = {
     "request": request_function,
-    "rule index": reference.rule_index,
     "rule sections": reference.rule_sections,
     "own templates": reference.own_templates,
     "behaviour settings": reference.behaviour_settings,

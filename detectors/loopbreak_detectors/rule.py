@@ -24,7 +24,7 @@ class Rule:
     kind: Literal["stream", "history"]
     action: RuleAction
     doc: str
-    """A one-line summary, a blank line, then the trigger and the look-alikes that pass, in Markdown."""
+    """Markdown paragraphs: a one-line summary, the trigger, and last the look-alikes that pass."""
     options: type[Any]
     """A frozen dataclass whose fields are made by `option`."""
     detector: Any

@@ -77,7 +77,7 @@ class Upstream(Section):
     url: BaseUrl
     """Base URL, as an SDK takes it."""
     api_key: HeaderSecret | None = None
-    """Key that the proxy adds in place of the caller's. Needs `client_tokens`."""
+    """Key that the proxy adds in place of the client's. Needs `client_tokens`."""
     api_key_header: HeaderName = ""
     """Header for that key. By default the one that the API uses."""
 
@@ -86,14 +86,14 @@ class Helper(Section):
     model: str = ""
     """Model name. Empty means none."""
     upstream: str = ""
-    """Name of the upstream that serves it. By default the one that the caller addressed."""
+    """Name of its upstream. By default the request's."""
 
 
 class Advisor(Helper):
     model: str = ""
     """Model that gives the advice. By default the agent's own, where its request goes."""
     dialect: HelperDialect = ""
-    """API that the advisor speaks. By default the caller's, or `chat` at another upstream."""
+    """Its API. By default the request's, or `chat` at another upstream."""
     timeout: float = Field(default=60, gt=0)
     """Seconds to wait for advice."""
 
@@ -102,9 +102,9 @@ class Judge(Advisor):
     model: str = ""
     """Model name. Empty means none."""
     dialect: HelperDialect = ""
-    """API that the judge speaks. By default the caller's, or `chat` at another upstream."""
+    """Its API. By default the request's, or `chat` at another upstream."""
     timeout: float = Field(default=10, gt=0)
-    """Seconds for which a reply that would be stopped waits for the [judge](judge.md)."""
+    """Seconds for which a reply in doubt waits for the [judge](upstreams.md#the-judge)."""
     turns: int = Field(default=20, ge=1, le=100)
     """Turns for which a verdict stands."""
 
@@ -137,20 +137,20 @@ class Price(Section):
 
 class Fallback(Helper):
     cooldown: float = Field(default=120, ge=0)
-    """Seconds for which a conversation stays on the fallback model."""
+    """Seconds for which a task stays on the fallback model."""
 
 
 class Retry(Section):
     budget: int = Field(default=2, ge=0, le=10)
     """Extra upstream calls for one request. At 0 the response ends and the next request gets the note."""
     report: bool = True
-    """The last retry for a blocked call asks for a report with no call. Only with `halt = "auto"`."""
+    """The last retry for a blocked call asks for a report with no call. Not with `halt = "stop"`."""
     note: BoolOrAuto = "auto"
     """Tell the model why it was cut. Off, it is only asked again. `auto` first tries ways that need none."""
     sampling: RequestFields = {"temperature": 0.7, "presence_penalty": 0.6, "frequency_penalty": 0.6}
     """Request fields for a retry. A higher number in the request is kept, and no temperature counts as 1."""
     server: Literal["auto", "llama.cpp", "ollama", "sglang", "vllm", "other"] = "auto"
-    """The [kind of server](servers.md) that retries are made to fit. `auto` tells it from its replies."""
+    """The [kind of server](upstreams.md#model-servers) that retries are made to fit."""
     prefill: BoolOrAuto = "auto"
     """Let the model continue its cut answer, in place of the note. `auto`: on servers known to allow it."""
     prefill_fields: RequestFields = {}
@@ -184,7 +184,7 @@ class Limits(Section):
     decompressed_body: int = Field(default=128 * MB, gt=0)
     """Bytes in a model request after decompression."""
     bodies: int = Field(default=0, ge=0)
-    """Bytes in all open model requests together. 0 [fits it to the memory](limits.md#memory)."""
+    """Bytes in all open model requests together. 0 [fits it to the memory](deploy.md)."""
     event: int = Field(default=32 * MB, gt=0)
     """Bytes in one event of a stream."""
     held: int = Field(default=64 * MB, gt=0)
@@ -196,7 +196,7 @@ class Limits(Section):
     cache: int = Field(default=64 * MB, ge=0)
     """Bytes of messages whose analysis is kept for the next turn."""
     store: int = Field(default=2048 * MB, gt=0)
-    """Bytes in the [store](deploy.md#its-size). Past it, the oldest edits and excerpts go."""
+    """Bytes in the [store](deploy.md). Past it, the oldest edits and excerpts go."""
 
 
 class Behaviour(Section):
@@ -211,29 +211,29 @@ class Behaviour(Section):
     hold: Literal["auto", "reply", "none"] = "auto"
     """Streamed text that waits to be judged: what may be a loop (`auto`), the whole `reply`, or `none`."""
     stream_upstream: Literal["auto", "always", "never"] = "auto"
-    """Stream from the upstream for a client that does not, to cut early. `auto` does so after a loop."""
+    """Stream for a client that does not, to cut early: `always`, `never`, or after a loop (`auto`)."""
     advice: bool = True
-    """A [stuck agent](unstuck.md) gets advice and its repeated turns are folded. Off, it gets only a note."""
+    """A stuck agent gets [advice](stalls.md#advice), and its repeats are folded. Off, it gets a note."""
     learn: bool = False
-    """Keep the edit that cleared an error, and show it to any conversation of the tenant with that error."""
+    """Keep the edit that cleared an error, and show it to any of that caller's tasks with that error."""
     retry: Retry = Retry()
     fallback: Fallback = Fallback()
     advisor: Advisor = Advisor()
     judge: Judge = Judge()
     budget: Budget = Budget()
-    """For one conversation."""
+    """For one task."""
     daily_budget: Budget = Budget()
-    """For one tenant, from midnight UTC."""
+    """For one caller, from midnight UTC."""
     run_budget: Budget = Budget()
-    """For all that this proxy serves until it is stopped."""
+    """For this proxy, until it stops."""
     rules: Annotated[dict[str, dict[str, Any]], Partial(RuleSections)] = {}
-    """Each rule's `action` and options, by rule id."""
+    """Each [rule's](rules.md) `action` and options, by its id."""
     tools: dict[str, Annotated[dict[str, Any], Partial(ToolSection)]] = {}
     """Each tool's `class` and `rules`, by tool name."""
     vocabulary: Annotated[dict[str, tuple[str, ...]], Partial(WordLists)] = {}
-    """More words for the rules' [word lists](vocabulary.md), by the name of the list."""
+    """More words for the rules' [word lists](rules.md#teach-the-rules-your-words), by the list's name."""
     messages: Annotated[dict[str, str], Partial(MessageTexts)] = {}
-    """Templates that replace ours, by name."""
+    """[Templates](rules.md#change-a-note) that replace ours, by name."""
 
 
 class Tenant(Behaviour):
@@ -255,7 +255,7 @@ class Settings(Behaviour, BaseSettings):
     upstream_api_key: HeaderSecret | None = None
     """Key that the proxy adds for the default upstream. Needs `client_tokens`."""
     upstreams: dict[UpstreamName, Upstream] = {}
-    """More upstreams by name, each served under `/loopbreak/to/NAME/v1`."""
+    """More upstreams, each under `/loopbreak/to/NAME/v1`. A name has letters, digits, `-` and `_`."""
     ca_file: Path | None = None
     """PEM file of a private CA to trust for upstreams, beside the system's."""
     client_tokens: tuple[HeaderSecret, ...] = ()
@@ -265,9 +265,9 @@ class Settings(Behaviour, BaseSettings):
     port: int = Field(default=8787, ge=0, le=65535)
     """Port to listen on."""
     allowed_hosts: tuple[str, ...] = ()
-    """Globs for the [`Host` or `Origin`](deploy.md#browsers) of a request, beside local names."""
+    """Globs for the [`Host` or `Origin`](deploy.md) of a request, beside local names."""
     workers: int = Field(default=1, ge=1, le=1024)
-    """[Processes](deploy.md#workers) that `loopbreak serve` runs on that port."""
+    """[Processes](deploy.md) that `loopbreak serve` runs on that port."""
     tls_cert: Path | None = None
     """PEM certificate chain. With it the listener speaks HTTPS."""
     tls_key: Path | None = None
@@ -281,19 +281,19 @@ class Settings(Behaviour, BaseSettings):
     journal_days: float = Field(default=14, gt=0)
     """Days that an edit is kept after its last use."""
     event_days: float = Field(default=30, gt=0)
-    """Days that an event is kept, and the figures of conversations and reports."""
+    """Days that an event is kept, and the figures of tasks and reports."""
     event_limit: int = Field(default=10_000, gt=0)
     """Most events that are kept."""
     titles: bool = True
-    """Keep each conversation's [title](events.md#what-text-is-kept), to find it by on the dashboard."""
+    """Keep each task's [instruction](events.md), to find it by on the dashboard."""
     tenant: str = ""
-    """One fixed tenant for all callers, in place of their credential."""
+    """Count all requests as one caller with this name, whatever their credentials."""
     tenant_header: HeaderName = ""
-    """Header that names the tenant, in place of the credential."""
+    """Header that names the caller, in place of its credentials."""
     tenants: dict[UpstreamName, Annotated[dict[str, Any], Partial(Tenant)]] = {}
-    """[Named tenants](budgets.md#named-tenants), each with its `keys` and any behaviour settings."""
+    """[Named callers](budgets.md), each with its `keys` and any behaviour settings."""
     prices: dict[str, Price] = {}
-    """[Prices](budgets.md#prices) of the models that match a glob. Later entries win."""
+    """[Prices](budgets.md) of the models that match a glob. Later entries win."""
     admin_token: HeaderSecret | None = None
     """Token for control, events and the dashboard. Made at first start if not set."""
     override_headers: tuple[str, ...] = ()
@@ -313,9 +313,9 @@ class Settings(Behaviour, BaseSettings):
     excerpts: bool = False
     """Put conversation text in the log file, command and webhook events."""
     otel: bool = False
-    """Export [spans](events.md#opentelemetry) for each request and attempt. Needs the `otel` extra."""
+    """Export [spans](events.md) for each request and attempt. Needs the `otel` extra."""
     request_log: Literal["off", "text", "json"] = "off"
-    """Log [a line for each request](events.md#the-request-log). The container image has `text`."""
+    """Log [a line for each request](events.md). The container image has `text`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """Least level that is logged."""
     timeouts: Timeouts = Timeouts()

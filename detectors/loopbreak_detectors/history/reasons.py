@@ -26,7 +26,7 @@ class ToolLoopOptions:
         "many repeats of a sequence is blocked. 0 never blocks.",
     )
     ban: int = option(
-        1, "0 turns the rule off, 1 blocks a call while it loops, 2 bans it for the conversation.", le=2
+        1, "0 turns the rule off, 1 blocks a call while it loops, 2 bans it for the task.", le=2
     )
     exempt: tuple[str, ...] = option((), "Tools whose calls are never advised on or blocked.")
     patience: int = option(20, "Both thresholds are this many times higher while the agent polls.", ge=1)

@@ -33,8 +33,8 @@ class ErrorLoopOptions:
     redirect: int = option(4, "Sightings before tier 2, which asks for a different approach.")
     switch: int = option(5, "Sightings before tier 3, which switches to the fallback model.")
     consult: int = option(6, "Sightings before tier 4, which asks the advisor model.")
-    nudge_model: str = option("", "Model to switch to at tier 1. Empty stays with the caller's.")
-    redirect_model: str = option("", "Model to switch to at tier 2. Empty stays with the caller's.")
+    nudge_model: str = option("", "Model to switch to at tier 1. Empty stays with the request's.")
+    redirect_model: str = option("", "Model to switch to at tier 2. Empty stays with the request's.")
     switch_model: str = option("", "Model to switch to at tier 3, in place of the fallback model.")
     consult_model: str = option("", "Model to ask at tier 4, in place of the advisor model.")
     block_edits: int = option(8, "Sightings before edits to the failing file are blocked. 0 never blocks.")
@@ -247,7 +247,7 @@ It watches language-server diagnostics, known build tools, `build_commands`, and
 an error message. An error is the same whatever its line numbers, order and timing. Four tiers follow, each
 listing what was tried: a nudge, a redirect, a switch of model, and advice from another model. Two errors that
 take turns count as a redirect. Later, edits to the failing file are blocked. When the error clears the agent
-is told, and the edit that cleared it is offered the next time that this tenant meets it.
+is told. With the setting `learn`, the edit that cleared it is offered when this caller meets it again.
 
 These pass: errors that change or grow fewer, and a test that stays red while the agent works through one new
 file after another.""",

@@ -22,7 +22,7 @@ class ThinkingStallOptions:
     limit: int = option(3, "Stalled turns in a row before a note. 0 turns the rule off.", le=100)
     min_reasoning: int = option(2048, "Characters of reasoning below which a turn is passed over.", ge=1)
     similarity: float = option(0.8, "Overlap with the turn before that counts as a repeat. 0: never.", le=1)
-    max_fires: int = option(4, "Notes in one conversation, after which the rule is silent. 0: no limit.")
+    max_fires: int = option(4, "Notes in one task, after which the rule is silent. 0: no limit.")
     progress: bool = option(True, "A turn that brought something new is never stalled.")
 
 

@@ -9,6 +9,7 @@ import pytest
 from loopbreak.settings.keys import keys_of, walk
 from loopbreak.settings.load import load_settings
 from loopbreak.settings.model import Settings
+from loopbreak.settings.templates import defaults, placeholders
 from loopbreak_detectors.config import all_rules
 from tests.support.shared import ROOT
 
@@ -33,7 +34,7 @@ def test_every_setting_is_explained():
     assert not re.search(r"(?m)\|  \|$", text)
 
 
-@pytest.mark.parametrize("name", ["rules.md", "settings.md", "migrating.md"])
+@pytest.mark.parametrize("name", ["rules.md", "settings.md", "migrating.md", "upstreams.md"])
 def test_the_examples_load(name, tmp_path):
     (tmp_path / "secret").write_text("secret")
     examples = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
@@ -41,6 +42,15 @@ def test_the_examples_load(name, tmp_path):
     for example in examples:
         (tmp_path / "a.toml").write_text(re.sub(r"/run/secrets/[\w-]+", "secret", example), encoding="utf-8")
         assert load_settings(config=tmp_path / "a.toml", environ={}) != Settings()
+
+
+def test_every_rule_option_and_template_is_named():
+    text = GENERATE["regenerated"]("rules.md")
+    sections = dict(re.findall(r"(?ms)^### (\S+)\n(.*?)(?=^#|\Z)", text))
+    assert sections.keys() == all_rules().keys()
+    for id, rule in all_rules().items():
+        assert [name for name in rule.fields if f"`{name}=" not in sections[id]] == []
+    assert [name for name in placeholders() if f"`{name}`" not in text] == []
 
 
 def test_the_list_has_each_rule_with_its_action(run):
@@ -65,6 +75,17 @@ def test_a_rule_shows_the_values_in_force_as_text(run):
     assert r"[red]\x1b[2J" in shown
 
 
-def test_an_unknown_rule_gets_the_nearest(run):
-    result = run("rules", "tool_lop")
-    assert (result.exit_code, "did you mean 'tool_loop'?" in result.stderr) == (2, True)
+def test_an_option_shows_its_bounds_and_sensitivities(run):
+    shown = " ".join(run("rules", "output_loop").stdout.split())
+    assert "From 0 to 100,000. By sensitivity: safe 1200, eager 400." in shown
+
+
+def test_a_template_of_no_rule_is_shown_with_its_placeholders(run):
+    shown = run("rules", "msg-halt").stdout.split()
+    assert shown == ["MSG_HALT", "{rule}", "{summary}", "{tools}", *defaults()["MSG_HALT"].split()]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("tool_lop", "tool_loop"), ("MSG_HALTT", "MSG_HALT")])
+def test_an_unknown_name_gets_the_nearest(run, typed, meant):
+    result = run("rules", typed)
+    assert (result.exit_code, f"did you mean '{meant}'?" in result.stderr) == (2, True)

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from loopbreak.settings.keys import FILE_SUFFIX, keys_of
 from loopbreak.settings.model import Behaviour, Price, Settings, Tenant, Upstream
-from loopbreak.settings.templates import defaults, placeholders
+from loopbreak.settings.templates import placeholders
 from loopbreak_detectors.config import all_rules
 from loopbreak_detectors.options import bounds, levels
 from loopbreak_detectors.rule import Rule
@@ -32,8 +32,12 @@ def literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _paragraphs(rule: Rule) -> list[str]:
+    return [" ".join(each.split()) for each in inspect.cleandoc(rule.doc).split("\n\n")]
+
+
 def summary(rule: Rule) -> str:
-    return " ".join(inspect.cleandoc(rule.doc).partition("\n\n")[0].split())
+    return _paragraphs(rule)[0]
 
 
 def _allowed(rule: Rule) -> str:
@@ -41,24 +45,12 @@ def _allowed(rule: Rule) -> str:
     return "intervene (`block`)" if rule.action == "block" else f"`{rule.action}`"
 
 
-def rule_index() -> str:
-    rows = (
-        (f"[`{rule.id}`](#{rule.id})", rule.kind, _allowed(rule), summary(rule))
-        for rule in all_rules().values()
-    )
-    return table(("Rule", "Kind", "Default", "What it sees"), rows)
-
-
 def rule_section(rule: Rule) -> str:
-    """All about one rule, with its defaults."""
-    parts = [f"### {rule.id}", inspect.cleandoc(rule.doc), f"Default: {_allowed(rule)}."]
-    if rule.fields:
-        parts.append(
-            table(("Option", "Default", "Meaning"), map(_option_row, rule.fields, rule.fields.values()))
-        )
-    if rule.messages:
-        parts.append(template_table(rule.messages))
-    return "\n\n".join(parts)
+    """Says what a rule catches and spares, which are its doc's first and last paragraphs, and its names."""
+    catches, *_, spares = _paragraphs(rule)
+    options = ", ".join(map(_option, rule.fields, rule.fields.values()))
+    facts = f"- Default: {_allowed(rule)}\n- Options: {options}\n- Templates: {_names(rule.messages)}"
+    return f"### {rule.id}\n\n{catches} {spares}\n\n{facts}"
 
 
 def rule_sections() -> str:
@@ -69,35 +61,37 @@ def rule_sections() -> str:
     return "\n\n".join(parts)
 
 
-def option_levels(field: FieldInfo) -> str:
+def _option_levels(field: FieldInfo) -> str:
     """An option's defaults at the other sensitivities, where they differ."""
     return ", ".join(f"{level} {literal(value)}" for level, value in levels(field).items())
 
 
-def _option_row(name: str, field: FieldInfo) -> tuple[str, ...]:
-    default, meaning = f"`{literal(field.default)}`", field.description or ""
-    if others := option_levels(field):
-        default += f" ({others})"
+def _option(name: str, field: FieldInfo) -> str:
+    others = _option_levels(field)
+    return f"`{name}={literal(field.default)}`" + (f" ({others})" if others else "")
+
+
+def option_meaning(field: FieldInfo) -> str:
+    """Explains an option, with its bounds and its defaults at the other sensitivities."""
+    meaning = field.description or ""
     least, most = bounds(field)
     if most is not None:
         meaning += f" From {least:,} to {most:,}."
     elif least:
         meaning += f" At least {least:,}."
-    return f"`{name}`", default, meaning
+    if others := _option_levels(field):
+        meaning += f" By sensitivity: {others}."
+    return meaning
 
 
-def template_table(names: Iterable[str]) -> str:
-    def row(name: str) -> tuple[str, ...]:
-        words = " ".join(f"`{{{word}}}`" for word in placeholders()[name])
-        return f"`{name}`", words, defaults().get(name, "").replace("<", "\\<")
-
-    return table(("Template", "Placeholders", "Default text"), map(row, names))
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def own_templates() -> str:
-    """The templates that belong to no one rule."""
+    """Names the templates that belong to no one rule."""
     of_rules = {name for rule in all_rules().values() for name in rule.messages}
-    return template_table(name for name in placeholders() if name not in of_rules)
+    return _names(name for name in placeholders() if name not in of_rules)
 
 
 def behaviour_settings() -> str:

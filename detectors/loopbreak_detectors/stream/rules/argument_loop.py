@@ -14,7 +14,7 @@ characters. The passage may be one character long or `max_period`, in any script
 
 Arguments hold files and data, so with `context` on they need at least twice `min_span` and two more
 copies. Grids and repetition that the prompt asks for must run longer still, and
-[data](data.md) far longer.""",
+[data](behaviour.md#data) far longer.""",
     options=cycle.CycleOptions,
     detector=cycle.spec("tool_arguments"),
     messages={"MSG_ARGUMENT_LOOP": cycle.PLACEHOLDERS},

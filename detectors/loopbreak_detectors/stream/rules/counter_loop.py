@@ -15,7 +15,8 @@ moves by a fixed step. It watches reasoning, answers and tool-call arguments.
 
 Rows of real data pass, since their numbers do more than count. Code, dumps and cases that work out
 a value from the counter must run several times longer, and a count in the prompt is allowed in full.
-[Records](data.md) under running ids, and text whose numbers only drift, end after 64,000 characters.""",
+[Records](behaviour.md#data) under running ids, and text whose numbers only drift, end after 64,000
+characters.""",
     options=CountersOptions,
     detector=DetectorSpec(ALL_CHANNELS, Counters, lambda options, _: options.min_span),
     messages={"MSG_COUNTER_LOOP": ("count", "period", "length")},

@@ -13,7 +13,7 @@ Fires when the answer ends in `copies` equal passages in a row that cover at lea
 characters. The passage may be one character long or `max_period`, in any script.
 
 Refrains and dividers pass. Code, grids and repetition that the prompt asks for must run longer before
-they are cut, and [data](data.md) far longer.""",
+they are cut, and [data](behaviour.md#data) far longer.""",
     options=cycle.CycleOptions,
     detector=cycle.spec("content"),
     messages={"MSG_OUTPUT_LOOP": cycle.PLACEHOLDERS},
