@@ -31,10 +31,10 @@ DOCS = Path(__file__).parents[1] / "docs"
 RELAYS = ("nginx", "loopbreak", "plain relay", "LiteLLM")
 STREAMS, EVENTS = 100, 400
 FIGURES = {
-    "cpu_us_per_event": ("CPU per event, 100 streams", "µs", 0.7),
-    "cpu_ms_per_short_request": ("CPU per short request", "ms", 0.85),
-    "cpu_ms_per_long_request": ("CPU per request with 150 to 200 turns", "ms", 1.5),
-    "rss_mb": ("Resident memory", "MB", 1.4),
+    "cpu_us_per_event": ("CPU per event, 100 streams", "µs"),
+    "cpu_ms_per_short_request": ("CPU per short request", "ms"),
+    "cpu_ms_per_long_request": ("CPU per request with 150 to 200 turns", "ms"),
+    "rss_mb": ("Resident memory", "MB"),
 }
 Results = dict[str, dict[str, float]]
 
@@ -93,11 +93,11 @@ async def measure(name: str) -> dict[str, float]:
 
 
 def table(results: Results) -> str:
-    rows = [["Figure", *results, "loopbreak ÷ plain relay", "Target"], ["---", *["--:"] * (len(results) + 2)]]
-    for key, (title, unit, target) in FIGURES.items():
+    rows = [["Figure", *results, "loopbreak ÷ plain relay"], ["---", *["--:"] * (len(results) + 1)]]
+    for key, (title, unit) in FIGURES.items():
         values = [f"{figures[key]:.{2 if unit == 'ms' else 0}f} {unit}" for figures in results.values()]
         ratio = results["loopbreak"][key] / results["plain relay"][key]
-        rows.append([title, *values, f"**{ratio:.2f}**", f"≤ {target}"])
+        rows.append([title, *values, f"**{ratio:.2f}**"])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -106,7 +106,7 @@ def plot(results: Results) -> None:
 
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     colours = ["#1769aa" if name == "loopbreak" else "#aab2bb" for name in results]
-    for axes, (key, (title, unit, _)) in zip(figure.subplots(2, 2).flat, FIGURES.items(), strict=True):
+    for axes, (key, (title, unit)) in zip(figure.subplots(2, 2).flat, FIGURES.items(), strict=True):
         bars = axes.barh(list(results), [figures[key] for figures in results.values()], color=colours)
         axes.bar_label(bars, fmt=f"%.{2 if unit == 'ms' else 0}f {unit}", padding=3)
         axes.set_title(title, loc="left", fontsize=11)
