@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-import inspect
 import re
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
 from loopbreak.cli.offline import reference
-from loopbreak.exchange.request import Exchange
 from loopbreak.settings.importers.keys import KEYS
 
 DOCS = Path(__file__).resolve().parent
-PAGES = ("rules.md", "settings.md", "migrating.md", "architecture.md")
+PAGES = ("rules.md", "settings.md", "migrating.md")
 _PART = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def key_table(tool: str) -> str:
-    rows = (
-        (f"`{name}`", ", ".join(f"`{target}`" for target in key.targets) or "none", key.note)
-        for name, key in KEYS[tool].items()
-    )
-    return reference.table(("Its key", "Ours", "Note"), rows)
-
-
-def request_function() -> str:
-    return f"```python\n{textwrap.dedent(inspect.getsource(Exchange.run))}```"
+    """Returns where each key of another tool goes. Its templates keep their names, so they share a row."""
+    rows, templates = [], []
+    for name, key in KEYS[tool].items():
+        if key.targets == (f"messages.{name}",):
+            templates.append(f"`{name}`")
+        else:
+            targets = ", ".join(f"`{target}`" for target in key.targets) or "None"
+            rows.append((f"`{name}`", f"{targets}. {key.note}" if key.note else targets))
+    if templates:
+        rows.append((", ".join(templates), "The same names in `messages`"))
+    return reference.table(("Its key", "Ours"), rows)
 
 
 PARTS: dict[str, Callable[..., str]] = {
-    "request": request_function,
     "rule sections": reference.rule_sections,
     "own templates": reference.own_templates,
     "behaviour settings": reference.behaviour_settings,

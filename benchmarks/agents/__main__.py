@@ -1,4 +1,4 @@
-"""How many tasks real agents finish, with and without the proxy. See docs/unstuck.md.
+"""How many tasks real agents finish, with and without the proxy. See docs/accuracy.md.
 
     .ci/rig/model/install.sh granite
     python -m benchmarks.agents --template granite.jinja [--model smollm3] [--kept-aside] [--cache FOLDER]
@@ -112,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("kinds", nargs="*", default=[""], help="use only the kinds of task whose names begin so")
-    add("--kept-aside", action="store_true", help="use the kinds that nothing was tuned on")
+    add("--kept-aside", action="store_true", help="use the kinds that the wording was not tuned on")
     add("--cases", type=int, help="use only this many tasks of each kind")
     add("--model", choices=["granite", "smollm3"], default="granite")
     server = parser.add_mutually_exclusive_group(required=True)

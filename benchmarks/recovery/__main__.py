@@ -1,4 +1,4 @@
-"""How many of a real model's answers are right, with and without the proxy. See docs/recovery.md.
+"""How many of a real model's answers are right, with and without the proxy. See docs/accuracy.md.
 
     .ci/rig/model/install.sh granite
     python -m benchmarks.recovery [--model 360m] [--cache FOLDER] [--proxy COMMAND] [--set KEY=VALUE ...]

@@ -3,6 +3,8 @@ import re
 import pytest
 
 import loopbreak_detectors
+from loopbreak.events.stats import COUNTERS
+from loopbreak.settings.model import Behaviour
 from tests.support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,3 +45,13 @@ def test_the_library_examples_hold(number):
 
 def test_every_public_name_is_documented():
     assert [name for name in loopbreak_detectors.__all__ if not re.search(rf"\b{name}\b", LIBRARY)] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [("events.md", COUNTERS), ("control.md", Behaviour.model_fields)],
+    ids=["counters", "settings that can change"],
+)
+def test_a_list_in_the_manual_is_complete(page, names):
+    text = prose(ROOT / "docs" / page)
+    assert [name for name in names if not re.search(rf"`{name}[`{{]", text)] == []
