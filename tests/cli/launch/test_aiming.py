@@ -299,3 +299,28 @@ def test_gemini_cli_keeps_to_its_api_key(aim, command, files, env):
 )
 def test_a_sign_in_that_the_user_chose_for_gemini_cli_stays(aim, files, env):
     assert aim("gemini", files, env)[1].get(SIGN_IN) == env.get(SIGN_IN)
+
+
+CLAUDES = json.dumps({"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:2/gateway/"}}, separators=",:")
+
+
+@pytest.mark.parametrize(("flags", "goal"), [({}, "http://127.0.0.1:2/gateway/v1"), ({"upstream": B}, B)])
+def test_a_base_url_in_claude_codes_own_settings_is_guarded(aim, flags, goal):
+    words, _, upstream = aim("claude -p task", {".claude/settings.json": CLAUDES}, **flags)
+    assert words[:2] + words[3:] == ["claude", "--settings", "-p", "task"]
+    assert upstream(json.loads(words[2])["env"]["ANTHROPIC_BASE_URL"] + "/v1") == goal
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ("claude", {"project/.claude/settings.json": CLAUDES}),
+        ("claude", {"project/.claude/settings.local.json": CLAUDES, ".claude/settings.json": CLAUDES}),
+        (f"claude --settings {CLAUDES}", {}),
+        ("claude --settings=mine.json", {"project/mine.json": "{}", ".claude/settings.json": CLAUDES}),
+    ],
+)
+def test_a_base_url_that_we_cannot_take_from_claude_code_gets_round_no_budget(aim, command, files):
+    assert aim(command, files)[0] == command.split()
+    with pytest.raises(ConfigError, match=r"ANTHROPIC_BASE_URL in .* no budget can hold"):
+        aim(command, files, run_budget={"requests": 3})

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 from loopbreak.cli.launch import clouds
+from loopbreak.cli.launch.agent_config import (
+    AgentConfig,
+    home_of,
+    last_option,
+    merged,
+    option_values,
+    parse_jsonc,
+    read_toml,
+    text_of,
+    toml_assignment,
+    value_at,
+)
 from loopbreak.cli.launch.routes import ANTHROPIC, OPENAI, Api, Routes, dotenv_names
 from loopbreak_detectors import ConfigError
 
-AgentConfig = dict[str, Any]
 _LAUNCHERS = ("env", "nice", "nohup", "time", "timeout", "npx", "bunx", "pnpm", "yarn", "node")
+_CLAUDE, _CLAUDES_URL = ("claude", "claude-code"), ANTHROPIC.variables[0]
 _SIGN_IN = "GEMINI_CLI_AUTH_OVERRIDE"
-_JSON_EXTRAS = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 
 
 class AgentCommand:
@@ -35,23 +42,23 @@ class AgentCommand:
 class Codex(AgentCommand):
     def __init__(self, command: Sequence[str], at: int, routes: Routes, environ: Mapping[str, str]) -> None:
         super().__init__(command)
-        home = Path(environ.get("CODEX_HOME") or _home(environ) / ".codex")
-        overrides = list(_options(command, at, "-c", "--config"))
+        home = Path(environ.get("CODEX_HOME") or home_of(environ) / ".codex")
+        overrides = list(option_values(command, at, "-c", "--config"))
         given: AgentConfig = {}
         for _, text in overrides:
-            given = _merged(given, _toml_assignment(text))
-        config = _toml(home / "config.toml")
-        profile = _last(command, at, "-p", "--profile") or _get(_merged(config, given), "profile")
+            given = merged(given, toml_assignment(text))
+        config = read_toml(home / "config.toml")
+        profile = last_option(command, at, "-p", "--profile") or value_at(merged(config, given), "profile")
         if isinstance(profile, str):
-            config = _merged(
-                config, _get(config, "profiles", profile) or _toml(home / f"{profile}.config.toml")
+            config = merged(
+                config, value_at(config, "profiles", profile) or read_toml(home / f"{profile}.config.toml")
             )
-        config = _merged(config, given)
+        config = merged(config, given)
         provider = config.get("model_provider", "openai")
         key = ("openai_base_url",) if provider == "openai" else ("model_providers", str(provider), "base_url")
-        self._key, url = ".".join(key), _get(config, *key)
+        self._key, url = ".".join(key), value_at(config, *key)
         # Codex lets nobody override its other built-in providers, such as the one for Ollama.
-        self._possible = provider == "openai" or _get(config, *key[:2]) is not None
+        self._possible = provider == "openai" or value_at(config, *key[:2]) is not None
         own = isinstance(url, str) and not routes.chosen
         self._route = routes.add("codex", url, f"Codex's {self._key}") if own else routes.openai
         # The last override wins, and those after a subcommand replace all that come before it.
@@ -65,18 +72,18 @@ class Codex(AgentCommand):
 class Opencode(AgentCommand):
     def __init__(self, command: Sequence[str], at: int, routes: Routes, environ: Mapping[str, str]) -> None:
         super().__init__(command)
-        self._inline = _jsonc(environ.get("OPENCODE_CONFIG_CONTENT", ""), "OPENCODE_CONFIG_CONTENT")
+        self._inline = parse_jsonc(environ.get("OPENCODE_CONFIG_CONTENT", ""), "OPENCODE_CONFIG_CONTENT")
         config: AgentConfig = {}
         for path in _opencode_files(environ):
-            config = _merged(config, _jsonc(_text(path), str(path)))
-        config = _merged(config, self._inline)
+            config = merged(config, parse_jsonc(text_of(path), str(path)))
+        config = merged(config, self._inline)
         providers = config["provider"] if isinstance(config.get("provider"), dict) else {}
-        model = _last(command, at, "-m", "--model") or config.get("model")
+        model = last_option(command, at, "-m", "--model") or config.get("model")
         used = str(model).partition("/")[0] if model else next(iter(providers)) if len(providers) == 1 else ""
         known = {"openai": routes.openai, "anthropic": routes.anthropic}
         self._routes: dict[str, str] = {}
         for name in filter(None, dict.fromkeys([*providers, used])):
-            url = _get(providers, name, "options", "baseURL")
+            url = value_at(providers, name, "options", "baseURL")
             url = (
                 re.sub(r"\{env:(\w+)\}", lambda m: environ.get(m[1], ""), url) if isinstance(url, str) else ""
             )
@@ -90,14 +97,54 @@ class Opencode(AgentCommand):
 
     def aim(self, origin: str) -> tuple[list[str], dict[str, str]]:
         ours = {name: {"options": {"baseURL": origin + route}} for name, route in self._routes.items()}
-        return self.command, {
-            "OPENCODE_CONFIG_CONTENT": json.dumps(_merged(self._inline, {"provider": ours}))
-        }
+        return self.command, {"OPENCODE_CONFIG_CONTENT": json.dumps(merged(self._inline, {"provider": ours}))}
+
+
+class ClaudeCode(AgentCommand):
+    """Claude Code's settings files beat the variable that we set, and its `--settings` beats them."""
+
+    def __init__(self, command: Sequence[str], at: int, routes: Routes, environ: Mapping[str, str]) -> None:
+        super().__init__(command)
+        self._place, self._route = at + 1, ""
+        users = Path(environ.get("CLAUDE_CONFIG_DIR") or home_of(environ) / ".claude") / "settings.json"
+        given = last_option(command, at, "--settings", "--settings")
+        own = [Path.cwd() / ".claude" / name for name in ("settings.json", "settings.local.json")]
+        # A project may name any address, and only Claude Code knows whether the user trusts it with the key.
+        for source in (*(str(path) for path in own if path != users), given):
+            if source and _claudes_base_url(source):
+                where = "--settings" if source == given else source
+                routes.goes_past(f"{_CLAUDES_URL} in {where}", "move it to your shell")
+                return
+        if not (url := _claudes_base_url(str(users))):
+            return
+        if given:
+            routes.goes_past(f"{_CLAUDES_URL} in {users} and --settings", "move it to your shell")
+        elif routes.chosen or "anthropic" in routes.named:
+            self._route = routes.anthropic
+        else:
+            self._route = routes.add("claude", url.rstrip("/") + "/v1", f"{_CLAUDES_URL} in {users}")
+
+    def aim(self, origin: str) -> tuple[list[str], dict[str, str]]:
+        settings = {"env": {_CLAUDES_URL: origin + self._route.removesuffix("/v1")}}
+        ours = ["--settings", json.dumps(settings)] if self._route else []
+        return [*self.command[: self._place], *ours, *self.command[self._place :]], {}
+
+
+def _claudes_base_url(source: str) -> str:
+    """Returns the base URL in a settings file, or in JSON text. Claude Code skips broken settings."""
+    try:
+        settings = parse_jsonc(
+            source if source.lstrip().startswith("{") else text_of(Path(source)), "settings"
+        )
+    except ConfigError:
+        return ""
+    url = value_at(settings, "env", _CLAUDES_URL)
+    return url if isinstance(url, str) else ""
 
 
 def main_api(command: Sequence[str]) -> Api:
     """Returns the API that a named upstream is meant for first."""
-    return ANTHROPIC if any(name in ("claude", "claude-code") for _, name in _programs(command)) else OPENAI
+    return ANTHROPIC if any(name in _CLAUDE for _, name in _programs(command)) else OPENAI
 
 
 def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]) -> AgentCommand:
@@ -105,6 +152,8 @@ def recognise(command: Sequence[str], routes: Routes, environ: Mapping[str, str]
     for at, name in _programs(command):
         if name == "codex":
             return Codex(command, at, routes, environ)
+        if name in _CLAUDE:
+            return ClaudeCode(command, at, routes, environ)
         if name in ("opencode", "opencode-ai"):
             return Opencode(command, at, routes, environ)
     # A script may start Gemini CLI, and no other program reads its variable.
@@ -116,7 +165,7 @@ def _gemini_sign_in(environ: Mapping[str, str]) -> dict[str, str]:
 
     Once it has a base URL, it would pick a kind of sign-in that it then refuses.
     """
-    home = Path(environ.get("GEMINI_CLI_HOME") or _home(environ))
+    home = Path(environ.get("GEMINI_CLI_HOME") or home_of(environ))
     given = {name for name, value in environ.items() if value}
     given |= dotenv_names((".gemini/.env", ".env"), home)
     switches = ("GOOGLE_GENAI_USE_GCA", *clouds.GEMINI_SWITCHES)
@@ -128,10 +177,10 @@ def _gemini_sign_in(environ: Mapping[str, str]) -> dict[str, str]:
     defaults = environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or "/etc/gemini-cli/system-defaults.json"
     for path in (home / ".gemini/settings.json", Path(defaults)):
         try:
-            chosen = _get(_jsonc(_text(path), str(path)), "security", "auth")
+            chosen = value_at(parse_jsonc(text_of(path), str(path)), "security", "auth")
         except ConfigError:
             return {}  # Gemini CLI says what is wrong with it, if it is the agent at all.
-        if _get(chosen, "selectedType") or _get(chosen, "useExternal"):
+        if value_at(chosen, "selectedType") or value_at(chosen, "useExternal"):
             return {}
     return {_SIGN_IN: "gemini-api-key"}
 
@@ -143,30 +192,10 @@ def _programs(command: Sequence[str]) -> list[tuple[int, str]]:
     return [(at, name) for at, name in words if "=" not in command[at]]
 
 
-def _options(command: Sequence[str], start: int, short: str, long: str) -> Iterator[tuple[int, str]]:
-    """Yields each value of an option, with the position after it."""
-    words = list(itertools.takewhile(lambda word: word != "--", command[start:]))
-    for at, word in enumerate(words):
-        if word in (short, long) and at + 1 < len(words):
-            yield start + at + 2, words[at + 1]
-        elif word.startswith(long + "="):
-            yield start + at + 1, word.removeprefix(long + "=")
-        elif word.startswith(short) and word != short:
-            yield start + at + 1, word.removeprefix(short).removeprefix("=")
-
-
-def _last(command: Sequence[str], start: int, short: str, long: str) -> str:
-    return ["", *(value for _, value in _options(command, start, short, long))][-1]
-
-
-def _home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HOME") or Path.home())
-
-
 def _opencode_files(environ: Mapping[str, str]) -> Iterator[Path]:
     """Yields opencode's configuration files, in the order in which it merges them."""
     names = ("opencode.json", "opencode.jsonc")
-    own = Path(environ.get("XDG_CONFIG_HOME") or _home(environ) / ".config") / "opencode"
+    own = Path(environ.get("XDG_CONFIG_HOME") or home_of(environ) / ".config") / "opencode"
     yield from (own / name for name in ("config.json", *names))
     if named := environ.get("OPENCODE_CONFIG"):
         yield Path(named)
@@ -175,62 +204,7 @@ def _opencode_files(environ: Mapping[str, str]) -> Iterator[Path]:
         project.insert(0, folder)
         if (folder / ".git").exists():
             break
-    folders = [*project, *(folder / ".opencode" for folder in (*project, _home(environ)))]
+    folders = [*project, *(folder / ".opencode" for folder in (*project, home_of(environ)))]
     if named := environ.get("OPENCODE_CONFIG_DIR"):
         folders.append(Path(named))
     yield from (folder / name for folder in folders for name in names)
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig", "replace")
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-
-
-def _toml(path: Path) -> AgentConfig:
-    try:
-        return tomllib.loads(_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: is not valid TOML: {error}") from None
-
-
-def _toml_assignment(text: str) -> AgentConfig:
-    """Reads an assignment as Codex reads `-c`: a value that is not TOML is a string."""
-    key, _, raw = text.partition("=")
-    try:
-        value = tomllib.loads(f"value = {raw}")["value"]
-    except tomllib.TOMLDecodeError:
-        value = raw.strip()
-    *parents, last = key.strip().split(".")
-    table = {last: value}
-    for name in reversed(parents):
-        table = {name: table}
-    return table
-
-
-def _jsonc(text: str, source: str) -> AgentConfig:
-    """Reads JSON that may have comments and trailing commas."""
-    for pattern in (_JSON_EXTRAS, _LAST_COMMA):
-        text = pattern.sub(lambda match: match[1] or "", text)
-    # opencode fills in `{env:NAME}` before it parses, so one may stand where a number would.
-    text = re.sub(r'("(?:[^"\\]|\\.)*")|\{(?:env|file):[^}]+\}', lambda match: match[1] or "null", text)
-    try:
-        value = json.loads(text.strip() or "{}")
-    except ValueError as error:
-        raise ConfigError(f"{source}: is not valid JSON: {error}") from None
-    return value if isinstance(value, dict) else {}
-
-
-def _get(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
-
-
-def _merged(base: Any, over: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(over, dict)):
-        return over
-    return base | {key: _merged(base.get(key), value) for key, value in over.items()}

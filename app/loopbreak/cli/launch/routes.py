@@ -60,7 +60,7 @@ class Routes:
 
     def __init__(self, settings: Settings, environ: Mapping[str, str], main: Api = OPENAI) -> None:
         """`main` is the API of the agent's own model. Raises ConfigError."""
-        self.settings, self._main, self._named = settings, main, set(settings.upstreams)
+        self.settings, self._main, self.named = settings, main, set(settings.upstreams)
         self.chosen = settings.upstream
         """This is the upstream that the user named, if any."""
         self.warnings: list[str] = []
@@ -88,11 +88,19 @@ class Routes:
         self._as_google: set[str] = set()
         """These variables end in `clouds.AS_GOOGLE`."""
         self._aim_googles_sdk()
-        self._check_unguarded_clouds()
+        if switch := clouds.switched_on(self._own, clouds.UNGUARDED_SWITCHES):
+            self.goes_past(switch, "unset it")
 
     def add(self, name: str, url: str, source: str) -> str:
         """Returns the route of one more upstream. Raises ConfigError, which names `source`."""
         return _on_main_port(self._upstream(name, url, source), "/v1")
+
+    def goes_past(self, cause: str, fix: str) -> None:
+        """Warns that Claude Code will not be guarded. Raises ConfigError if it would get round a budget."""
+        problem = f"with {cause}, Claude Code goes past the proxy"
+        if self._main is ANTHROPIC and enforces_budget(self.settings):
+            raise ConfigError(f"{problem}, so no budget can hold; {fix}, or run with no budget")
+        self.warnings.append(f"{problem}: its loops pass, and no spend is counted")
 
     def choose(self, port: int, path: str, query: bytes) -> str:
         """Returns the path on the main port that a request stands for."""
@@ -127,7 +135,7 @@ class Routes:
     def _aim(self, api: Api, variable: str) -> None:
         source = next((name for name in (variable, *api.variables) if name in self._own), "")
         own, root = self._own.get(source, ""), api.root
-        if api.name in self._named and api not in (OPENAI, _AZURE):
+        if api.name in self.named and api not in (OPENAI, _AZURE):
             self._places[variable], self.ports[api.name] = (api.name, root), 0
         elif self.chosen and self._serves(api, own):
             self._places[variable] = "", root
@@ -165,7 +173,7 @@ class Routes:
         """A variable that we set beats an address that the agent would have found elsewhere."""
         for api in (OPENAI, ANTHROPIC, GEMINI, *_OLLAMA, _CLAUDE_ON_VERTEX, _GEMINI_ON_VERTEX):
             is_ours = (
-                api is ANTHROPIC is self._main or (api is OPENAI and self.chosen) or api.name in self._named
+                api is ANTHROPIC is self._main or (api is OPENAI and self.chosen) or api.name in self.named
             )
             named = [each for each in api.variables if each in self._in_dotenv]
             if named and not is_ours and self._own.keys().isdisjoint(api.variables):
@@ -190,15 +198,6 @@ class Routes:
         elif is_on:
             self._leave_out([gemini], "Vertex AI is on, and GOOGLE_CLOUD_PROJECT is not set; set that")
 
-    def _check_unguarded_clouds(self) -> None:
-        """Raises ConfigError if Claude Code would get round a budget."""
-        if not (switch := clouds.switched_on(self._own, clouds.UNGUARDED_SWITCHES)):
-            return
-        problem = f"with {switch}, Claude Code goes past the proxy"
-        if self._main is ANTHROPIC and enforces_budget(self.settings):
-            raise ConfigError(f"{problem}, so no budget can hold; unset it, or run with no budget")
-        self.warnings.append(f"{problem}: its loops pass, and no spend is counted")
-
     def _leave_out(self, variables: tuple[str, ...] | list[str], reason: str) -> None:
         if [self._places.pop(each) for each in variables if each in self._places]:
             self.warnings.append(
@@ -219,7 +218,7 @@ class Routes:
 
     def _upstream(self, name: str, url: str, source: str) -> str:
         upstreams = self.settings.upstreams
-        while name in self._named or (name in upstreams and upstreams[name].url != url):
+        while name in self.named or (name in upstreams and upstreams[name].url != url):
             name += "_"
         self._change(source, upstreams={**upstreams, name: {"url": url}})
         return name
