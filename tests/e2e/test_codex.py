@@ -13,7 +13,7 @@ def test_keepalives_reset_its_idle_timer(upstream, start, tmp_path):
     codex.aim(start(timeouts={"keepalive": 0.5}).origin)
     with (codex.home / ".codex" / "config.toml").open("a") as config:
         config.write("\nstream_idle_timeout_ms = 4000\n")
-    upstream.play(codex.shell("echo done > done.txt", delta=2, pause=0.5), codex.finish())
+    upstream.play(codex.shell("echo done > done.txt", delta=4, pause=0.5), codex.finish())
     assert codex.run("Write the file done.txt.") == 0, codex.output
     assert (codex.work / "done.txt").read_text() == "done\n"
     assert FINISHED in codex.output

@@ -77,7 +77,7 @@ def whole(say, asked, memory):
         output.append(_item("msg", "message", role="assistant", status="completed", content=content))
         output[-1] |= {"phase": say.phase} if say.phase else {}
         memory["phases"] = bool(say.phase)
-    custom = [tool.get("name") for tool in body.get("tools") or () if tool["type"] == "custom"]
+    custom = [tool.get("name") for tool in tools_of(asked) if tool["type"] == "custom"]
     for call_id, name, arguments in say.tool_calls():
         call = {"call_id": call_id, "name": name, "status": "completed"} | say.call_fields
         if name in custom:
@@ -129,6 +129,13 @@ def _remember(response, asked, memory):
 def _input(asked):
     value = asked.json.get("input") or []
     return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+def tools_of(asked):
+    """Codex's own models get their tools in an item of the input, and in namespaces."""
+    lists = [asked.json, *(item for item in _input(asked) if item.get("type") == "additional_tools")]
+    tools = [tool for each in lists for tool in each.get("tools") or ()]
+    return [inner for tool in tools for inner in tool.get("tools") or [tool]]
 
 
 def history(asked):

@@ -1,4 +1,7 @@
-"""The real agents: how each is set up and started, headless, with a home of its own and a dummy key."""
+"""The real agents, each set up as its own quick start says, headless, with a new home and a dummy key.
+
+An agent that has a default model uses it. All other settings keep it off the network, or let it run commands.
+"""
 
 import json
 import os
@@ -75,6 +78,8 @@ class Client:
 
 
 class Codex(Client):
+    """`api` names a model. The default one calls its tools from JavaScript, and any other directly."""
+
     program = "npm/node_modules/.bin/codex"
     tool = ("exec_command", "cmd")
     resume = ("resume", "--last")
@@ -106,8 +111,15 @@ class Codex(Client):
         self.write(".codex/config.toml", f'model_provider = "loopbreak"\n{self.QUIET}{provider}')
 
     def command(self, task, more):
-        options = ["--skip-git-repo-check", "-s", "workspace-write", "-m", "mock"]
+        options = ["--skip-git-repo-check", "-s", "workspace-write", *(["-m", self.api] if self.api else [])]
         return [self.executable, "exec", *options, *more, task]
+
+    def shell(self, command, **words):
+        if self.api:
+            return super().shell(command, **words)
+        return Say(
+            calls=[("exec", f"text(await tools.exec_command({json.dumps({'cmd': command})}))")], **words
+        )
 
 
 class ClaudeCode(Client):
@@ -121,7 +133,7 @@ class ClaudeCode(Client):
         self.env |= {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in quiet}
 
     def command(self, task, more):
-        return [self.executable, "-p", task, *more, "--model", "mock", "--allowedTools", "Bash"]
+        return [self.executable, "-p", task, *more, "--allowedTools", "Bash"]
 
 
 class Opencode(Client):
@@ -162,9 +174,8 @@ class GeminiCli(Client):
 
     def aim(self, origin):
         self.env |= {"GOOGLE_GEMINI_BASE_URL": origin, "GEMINI_API_KEY": "dummy"}
-        self.env |= {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"}
+        self.env |= {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
         settings = {
-            "security": {"auth": {"selectedType": "gemini-api-key"}},
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             "tools": {"useRipgrep": False},
@@ -172,7 +183,7 @@ class GeminiCli(Client):
         self.write(".gemini/settings.json", json.dumps(settings))
 
     def command(self, task, more):
-        return [self.executable, "--yolo", "-m", "gemini-3-pro-preview", *more, "-p", task]
+        return [self.executable, "--yolo", *more, "-p", task]
 
 
 class AgentsSdk(Client):
@@ -277,6 +288,7 @@ class Smolagents(Client):
 # The agents that act through tool calls.
 CLIENTS = {
     "codex": (Codex, ""),
+    "codex_other_model": (Codex, "mock"),
     "claude_code": (ClaudeCode, ""),
     "opencode": (Opencode, "openai-compatible"),
     "opencode_messages": (Opencode, "anthropic"),

@@ -2,15 +2,17 @@
 
 import httpx
 
+from rig.formats.responses import tools_of
 from tests.support.upstream import Raw, Say, Upstream, format_for
 
 _MOST_TURNS = 60
+_ROUTING = '{"complexity_reasoning": "It takes several steps.", "complexity_score": 90}'
 
 
 def is_turn(asked):
     """Whether a request is a step of the task. Agents also ask for titles, and count tokens."""
     counts = "count_tokens" in asked.path or "count-tokens" in asked.path
-    return asked.method == "POST" and not counts and bool(asked.json.get("tools"))
+    return asked.method == "POST" and not counts and bool(tools_of(asked))
 
 
 def history(asked):
@@ -34,7 +36,8 @@ class Model(Upstream):
 
     def _step(self, asked):
         if not is_turn(asked):
-            return Say("A title")
+            # Gemini CLI first asks a small model which model the task needs.
+            return Say(_ROUTING if b"complexity_score" in asked.body else "A title")
         assert len(self.turns) <= _MOST_TURNS, "the agent runs away"
         step = self.steps.pop(0) if len(self.steps) > 1 else self.steps[0]
         return step(asked) if callable(step) else step

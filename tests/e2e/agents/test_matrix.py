@@ -53,6 +53,8 @@ def only_grows(upstream):
     A new note about a repeated call also folds that call's turns.
     """
     for number, (before, after) in enumerate(itertools.pairwise(map(history, upstream.turns))):
+        if before[-1].get("role") == "system":  # Claude Code puts a reminder after the last result.
+            before = before[:-1]
         if "You have made this call" in json.dumps(after[-2:]) and len(after) <= len(before):
             before = before[: next(at for at, each in enumerate(before) if FAILS in json.dumps(each)) - 1]
         kept = before[:-2] if "[loopbreak]" in json.dumps([before[-1], after[len(before) - 1 :]]) else before

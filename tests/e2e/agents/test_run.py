@@ -34,6 +34,7 @@ def set_up(name, folder, upstream):
     kind, api = CLIENTS[name]
     agent = kind(folder, api)
     agent.aim(upstream.origin)
+    agent.env.pop("GEMINI_CLI_AUTH_OVERRIDE", None)  # The run must see to that.
     return agent
 
 
@@ -50,6 +51,22 @@ def test_codex_with_its_built_in_provider(tmp_path, upstream):
     agent.write(".codex/config.toml", f'openai_base_url = "{upstream.url}"\n{agent.QUIET}')
     agent.env["CODEX_API_KEY"] = "dummy"
     recovers(agent, upstream, "--upstream", upstream.url)
+
+
+def test_gemini_cli_with_only_its_key(tmp_path, upstream):
+    agent = set_up("gemini_cli", tmp_path, upstream)
+    del agent.env["GOOGLE_GEMINI_BASE_URL"]
+    before = (agent.home / ".gemini/settings.json").read_text()
+    recovers(agent, upstream, "--upstream", upstream.origin)
+    assert (agent.home / ".gemini/settings.json").read_text() == before
+
+
+def test_claude_code_with_its_base_url_in_its_settings(tmp_path, upstream):
+    agent = set_up("claude_code", tmp_path, upstream)
+    agent.write(".claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": upstream.origin}}))
+    agent.env["ANTHROPIC_BASE_URL"] = f"{upstream.origin}/overridden"
+    recovers(agent, upstream)
+    assert not any("overridden" in each.path for each in upstream.turns)
 
 
 def test_codex_with_overrides_of_its_own(tmp_path, upstream):
@@ -104,8 +121,6 @@ def test_claude_code_on_vertex_gets_out_of_a_loop(tmp_path, upstream):
 
 def test_gemini_cli_on_vertex_gets_out_of_a_loop(tmp_path, upstream):
     agent = set_up("gemini_cli", tmp_path, upstream)
-    settings = agent.home / ".gemini/settings.json"
-    settings.write_text(settings.read_text().replace("gemini-api-key", "vertex-ai"))
     del agent.env["GOOGLE_GEMINI_BASE_URL"], agent.env["GEMINI_API_KEY"]
     agent.env |= {"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_API_KEY": "dummy"}
     recovers(agent, upstream, "--upstream", upstream.origin)
