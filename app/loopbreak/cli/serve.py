@@ -18,6 +18,7 @@ import click
 from loopbreak.events import request_log
 from loopbreak.events.control_characters import PlainTextFormatter
 from loopbreak.events.json_log import JsonFormatter
+from loopbreak.events.log_handler import stderr_handler
 from loopbreak.server import Server
 from loopbreak.settings.load import load_settings, parse_assignments
 from loopbreak.settings.model import Settings
@@ -90,7 +91,7 @@ def prepare_process(settings: Settings) -> None:
 
 
 def _set_up_logging(settings: Settings) -> None:
-    handler = logging.StreamHandler()
+    handler = stderr_handler()
     if settings.request_log == "json":
         handler.setFormatter(JsonFormatter())
         logging.captureWarnings(True)
