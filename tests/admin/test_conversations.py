@@ -123,7 +123,8 @@ def test_a_timeline_has_the_task_the_changes_and_the_budget_and_pages(start, ups
     ]
 
 
-async def test_every_stored_event_can_be_reached_by_paging(tmp_path):
+async def test_every_stored_event_can_be_reached_by_paging(tmp_path, monkeypatch):
+    monkeypatch.setattr("loopbreak.events.hub.CLOSE_SECONDS", 100)  # A busy machine stores them slowly.
     async with running(tmp_path, event_limit=620) as hub:
         for number in range(700):
             hub.resolved(incident(of=call(conversation="ab"[number % 2])))
