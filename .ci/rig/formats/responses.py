@@ -124,6 +124,8 @@ def _remember(response, asked, memory):
         memory.setdefault("sealed", set()).add(item.get("encrypted_content"))
     if stores:
         memory.setdefault("responses", {})[response["id"]] = (asked, history(asked) + output)
+    if conversation := asked.json.get("conversation"):
+        memory.setdefault(("turns", str(conversation)), []).append((asked, _input(asked) + output))
 
 
 def _input(asked):
@@ -152,6 +154,8 @@ def problem(asked, memory):
         earlier, asked.stored = memory.get("responses", {}).get(previous, (None, []))
         if earlier is None or earlier.abandoned:
             return f"Previous response with id '{previous}' not found."
+    if turns := memory.get(("turns", str(body.get("conversation")))):
+        asked.stored = [item for earlier, items in turns if not earlier.abandoned for item in items]
     own = _input(asked)
     for item, following in zip(own, [*own[1:], {}], strict=False):
         if found := _item_problem(item, following, body.get("store") is not False, memory):

@@ -167,6 +167,8 @@ class Request(ABC):
     forced_tool: bool = False
     can_retry: bool = True
     """This is False where the upstream keeps state that a retry or an inserted message would corrupt."""
+    in_conversation = False
+    """The upstream adds each turn that it finishes to a history that later requests cannot leave out."""
     can_prefill: bool = False
     """Nothing in the request rules out a prefill."""
     standard_prefill: bool = True

@@ -83,6 +83,9 @@ class Checks:
                     self._incidents.let_through(loop, reply.message)
                 continue
             watch.drop(choice)
+            if decide.must_pass(context.request, reply.message, ended=ended):
+                self._incidents.let_through(replace(loop, action="observe"), reply.message)
+                continue
             sent = attempt.response.so_far(choice).text
             if not context.enforcing:
                 sent = release.would_have_sent(loop, sent, context.profile.behaviour.hold)
@@ -133,14 +136,17 @@ class Checks:
 
     def _of_reply(self, reply: Reply, *, held: bool) -> Decision | None:
         stop, message = None, reply.message
+        must_pass = decide.must_pass(self._context.request, message, ended=True)
         for decision in self._review.of_reply(reply, held=held):
             if decision.action not in ("block", "halt"):
                 self._incidents.let_through(decision, message)
+            elif must_pass:
+                self._incidents.let_through(replace(decision, action="observe"), message)
             elif not self._context.enforcing:
                 self._interventions.rehearse(decision, reply, "", opaque=False, finished=True)
             elif not self.judge.lifts(decision, message):
                 stop = decision
         can_block = bool(stop) or (bool(message.calls or held) and not reply.truncated)
-        if can_block and (question := self.judge.ask_before_stop(stop, message)):
+        if can_block and not must_pass and (question := self.judge.ask_before_stop(stop, message)):
             return Decision(question.detection, "block")
         return stop

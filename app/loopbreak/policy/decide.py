@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from loopbreak.dialects.base import Reply
+from loopbreak.dialects.base import Reply, Request
 from loopbreak.journal.records import Route
 from loopbreak.policy.decision import JUDGE, Action, Decision
 from loopbreak.policy.endings import early_stop, stop_for
 from loopbreak.policy.situation import ReplySoFar, Situation
-from loopbreak_detectors import Config, Detection
+from loopbreak_detectors import Config, Detection, Message
 
 _LAST_WORDS = 24
 _ADVICE_IN_VAIN = 2
@@ -29,6 +29,17 @@ def on_stream(found: Sequence[Detection], config: Config) -> Decision:
     allowed = allowed_action(first, config)
     action: Action = "cut" if allowed == "block" else "advise" if allowed == "advise" else "observe"
     return Decision(first, action, in_stream=True)
+
+
+def must_pass(request: Request, reply: Message, *, ended: bool) -> bool:
+    """Tells whether stopping a reply would part a call from its result in the upstream's own conversation.
+
+    That keeps a finished turn with the calls that we withhold, and nothing of a turn that we cut, not even
+    the results in its input. Either way it would refuse every later request.
+    """
+    if not request.in_conversation:
+        return False
+    return bool(reply.calls) or (not ended and any(each.role == "tool" for each in request.messages))
 
 
 def is_too_late(loop: Decision, reply: Reply, at: Situation, *, sent: bool) -> bool:

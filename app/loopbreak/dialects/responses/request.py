@@ -63,7 +63,7 @@ class ResponsesRequest(Request):
         self.context = {self._lead + index: each for index, each in history.unread.items()}
         named = cache.digest(fields[name] for name in _CONTEXT if name in fields)
         self.context[0] = named + self.context.get(0, "")
-        in_conversation = bool(wire.field(fields, "conversation", object))
+        self.in_conversation = in_conversation = bool(wire.field(fields, "conversation", object))
         self.background = bool(wire.field(fields, "background", bool))
         self.can_retry = not (in_conversation or self.background)
         self.can_prefill = self.can_retry and not (self.json_mode or self.forced_tool)
