@@ -370,6 +370,10 @@ class Request(ABC):
         """
         return None
 
+    def outcome(self, ending: bytes, *, with_output: bool) -> Json | None:
+        """Returns the fields of a `stored` response that an intervention changes, from its last bytes."""
+        return None
+
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
         """Returns a body, and header values to add to lists, that get past a 400 caused by a lost edit."""
         return None

@@ -34,6 +34,9 @@ class Attempt:
     ) -> None:
         self._context, self.head, self.answer, self.route = context, head, answer, retries.route
         self.framer, self.reader, self.response = _way_to_client(context, head, retries, earlier)
+        self.readers: list[tuple[str, Reader]] = earlier.readers if earlier else []
+        """All attempts of the request share this list of their readers, each with its route's upstream."""
+        self.readers.append((self.route.upstream if self.route else "", self.reader))
         self.reader.hides_usage = retries.asks_for_usage
         self.streamed = not isinstance(self.framer, WholeFramer)
         """The upstream's reply is a stream, whatever the client's response is."""

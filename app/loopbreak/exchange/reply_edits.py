@@ -8,7 +8,7 @@ from loopbreak.exchange.attempt import Attempt
 from loopbreak.exchange.context import Context
 from loopbreak.exchange.incidents import Incidents
 from loopbreak.exchange.retries import Retries
-from loopbreak.journal.records import Entry, Looped
+from loopbreak.journal.records import Entry, Looped, StoredResponse
 from loopbreak.journal.storage import ReplyEdits
 from loopbreak.policy import notes
 
@@ -27,14 +27,34 @@ def reply_edits(context: Context, attempt: Attempt, retries: Retries, incidents:
     # Only a random call id tells a reply from another in the same words.
     weak = [key for keys in anchors.values() for key in keys if not key.startswith("r:")]
     stale, asked = weak if history.asked_before else (), history.asked_key() if weak and keyed else ""
-    chain, is_changed = None, bool(retries.count or incidents.stops)
+    chain, stored, is_changed = None, None, bool(retries.count or incidents.stops)
     if (request.linkable or (request.stored and is_changed)) and response.id:
         upstream_id = "" if incidents.stops else attempt.reader.id
         link = request.link(retries.changes(), upstream_id, entries[0].rewrite) if is_changed else None
-        chain = response.id, history.chain_with(delivered[0], context.info.conversation, link)
+        new = history.chain_with(delivered[0], context.info.conversation, link)
+        chain = response.id, replace(new, needs_link=is_changed and not _goes_on_upstream(attempt))
+        stored = _stored(context, attempt, incidents) if is_changed and not request.background else None
     last_loop = Looped(context.clock.date(), any(record.unmended for record in incidents.records))
     looped = dict.fromkeys(history.looped_keys(), last_loop) if incidents.cut_a_loop else {}
-    return ReplyEdits(keyed, list(delivered.values()), chain, incidents.lessons, looped, stale, asked)
+    return ReplyEdits(keyed, list(delivered.values()), chain, incidents.lessons, looped, stale, asked, stored)
+
+
+def _goes_on_upstream(attempt: Attempt) -> bool:
+    """Tells whether the upstream has a finished turn under the client's id, with no call left open."""
+    is_same = attempt.finished and attempt.reader.id == attempt.response.id
+    return is_same and not attempt.reader.reply().message.calls
+
+
+def _stored(context: Context, attempt: Attempt, incidents: Incidents) -> StoredResponse | None:
+    """Returns nothing if the client gets an HTTP error, and so no id."""
+    if not ((ending := attempt.response.last_bytes) and attempt.reader.id):
+        return None
+    own, given = attempt.reader.reply().message, attempt.response.delivered(0)
+    is_its_own = not incidents.stops and (own.text, own.calls) == (given.text, given.calls)
+    # A halt may fall back on an attempt before the last.
+    readers = sorted(attempt.readers, key=lambda each: each[1] is attempt.reader)
+    attempts = [(upstream, reader.id) for upstream, reader in readers if reader.id]
+    return StoredResponse(attempts, context.request.outcome(ending, with_output=not is_its_own))
 
 
 def _entry(context: Context, attempt: Attempt, retries: Retries, incidents: Incidents, choice: int) -> Entry:

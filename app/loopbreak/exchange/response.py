@@ -45,6 +45,11 @@ class Response(ABC):
         """Returns the id that the client is given."""
 
     @property
+    @abstractmethod
+    def last_bytes(self) -> bytes:
+        """Returns the ending that is set and not yet sent, or nothing for an HTTP error."""
+
+    @property
     def joined(self) -> bool:
         """Tells whether the last attempt's parts did not reach the client as they were: `Writer.joined`."""
         return False
@@ -117,6 +122,10 @@ class StreamedResponse(Response):
     @property
     def id(self) -> str:
         return self.writer.id
+
+    @property
+    def last_bytes(self) -> bytes:
+        return self._error or self.ending
 
     @property
     def joined(self) -> bool:
@@ -202,6 +211,10 @@ class WholeResponse(Response):
     @property
     def id(self) -> str:
         return self._reader.id
+
+    @property
+    def last_bytes(self) -> bytes:
+        return b"" if isinstance(self._ending, ProxyError) else self._ending
 
     def heartbeat(self, data: bytes) -> None:
         self._client.heartbeat(self._headers, data)

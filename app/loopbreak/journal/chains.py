@@ -22,8 +22,8 @@ from loopbreak_detectors.message import Role
 MESSAGES = 120
 _TEXT = 4_000
 _ARGUMENTS = 16_000
-_LINK_BYTES = 256 << 10
-"""Of the input that is kept so that a halted response can be continued."""
+KEPT_BYTES = 256 << 10
+"""This bounds the input that is kept to continue a halted response, and an answer that no upstream has."""
 
 
 class Anchored(NamedTuple):
@@ -43,6 +43,7 @@ class Earlier:
     steps: Sequence[Anchored]
     parts: Collection[str] = ()
     """Those that the store has."""
+    lost: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +54,13 @@ class NewChain:
     stored: Collection[str]
     """The parts that the store is known to have."""
     secrets: Sequence[str]
+    needs_link: bool = True
+    """Otherwise the upstream can go on from the response's own id, and the link only trims a loop."""
 
     def record(self) -> Chain:
-        """Without its link, a response is continued from whatever the upstream has under its id."""
-        link = self.link if self.link and len(wire.dumps(self.link)) <= _LINK_BYTES else None
-        return Chain(self.conversation, [], link, parts=" ".join(self.parts))
+        fits = len(wire.dumps(self.link)) <= KEPT_BYTES
+        link, lost = self.link if fits else None, self.needs_link and not fits
+        return Chain(self.conversation, [], link, parts=" ".join(self.parts), lost=lost)
 
     def part(self, name: str) -> Chain:
         messages, anchors, prefixes = zip(*self.parts[name], strict=True)

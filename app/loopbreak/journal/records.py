@@ -147,6 +147,17 @@ class Chain(msgspec.Struct, omit_defaults=True):
     """Each message's, as `Anchors` had them, since the shortened messages would give others."""
     parts: str = ""
     """The names of the parts that come before `messages`, with spaces between."""
+    lost: bool = False
+    """The link was too large to keep, and the response cannot be continued without it."""
+
+
+class StoredResponse(msgspec.Struct):
+    """What stands behind the id that a client got after an intervention."""
+
+    attempts: list[tuple[str, str]]
+    """Each has its upstream, if that is not the client's own, and its id there. The last gave the ending."""
+    fields: Json | None
+    """The client got these in place of the last attempt's. It is None if they could not be kept."""
 
 
 def encode(value: msgspec.Struct) -> bytes:

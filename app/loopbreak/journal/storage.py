@@ -12,7 +12,7 @@ from loopbreak.dialects.cache import MessageCache
 from loopbreak.journal import chains
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import PLACEHOLDER, Placeholders
-from loopbreak.journal.records import Chain, Entry, Halt, Looped, Ruling, decode, encode
+from loopbreak.journal.records import Chain, Entry, Halt, Looped, Ruling, StoredResponse, decode, encode
 from loopbreak.journal.resets import step_names
 from loopbreak.store.base import JOURNAL, Store
 from loopbreak_detectors import Detection, Message
@@ -51,6 +51,8 @@ class ReplyEdits(msgspec.Struct, frozen=True):
     """These anchors may hold the edits of an earlier reply in the same words, so they are cleared first."""
     asked: str = ""
     """By this key the same request, sent again, knows to clear them."""
+    stored: StoredResponse | None = None
+    """This is kept under the id in `chain`."""
 
 
 class Journal:
@@ -103,6 +105,9 @@ class Journal:
             await self.claim(anchors, entry, edits.replies)
         if edits.chain:
             await self.keep_chain(*edits.chain)
+            if stored := edits.stored:
+                value = await self._run(lambda: self._fit_to_keep(stored))
+                await self._store.put(self._space, _response_key(edits.chain[0]), value, ttl=self._lifetime)
 
     async def try_writing(self) -> None:
         await self._store.put(self._space, "probe", b"", ttl=60)
@@ -120,9 +125,8 @@ class Journal:
         record, parts = stored
         filled = (self._placeholders.fill(value.decode()).encode() for value in parts.values())
         steps = [step for part in cache.parse(filled, chains.parse_part) for step in part]
-        return chains.Earlier(
-            record.conversation, record.link, [*steps, *chains.steps_in(record)], set(parts)
-        )
+        steps += chains.steps_in(record)
+        return chains.Earlier(record.conversation, record.link, steps, set(parts), record.lost)
 
     async def keep_chain(self, response_id: str, chain: chains.NewChain) -> None:
         def encoded() -> Values:
@@ -157,6 +161,12 @@ class Journal:
         ).decode()
         return steps.index(step) if step in steps else -1
 
+    def _fit_to_keep(self, stored: StoredResponse) -> bytes:
+        """An answer with a secret masked would be another answer, so none of it is kept."""
+        text = encode(stored).decode()
+        fits = len(text.encode()) <= chains.KEPT_BYTES and self._placeholders.hide(text, chain=True) == text
+        return text.encode() if fits else encode(StoredResponse(stored.attempts, None))
+
     def _hidden(self, entry: Entry, replies: Sequence[Message] = ()) -> bytes:
         return self._placeholders.hide(encode(entry).decode(), replies).encode()
 
@@ -176,6 +186,22 @@ class Journal:
         if PLACEHOLDER.search(text) and PLACEHOLDER.search(wire.dumps(edits).decode()):
             return msgspec.structs.replace(entry.without_edits(), thread=entry.thread)
         return entry
+
+
+async def find_response(
+    store: Store, tenant: str, response_id: str, lifetime: float
+) -> StoredResponse | None:
+    """Returns nothing for the id of a response that had no intervention, or that is another tenant's."""
+    found = await store.get(space_of(tenant), [_response_key(response_id)], touch=lifetime)
+    return next((decode(value, StoredResponse) for value in found.values()), None)
+
+
+async def forget_response(store: Store, tenant: str, response_id: str) -> None:
+    await store.delete(space_of(tenant), [_response_key(response_id), _chain_key(response_id)])
+
+
+def _response_key(response_id: str) -> str:
+    return f"response:{response_id[:1000]!a}"
 
 
 def _chain_key(response_id: str) -> str:

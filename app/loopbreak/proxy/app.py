@@ -17,6 +17,7 @@ from loopbreak.proxy.budgets import refuse_if_budgeted
 from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Downstream, Scope
 from loopbreak.proxy.endpoints import Target
 from loopbreak.proxy.handler import handle
+from loopbreak.proxy.mapped_response import MappedResponse
 from loopbreak.proxy.memory import overloaded
 from loopbreak.proxy.relay import relay
 from loopbreak.proxy.request_end import report_end
@@ -169,8 +170,10 @@ class Proxy:
             target.headers.append((b"content-length", length.encode()))
         has_body = length not in ("", "0") or client.header(b"transfer-encoding")
         body = client.chunks() if has_body else b"".join([chunk async for chunk in client.chunks()])
+        if stored := await MappedResponse.of(services, client, target):
+            return await stored.serve()
         fetch = await BackgroundFetch.of(services, target.endpoint.name, path)
-        await relay(services, client, target, body, fetch.read if fetch else None)
+        return await relay(services, client, target, body, fetch.read if fetch else None)
 
 
 def _usual_dialect(client: Downstream, path: str) -> Dialect:

@@ -9,7 +9,7 @@ from functools import partial
 from loopbreak.dialects.registry import ModelRoute
 from loopbreak.events.record import RequestInfo
 from loopbreak.exchange.context import Context
-from loopbreak.exchange.errors import ProxyError
+from loopbreak.exchange.errors import ProxyError, final_error
 from loopbreak.exchange.interfaces import Clock
 from loopbreak.journal.history import History
 from loopbreak.journal.placeholders import Placeholders
@@ -28,6 +28,11 @@ from loopbreak.proxy.unproven_edits import settle_unproven
 from loopbreak.settings.profile import Profile, without_rules
 from loopbreak_detectors import ConfigError
 
+_NOT_KEPT = (
+    "loopbreak halted the previous response and could not keep its large input (previous_response_not_kept); "
+    "continue from the response before it, if any, and send that input again."
+)
+
 
 async def prepare(
     services: Services,
@@ -39,7 +44,7 @@ async def prepare(
 ) -> Context:
     """`body` is what was `received`, decompressed.
 
-    Raises Unreadable, or ProxyError for a wrong override or a missing price.
+    Raises Unreadable, or ProxyError for a wrong override, a missing price or a history that is lost.
     """
     dialect = route.dialect
     settings, guard, work = (
@@ -54,6 +59,8 @@ async def prepare(
     journal = Journal(services.store, tenant, settings.journal_days * 86_400, placeholders, work.run)
     stored = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
     earlier = await guard.run(lambda: work.parse(partial(journal.unpacked, stored))) if stored else None
+    if earlier and earlier.lost:
+        raise final_error("previous_response_not_kept", _NOT_KEPT)
     own_session = auth.own_session(client, request)
     history = await work.run(lambda: History(request, dialect.name, own_session, earlier, secrets))
     session = auth.session(client, request)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
@@ -23,6 +24,7 @@ from loopbreak.dialects.base import (
 )
 from loopbreak.dialects.cache import MessageCache
 from loopbreak.dialects.errors import http_error
+from loopbreak.dialects.framer import SseFramer
 from loopbreak.dialects.responses import edits, items
 from loopbreak.dialects.responses.input import InputItems
 from loopbreak.dialects.responses.reader import Opening, ResponsesReader
@@ -33,6 +35,15 @@ from loopbreak_detectors import Message
 
 _CLIENT_TOOLS = ("function", "custom", "shell", "local_shell", "apply_patch")
 _CONTEXT = ("tools", "prompt", "conversation", "user", "safety_identifier")
+_OUTCOME = (
+    "created_at",
+    "previous_response_id",
+    "status",
+    "incomplete_details",
+    "error",
+    "usage",
+    "loopbreak",
+)
 _REFUSES_SAMPLING = re.compile(r"(?:openai/)?(?:o\d|gpt-[5-9]|codex)")
 """OpenAI's reasoning models, which take no sampling field unless their reasoning is off."""
 
@@ -116,6 +127,11 @@ class ResponsesRequest(Request):
         turn = rewrite["items"] if rewrite else []
         return {"previous": previous, "input": wire.loads(wire.dumps(self._input(changes))) + turn}
 
+    def outcome(self, ending: bytes, *, with_output: bool) -> Json | None:
+        response = _final_response(ending)
+        names = (*_OUTCOME, "output", "output_text") if with_output else _OUTCOME
+        return {name: response[name] for name in names if name in response} if response else None
+
     def rescue(self, body: bytes, error: bytes) -> tuple[bytes, dict[str, str]] | None:
         try:
             fields = wire.raw_fields(body)
@@ -172,6 +188,17 @@ def _edited(raws: list[Any], edit: Edit) -> list[Any]:
     if edit.note and group:
         group[-1:] = edits.noted(group[-1], edit.note)
     return group
+
+
+def _final_response(ending: bytes) -> Json | None:
+    """Reads a whole body, or the end of a stream, whose last response an end mark may follow."""
+    with suppress(Unreadable):
+        return wire.load_object(ending)
+    for frame in reversed(SseFramer().feed(ending)):
+        with suppress(Unreadable):
+            if response := wire.as_object(wire.load_event(frame).get("response")):
+                return response
+    return None
 
 
 def _forces_call(choice: Any) -> bool:
