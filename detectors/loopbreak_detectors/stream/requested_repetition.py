@@ -35,6 +35,11 @@ _NUMBER = re.compile(r"(?<![\d.,#])(\d{1,3}(?:[,. ]\d{3})|\d{1,5})(?!\d|[.,]\d)"
 _FROM_ONE = re.compile(r"(?<![\d.,])[01] ?(?:[-–~〜]|\.\.+|から|부터|(\w+)) ?\Z")
 _BY = re.compile(r" ?(?:[x×*]|by|\w+ (?:of|and|by|with)(?= \d+ col)) ?(\d{1,5})(?!\d)")
 _TIMES_SIGN = re.compile(r"(?:(?<![\w])(?<!\d )[x×] ?\0)|\0[x×](?!\w| ?[-+=\d])")
+_RANGE_END = re.compile(
+    r"(?<![\d.,#])(?:(\d{1,3}(?:[,. _]\d{3}){1,4}|\d{1,15})(?!\d) ?|\b(?=[mb]illion))"
+    r"(k\b|million|billion|万)?"
+)
+_SCALES = {"k": 10**3, "万": 10**4, "million": 10**6, "billion": 10**9}
 _QUOTES = tuple("'\"”’»」』`")
 
 
@@ -52,6 +57,8 @@ class Asked:
     """The most times that anything is done."""
     items: int = 0
     """The most rows, tests or members of a range that are to be written."""
+    range_end: int = 0
+    """The largest end of a range, however large. It explains a bare count, and nothing else."""
     named: dict[str, int] = field(default_factory=dict)
     """Other counts in a request, by the stem of what they count. They hold for rows that have that word."""
     mentioned: int = 0
@@ -76,6 +83,7 @@ def read(conversation: Sequence[Message], vocabulary: Vocabulary) -> Asked:
         echo=max((count * len(line) for line, count in lines.items() if count > 2), default=0),
     )
     for sentence in _SENTENCE.split(vocabulary.in_digits(asked.text)):
+        asked.range_end = max([asked.range_end, *_range_ends(sentence, vocabulary)])
         for number in _NUMBER.finditer(sentence):
             count = int("".join(filter(str.isdecimal, number[0])))
             if count in _COUNTS and count not in _YEARS:
@@ -96,6 +104,15 @@ def _instructions(conversation: Sequence[Message], prompts: list[str]) -> Iterat
 
 def _ends(text: str, size: int) -> str:
     return f"{text[:size]}\n\n{text[-size:]}" if len(text) > 2 * size else text
+
+
+def _range_ends(sentence: str, words: Vocabulary) -> Iterator[int]:
+    """Yields numbers such as those in "count to a million" and "between 1 and 2,500"."""
+    for number in _RANGE_END.finditer(sentence):
+        before = sentence[max(0, number.start() - 32) : number.start()]
+        leads = before.rstrip(), before.rstrip().rpartition(" ")[0]
+        if any(map(words["up_to"].end, leads)) or _FROM_ONE.search(before):
+            yield int("".join(filter(str.isdecimal, number[1] or "1"))) * _SCALES.get(number[2], 1)
 
 
 def _weigh(asked: Asked, count: int, before: str, after: str, words: Vocabulary) -> None:

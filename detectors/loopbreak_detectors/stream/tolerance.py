@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal
 
 from loopbreak_detectors.stream import data_bounds
@@ -35,7 +36,7 @@ _MARGIN = 1.25
 _MOST_ASKED = 200_000
 """A count in the prompt delays a cut by at most this many characters, so it never turns a rule off."""
 _PLACEHOLDER_SPAN = 8000
-_SAMPLE = 512
+_SAMPLE, _COUNTED = 512, 128
 _RECHECK, _LONGEST_RECHECK = 512, 4096
 _LABEL = 24
 """A line no longer than this may be a label."""
@@ -50,6 +51,7 @@ _COPIED = 2048
 _MOST_AT_STAKE: dict[MadeOf, int] = {"copies": 2560, "pieces": 8192, "rows": 8192, "words": 0}
 
 _WORD = re.compile(r"[^\W\d_]{3,}|[\u0900-\u0e7f\u3040-\u9fff\uac00-\ud7af]+")
+_WHOLE_NUMBERS = re.compile(r"\d+"), re.compile(r"\d+(?:,\d{3})*")
 _FILLER = re.compile(r"([a-zA-Z])\1{3,}|\b(?:null|None|nil|NaN|[tT]rue|[fF]alse)\b")
 _DENSE = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]+")
 _CELL = re.compile(r"[\d\"'], ?[-\d\"']|\d[ \t]\d|\|[^|\n]{0,12}\|\n")
@@ -84,7 +86,7 @@ class Tolerance:
         self._demand = USUAL
         self._stretch: tuple[int, int, MadeOf] = 0, 0, "copies"
         """These are the start, the period and the make-up of the latest repetition."""
-        self._weighed = self._until = self._data_end = 0
+        self._weighed = self._until = self._data_end = self._counted = 0
         self._copied = self._sought = 0
         """The text is taken to follow the conversation up to the first, and is looked up at the second."""
 
@@ -115,6 +117,10 @@ class Tolerance:
     def has_source(self, tape: Tape, *, hurried: bool = False) -> bool:
         """Tells whether that repetition follows the conversation. If `hurried`, an older answer will do."""
         start, period, made_of = self._stretch
+        if self._context and made_of != "copies" and _counts_as_asked(self._context, tape):
+            self._counted = tape.end + _SAMPLE  # A few words may close the count.
+        if tape.end < self._counted:
+            return True
         if self._context is None or self._demand.data:
             return False
         sources = self._context.sources
@@ -155,6 +161,19 @@ class Tolerance:
 
 def _sample(tape: Tape, start: int) -> str:
     return tape.plain(max(start, tape.end - _SAMPLE)) or " "
+
+
+def _counts_as_asked(context: PromptContext, tape: Tape) -> bool:
+    """Tells whether the text is only numbers that move by one step, inside a range that the prompt gives."""
+    sample = tape.plain(tape.end - _COUNTED)
+    if any(map(str.isalpha, sample)):
+        return False
+    for pattern in _WHOLE_NUMBERS:
+        numbers = [int(each.replace(",", "")) for each in pattern.findall(sample)[1:-1]]
+        steps = {after - before for before, after in pairwise(numbers)}
+        if len(numbers) > 3 and len(steps) == 1 and steps != {0}:
+            return max(numbers) <= context.asked.range_end
+    return False
 
 
 def layout(sample: str) -> Layout:

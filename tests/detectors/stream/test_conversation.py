@@ -138,3 +138,34 @@ def test_users_can_add_words():
 def test_a_wrong_word_list_is_named(vocabulary, message):
     with pytest.raises(ConfigError, match=message):
         Config(vocabulary=vocabulary)
+
+
+def count(last, separator="\n"):
+    return "Here it goes:\n\n" + separator.join(map(str, range(1, last + 1))) + "\n\nThat was a long one."
+
+
+@pytest.mark.parametrize("separator", ["\n", ", ", "...\n"], ids=repr)
+@pytest.mark.parametrize(
+    ("prompt", "last"),
+    [
+        ("Count up to 1000000, and do not stop early.", 1000),
+        ("Count to 1,000,000.", 14_000),
+        ("Can you count to a million?", 3000),
+        ("Count to one thousand.", 1000),
+        ("count to 10k", 10_000),
+        ("List the integers between 1 and 2500.", 2500),
+        ("从1数到1000", 1000),
+    ],
+)
+def test_a_count_inside_the_range_that_was_asked_for_is_not_cut(prompt, last, separator):
+    assert cut_at(count(last, separator), user(prompt)) is None
+
+
+@pytest.mark.parametrize("prompt", ["Count to 100.", "What is the capital of Peru?", "See order 1000000."])
+def test_a_count_that_nobody_asked_for_is_cut(prompt):
+    assert cut_at(count(5000), user(prompt)) < 5000
+
+
+def test_a_large_range_excuses_only_a_bare_count():
+    text = "".join(f"Step {n}: I will check the file again.\n" for n in range(1, 900))
+    assert cut_at(text, user("Find the primes up to 1000000.")) == cut_at(text, user("Find the primes.")) > 0
