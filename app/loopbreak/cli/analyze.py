@@ -16,9 +16,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from loopbreak.cli.offline import formats
-from loopbreak.cli.offline.files import File, find_files, read_lines
+from loopbreak.cli.offline.files import Container, File, find_files, read_lines
 from loopbreak.cli.offline.findings import find
-from loopbreak.cli.offline.model import FoundLoop, Problem, SavedConversation
+from loopbreak.cli.offline.model import FoundLoop, Problem, SavedConversation, refusal
 from loopbreak.cli.offline.terminal import BadInput, printable, settings_from, settings_options
 from loopbreak.policy.simulate import InstantJudge
 from loopbreak.settings.files import read_text
@@ -48,11 +48,11 @@ class _AnalysisReport:
 @click.option(
     "--channel",
     type=click.Choice(get_args(Channel), case_sensitive=False),
-    default="content",
-    show_default=True,
-    help="What a plain text is.",
+    help="What a plain text is. With this, JSON of no known format is plain text too.  [default: content]",
 )
-@click.option("--prompt", default="", help="The prompt that a plain text or a stream answers.")
+@click.option(
+    "--prompt", default="", help="The prompt that a text, a reply or a log answers, if the file has none."
+)
 @click.option("--judge", "judge_model", metavar="MODEL", help="Ask this model about doubtful cases.")
 @click.option("--upstream", metavar="URL", help="The base URL of the judge's server.")
 @click.option(
@@ -63,7 +63,7 @@ def command(
     paths: tuple[Path, ...],
     as_json: bool,
     show_all: bool,
-    channel: Channel,
+    channel: Channel | None,
     prompt: str,
     judge_model: str | None,
     upstream: str | None,
@@ -118,11 +118,12 @@ def _judges(
 def _analyze(
     file: File,
     loops_in: Callable[[SavedConversation], list[FoundLoop]],
-    channel: Channel,
+    channel: Channel | None,
     prompt: str,
     report: _AnalysisReport,
     advance: Callable[[int], None],
 ) -> None:
+    errors, judged = len(report.errors), False
     try:
         for item in formats.read(file, read_lines(file.path, advance), channel, prompt):
             if isinstance(item, Problem) and item.foreign and not file.named:
@@ -131,6 +132,7 @@ def _analyze(
             if isinstance(item, Problem):
                 report.errors.append((file.path, item))
                 continue
+            judged = True
             report.replies += sum(message.role == "assistant" for message in item.messages[item.context :])
             for finding in loops_in(item):
                 (report.observed if finding.action == "observe" else report.loops).append(
@@ -141,10 +143,14 @@ def _analyze(
             report.errors.append((file.path, Problem(0, str(error))))
         else:
             report.skipped.append(file.path)
+            return
+    except Container as error:
+        report.errors.append((file.path, refusal(0, str(error))))
+    except RecursionError:
+        report.errors.append((file.path, Problem(0, "is nested too deep")))
     except OSError as error:
         report.errors.append((file.path, Problem(0, f"cannot be read: {error.strerror or error}")))
-    else:
-        report.files += 1
+    report.files += judged or errors == len(report.errors)
 
 
 def _as_json(report: _AnalysisReport) -> str:

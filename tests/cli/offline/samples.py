@@ -16,6 +16,12 @@ def jsonl(records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
+def essence(report, *keys):
+    return [
+        [loop[key] for key in keys or ("rule", "unit", "start", "wasted_chars")] for loop in report["loops"]
+    ]
+
+
 def pieces(text):
     return [text[at : at + 97] for at in range(0, len(text), 97)]
 

@@ -12,24 +12,8 @@ import zstandard
 
 from loopbreak.cli.offline import files
 from tests.cli.offline import samples
-from tests.cli.offline.samples import HEALTHY, HISTORIES, INTRO, LOOP, TEXTS, TURNS, UNIT, jsonl
+from tests.cli.offline.samples import HEALTHY, HISTORIES, INTRO, LOOP, TEXTS, TURNS, UNIT, essence, jsonl
 from tests.support.shared import SHARED, needs_shared
-
-
-@pytest.fixture
-def analyze(run):
-    def analyze(name, content, *options):
-        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        result = run("analyze", name, "--json", *options)
-        return json.loads(result.stdout) | {"status": result.exit_code, "stderr": result.stderr}
-
-    return analyze
-
-
-def essence(report, *keys):
-    return [
-        [loop[key] for key in keys or ("rule", "unit", "start", "wasted_chars")] for loop in report["loops"]
-    ]
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -172,16 +156,15 @@ def test_a_folder_is_read_whole_and_other_files_are_skipped(run):
         "logs/b.txt": HEALTHY.encode(),
         "logs/.git/c.txt": LOOP.encode(),
         "logs/image.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0",
-        "logs/package.json": b'{"name": "x"}',
     }.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content)
     result = run("analyze", "logs", "logs/deep/a.txt")
     assert result.exit_code == 1
     assert "1 loop in 2 files" in result.stdout
-    assert "2 files of another kind skipped" in result.stdout
+    assert "1 file of another kind skipped" in result.stdout
     Path("empty").mkdir()
-    for path in ("logs/image.png", "logs/package.json", "gone", "empty"):
+    for path in ("logs/image.png", "gone", "empty"):
         result = run("analyze", path)
         assert (result.exit_code, result.stderr.startswith(f"{path}:")) == (2, True)
 

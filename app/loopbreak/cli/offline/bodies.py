@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loopbreak.cli.offline.model import SavedConversation
+from loopbreak.cli.offline.unread import checked
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.cache import MessageCache
@@ -16,6 +17,7 @@ from loopbreak_detectors import Message
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "server_tool_use")
 _EMPTY: Json = {"model": "", "messages": [], "input": [], "contents": []}
+_HISTORY_FIELDS = {"responses": "input", "gemini": "contents"}
 
 
 def view(dialect: str, body: Json | None = None) -> Request:
@@ -23,26 +25,53 @@ def view(dialect: str, body: Json | None = None) -> Request:
     return DIALECTS[dialect].request(wire.dumps(body or _EMPTY), MessageCache(0))
 
 
+def read_entry(dialect: str, entry: Json) -> Sequence[Message]:
+    """Returns what one entry of a history says. Raises Unreadable if it is of another shape."""
+    body = {"model": "", _HISTORY_FIELDS.get(dialect, "messages"): [entry]}
+    return checked(view(dialect, body).messages, entry)
+
+
 def request_of(body: Json) -> Request:
     """The view of a request in whichever dialect it is. Raises Unreadable."""
+    dialect, body = _dialect_of(body)
+    for index, entry in enumerate(objects(body.get(_HISTORY_FIELDS.get(dialect, "messages")))):
+        try:
+            read_entry(dialect, entry)
+        except Unreadable as error:
+            raise Unreadable(f"message {index} {error}") from None
+    return view(dialect, body)
+
+
+def read_message(message: Json) -> Sequence[Message]:
+    """Returns what a message with a role says, in whichever dialect it is. Raises Unreadable."""
+    message = _with_role("a message", message)
+    return read_entry(_messages_dialect([message]), message)
+
+
+def _dialect_of(body: Json) -> tuple[str, Json]:
+    """Returns a request's dialect, and the body as that dialect spells it."""
     if "contents" in body:
-        return view("gemini", body)
+        return "gemini", body
     if "messages" not in body:
-        return view("responses" if "input" in body else "completions", body)
+        return "responses" if "input" in body else "completions", body
     if not isinstance(body["messages"], list):
         raise Unreadable("`messages` is not a list")
-    messages = [_with_role(index, message) for index, message in enumerate(body["messages"])]
+    messages = [_with_role(f"message {index}", each) for index, each in enumerate(body["messages"])]
+    return _messages_dialect(messages), {"model": ""} | body | {"messages": messages}
+
+
+def _messages_dialect(messages: list[Json]) -> str:
     blocks = (block for message in messages for block in objects(message.get("content")))
     anthropic = any(block.get("type") in _MESSAGES_BLOCKS or "signature" in block for block in blocks)
     if any("tool_name" in message or "thinking" in message for message in messages):
-        return view("ollama", {"model": ""} | body | {"messages": messages})
-    return view("messages" if anthropic else "chat", body | {"messages": messages})
+        return "ollama"
+    return "messages" if anthropic else "chat"
 
 
-def _with_role(index: int, message: Any) -> Json:
+def _with_role(place: str, message: Any) -> Json:
     role = str(message.get("role")).strip().lower() if isinstance(message, dict) else ""
     if role not in _ROLES:
-        raise Unreadable(f"message {index} has none of the roles {', '.join(_ROLES)}")
+        raise Unreadable(f"{place} has none of the roles {', '.join(_ROLES)}")
     return dict(message, role=role)
 
 
@@ -62,6 +91,14 @@ def reply_dialect(body: Json) -> str:
     if body.get("object") == "response":
         return "responses"
     return "messages" if body.get("type") == "message" and "stop_reason" in body else _chunk_dialect(body)
+
+
+def replies_in(body: Json) -> list[Message]:
+    """Returns each choice of a reply that was not streamed, and none for another body. Raises Unreadable."""
+    dialect = reply_dialect(body)
+    for message in objects([choice.get("message") for choice in objects(body.get("choices"))]):
+        read_entry("chat", message | {"role": "assistant"})
+    return [each.message for each in view(dialect).whole(wire.dumps(body)).replies] if dialect else []
 
 
 def event_dialect(event: Json) -> str:
@@ -85,7 +122,7 @@ def answered(request: Request | None, reply: Message, line: int, id: str, model:
         [*before, reply],
         [line] * (len(before) + 1),
         id,
-        request.model if request else str(model or ""),
+        (request and request.model) or str(model or ""),
         json_mode=bool(request and request.json_mode),
         context=len(before),
     )

@@ -6,6 +6,7 @@ import contextlib
 import io
 import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,15 +20,28 @@ from loopbreak.settings.files import encoding_of
 LONGEST = 256 << 20
 """Characters in one line, one JSON document or one text file."""
 Line = tuple[int, str]
-_STDIN = Path("-")
+STDIN = Path("-")
 _PIECE = 1 << 16
 _SAMPLE = 8 << 20
 """Bytes that tell the encoding. A log can be too large to hold in memory."""
+_CONTAINERS = {
+    "an Inspect log": re.compile(rb"PK\x03\x04.{26}(?:_journal/|samples/[^/]*_epoch_|header\.json)", re.S),
+    "a zip archive": re.compile(rb"PK\x03\x04"),
+    "a tar archive": re.compile(rb".{257}ustar[\0 ]", re.S),
+    "a 7z archive": re.compile(rb"7z\xbc\xaf"),
+    "an SQLite database": re.compile(rb"SQLite format 3\0"),
+    "a Parquet table": re.compile(rb"PAR1\x15"),
+    "an Arrow table": re.compile(rb"ARROW1\0"),
+}
 
 
 class TooLong(OSError):
     def __init__(self, what: str) -> None:
         super().__init__(f"{what} is longer than {LONGEST >> 20} MB")
+
+
+class Container(OSError):
+    """The file is an archive or a database, which may hold logs. The message says what it is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +52,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        """The suffix that tells the format, under any compression."""
-        return Path(self.path.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
+        return unpacked_name(self.path).suffix.lower()
 
     @property
     def is_tool_output(self) -> bool:
@@ -54,11 +67,15 @@ class File:
             return 0
 
 
+def unpacked_name(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in (".gz", ".zst", ".zstd", ".bz2", ".xz") else path
+
+
 def find_files(paths: Iterable[Path]) -> list[File]:
     """Each file once, in order. Below a folder, names that start with a dot are left out."""
     found: dict[str, File] = {}
     for path in paths:
-        is_folder = path != _STDIN and os.path.isdir(path)
+        is_folder = path != STDIN and os.path.isdir(path)
         for file in _below(path) if is_folder else [File(path, named=True)]:
             key = os.path.realpath(file.path)
             if file.named or key not in found:
@@ -86,7 +103,10 @@ def read_lines(path: Path, advance: Callable[[int], None] = lambda size: None) -
     `advance` gets the size of each piece that is read from the disk.
     """
     ahead, pieces = itertools.tee(_unpacked(path, advance))
-    encoding = encoding_of(_sample(ahead))
+    sample = _sample(ahead)
+    if name := next((name for name, start in _CONTAINERS.items() if start.match(sample)), ""):
+        raise Container(name)
+    encoding = encoding_of(sample)
     del ahead  # Or `tee` would keep the whole file for it.
     text = io.TextIOWrapper(io.BufferedReader(_Joined(pieces), _PIECE), encoding, errors="replace")
     for number, line in enumerate(iter(lambda: text.readline(LONGEST + 1), ""), 1):
@@ -98,11 +118,13 @@ def read_lines(path: Path, advance: Callable[[int], None] = lambda size: None) -
 
 def _unpacked(path: Path, advance: Callable[[int], None]) -> Iterator[bytes | OSError]:
     """Damage comes as the last piece, so that what an archive holds before it is still read."""
-    with contextlib.nullcontext(sys.stdin.buffer) if path == _STDIN else path.open("rb") as source:
+    with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as source:
         try:
             stream: Any = xopen(source, "rb", threads=0)
+            # A buffer around an unpacker would drop what it holds when the unpacker fails.
+            unpacker = stream.raw if hasattr(getattr(stream, "raw", None), "read1") else stream
             done = 0
-            while piece := stream.read1(_PIECE):
+            while piece := unpacker.read1(_PIECE):
                 yield piece
                 if source.seekable():
                     advance(source.tell() - done)

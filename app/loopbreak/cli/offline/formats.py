@@ -5,66 +5,129 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, groupby, takewhile
 from typing import Any
 
+from pydantic_core import from_json
+
 from loopbreak.cli.offline.files import File, Line, whole
-from loopbreak.cli.offline.model import Problem, SavedConversation
-from loopbreak.cli.offline.records import DONE, JsonRecord, conversations, is_known, reply_of
+from loopbreak.cli.offline.model import Problem, SavedConversation, refusal
+from loopbreak.cli.offline.records import AS_TEXT, DONE, JsonRecord, conversations, is_known, is_log, reply_of
 from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*_JSON_SUFFIXES, ".sse")
-"""A file with one of these is meant for us, whatever it holds."""
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".sse")
+"""A file with one of these is never plain text, however broken it is."""
+_JSON_START = re.compile(r"[\s\x1e]*(?:\[\s*)*(?:\{\s*(?:[\"}]|$)|\[\s*$)")
+_GLUED_BANNER = re.compile(r"^Exporting session: \w+(?=\{)")
+"""Some versions of opencode print no line end after it."""
+_SPEAKER = re.compile(r'"role"\s*:\s*"assistant"')
+_OTHER_DATA = {
+    "XML": re.compile(r"<\?xml "),
+    "a conversation in YAML": re.compile(r"(?:- )?\w+:.*\n(?s:.*)^(?:- )?role: [\"']?assistant\b", re.M),
+    "a conversation in Python's notation": re.compile(r"\[?\{'(?s:.*)'role': 'assistant'"),
+    "a table of messages": re.compile(
+        r"(?=.*\b(?:role|prompt|response|completion|messages|output)\b)(?:\"?[\w.]*\"?[,;\t])+\"?[\w.]+\"?\n",
+        re.I,
+    ),
+}
+_PADDING = "\x1a\x1e \t\r\n"
 _SSE_START = re.compile(r"(data|event|id|retry)?:|HTTP/\d")
 _SSE_DATA = re.compile(r"data:\s*\{")
 _SSE_OTHER = re.compile(r"[\w-]*:|HTTP/\d")
 _VALUE_START = re.compile(r"\S")
-_SNIFFED = 60
+_SNIFFED = 200
+_Records = Iterable[JsonRecord | Problem]
 
 
 def read(
-    file: File, lines: Iterator[Line], channel: Channel, prompt: str
+    file: File, lines: Iterator[Line], channel: Channel | None, prompt: str
 ) -> Iterator[SavedConversation | Problem]:
-    """All that a file holds. `channel` and `prompt` are for text that does not give its own."""
+    """All that a file holds. Raises OSError or UnicodeError.
+
+    `channel` and `prompt` are for text that does not give its own. With a `channel`, the user says that the
+    file is a model's text, so it is not refused for looking like data.
+    """
     if file.is_tool_output:
         yield Problem(0, "is a tool's output", foreign=True)
         return
+    damage: list[OSError] = []
+    found = _split(file, _until_damage(lines, damage), is_text=bool(channel))
+    if not isinstance(found, str):
+        yield from conversations(found, file.path, channel or "content", prompt)
+    elif not damage:
+        yield _plain(found, channel or "content", prompt)
+    if damage:
+        raise damage[0]
+
+
+def _until_damage(lines: Iterator[Line], damage: list[OSError]) -> Iterator[Line]:
+    """A log that was packed while its agent ran may end in the middle. What came before is still judged."""
+    try:
+        yield from lines
+    except OSError as error:
+        damage.append(error)
+
+
+def _split(file: File, lines: Iterator[Line], *, is_text: bool) -> _Records | str:
+    """Returns a file's JSON records, or why it is refused, or else its plain text."""
+    head = _head(lines)
+    filled = [line.strip(_PADDING) for _, line in head if _has_data(line)]
+    named = file.suffix in SUFFIXES
+    comments = len(list(takewhile(lambda line: not _has_data(line[1]), head)))
+    if not named and _is_binary("".join(filled)):
+        return [Problem(0, "holds binary data, not text", foreign=True)]
+    is_sse = any(map(_SSE_DATA.match, filled)) and _SSE_START.match(filled[0])
+    if is_sse or (file.suffix == ".sse" and not any(map(_JSON_START.match, filled[:1]))):
+        return _sse(chain(head[comments:], lines))
+    other = next((name for name, shape in _OTHER_DATA.items() if shape.match("\n".join(filled))), "")
+    if other and not is_text:
+        return [Problem(0, f"{refusal(0, other).message}. {AS_TEXT}")]
+    starts = (at for at in range(comments, len(head)) if _JSON_START.match(head[at][1]))
+    start = next(starts, comments if named else None)
+    # A fence shows that the JSON is quoted in a text.
+    if start is None or (not named and any("```" in line for _, line in head[:start])):
+        return whole(chain(head, lines))
+    banner = [line for line in head[comments:start] if _has_data(line[1])]
+    known = is_log if banner else is_known
+    if any(isinstance(_parsed(line.strip(_PADDING)), dict) for _, line in head[start : start + 1]):
+        values = [value for line in filled if isinstance(value := _parsed(line), dict)]
+        is_data = 2 * len(values) > len(filled) or any(map(_SPEAKER.search, filled))
+        is_json = named or any(map(known, values)) or (is_data and not is_text)
+        return _json_lines(chain(head[comments:], lines)) if is_json else whole(chain(head, lines))
+    body = whole(chain(head[start:], lines))
+    records = list(_json("\n" * start + body))
+    values = [each.value for each in records if isinstance(each, JsonRecord)]
+    # Broken JSON is most often a reply that ran away, unless it starts as a log does.
+    is_data = (len(values) == len(records) and "{" in body and not banner) or _starts_a_log(body)
+    is_json = named or any(map(known, values)) or (is_data and not is_text)
+    return chain(_json_lines(banner), records) if is_json else whole(head[:start]) + body
+
+
+def _head(lines: Iterator[Line]) -> list[Line]:
+    """Returns the lines that tell the format."""
     head: list[Line] = []
-    filled: list[str] = []
-    for line in lines:
-        head.append(line)
-        filled += [line[1].strip()] if line[1].strip() else []
-        if len(filled) >= _SNIFFED or len(head) >= 100 * _SNIFFED or len(line[1]) > 1 << 20:
+    filled = 0
+    for number, line in lines:
+        head.append((number, _GLUED_BANNER.sub("", line) if not filled else line))
+        filled += _has_data(line)
+        if filled >= _SNIFFED or len(head) >= 100 * _SNIFFED or len(line) > 1 << 20:
             break
-    first = next(filter(_has_data, filled), "")
-    comments = list(takewhile(lambda line: not _has_data(line[1]), head))
-    lines = chain(((number, "\n") for number, _ in comments), head[len(comments) :], lines)
-    records: Iterable[JsonRecord | Problem]
-    if file.suffix not in _JSON_SUFFIXES and _is_binary("".join(filled)):
-        yield Problem(0, "holds binary data, not text", foreign=True)
-        return
-    if file.suffix == ".sse" or (_SSE_START.match(first) and any(map(_SSE_DATA.match, filled))):
-        records = _sse(lines)
-    elif file.suffix in _JSON_SUFFIXES and isinstance(_parsed(first), dict):
-        records = _json_lines(lines)
-    elif file.suffix in _JSON_SUFFIXES:
-        records = _json(whole(lines))
-    elif first.startswith("{") and first.endswith("}") and any(is_known(_parsed(each)) for each in filled):
-        records = _json_lines(lines)
-    else:
-        text = whole(lines)
-        records = list(_json(text)) if first.startswith(("{", "[")) else []
-        if not any(isinstance(each, JsonRecord) and is_known(each.value) for each in records):
-            yield _plain(whole(comments) + text[len(comments) :], channel, prompt)
-            return
-    yield from conversations(records, file.path, channel, prompt)
+    return head
 
 
 def _has_data(line: str) -> bool:
     """Exports often start with a comment."""
     return bool(line.strip()) and not line.lstrip().startswith(("#", "//", "--", ";"))
+
+
+def _starts_a_log(text: str) -> bool:
+    try:
+        value = from_json(text[: 1 << 20].encode(errors="replace"), allow_partial=True)
+    except ValueError:
+        return False
+    return is_log(value) or bool(_SPEAKER.search(text))
 
 
 def _is_binary(start: str) -> bool:
@@ -88,7 +151,7 @@ def _record(number: int, text: str) -> JsonRecord | Problem:
     try:
         return JsonRecord(number, json.loads(text, strict=False))
     except (ValueError, RecursionError) as error:
-        return _problem(number, error)
+        return replace(_problem(number, error), prose=not (text.startswith("{") or '"type":' in text))
 
 
 def _problem(number: int, error: ValueError | RecursionError) -> Problem:
@@ -98,7 +161,7 @@ def _problem(number: int, error: ValueError | RecursionError) -> Problem:
 
 
 def _json_lines(lines: Iterable[Line]) -> Iterator[JsonRecord | Problem]:
-    return (_record(number, text) for number, line in lines if (text := line.strip().strip("\x1a\x1e")))
+    return (_record(number, text) for number, line in lines if (text := line.strip().strip(_PADDING)))
 
 
 def _json(text: str) -> Iterator[JsonRecord | Problem]:
@@ -117,7 +180,8 @@ def _json(text: str) -> Iterator[JsonRecord | Problem]:
             yield from _json_lines(enumerate(lines, 1))
             return
         yield from records
-        yield _problem(getattr(error, "lineno", line), error)
+        follows = bool(records) and getattr(error, "pos", None) == seen
+        yield replace(_problem(getattr(error, "lineno", line), error), prose=follows)
     else:
         yield from records
 

@@ -31,7 +31,13 @@ class Problem:
     line: int
     message: str
     foreign: bool = False
-    """The file is not of a kind that we read. Inside a folder that is no error."""
+    """No model wrote the file, as with an image. Inside a folder that is no error."""
+    prose: bool = False
+    """The line is not even the start of JSON. Among the lines that an agent printed, that is no error."""
+
+
+def refusal(line: int, name: str) -> Problem:
+    return Problem(line, f"is {name}, which loopbreak does not read")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Agents' logs: one table of formats, and a small reader for each."""
