@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from loopbreak.cli.offline.model import FoundLoop, SavedConversation
 from loopbreak.journal.records import Ruling
@@ -21,6 +22,8 @@ from loopbreak_detectors.stream.watcher import StreamWatcher
 
 _STRENGTH = ("observe", "advise", "cut", "block", "halt")
 _PIECE, _STEP = 4096, 500
+_WINDOW, _OVERLAP = 500, 150
+"""These count replies."""
 _GRAM = 8
 _BLOCK = 32 * _GRAM
 _EVIDENCE = 50_000
@@ -33,14 +36,34 @@ def find(
     """Every loop in the conversation, in order."""
     found = list(_in_history(conversation, config, judge))
     rulings: deque[Ruling | None] = deque(maxlen=judge.turns if judge else 0)
-    for index, message in enumerate(conversation.messages):
-        if message.role == "assistant" and index >= conversation.context:
-            reply = _ReplayedReply(conversation, index, config, judge, list(filter(None, rulings)))
-            found += reply.findings()
-            rulings.append(reply.on_reasoning)
+    for indexes, first in _windows(conversation.messages):
+        seen = [conversation.messages[at] for at in indexes]
+        for place, index in enumerate(indexes):
+            if seen[place].role == "assistant" and index >= max(first, conversation.context):
+                earlier = list(filter(None, rulings))
+                reply = _ReplayedReply(conversation, index, seen[:place], config, judge, earlier)
+                found += reply.findings()
+                rulings.append(reply.on_reasoning)
     found.sort(key=lambda finding: (finding.line, finding.message or 0))
     lone = len(conversation.messages) - conversation.context <= 2
     return [replace(finding, message=None) for finding in found] if lone else found
+
+
+def _windows(messages: Sequence[Message]) -> Iterator[tuple[list[int], int]]:
+    """Yields overlapping stretches of a conversation, as indexes, each with the first index that is new.
+
+    The rules read the whole history at each turn, so a long log in one piece would take quadratic time.
+    Each stretch starts with the opening messages and the latest prompt, as those say what was asked.
+    """
+    replies = [at for at, each in enumerate(messages) if each.role == "assistant"]
+    prompts = [at for at, each in enumerate(messages) if each.role == "user"]
+    ends = [*replies[_WINDOW :: _WINDOW - _OVERLAP], len(messages)]
+    yield list(range(ends[0])), 0
+    for first, end in pairwise(ends):
+        start = replies[bisect_left(replies, first) - _OVERLAP]
+        latest = bisect_left(prompts, start)
+        opening = {*range(replies[0]), *prompts[max(0, latest - 1) : latest]}
+        yield [*sorted(opening), *range(start, end)], first
 
 
 class _ReplayedReply:
@@ -50,12 +73,13 @@ class _ReplayedReply:
         self,
         conversation: SavedConversation,
         index: int,
+        before: Sequence[Message],
         config: Config,
         judge: InstantJudge | None,
         earlier: Sequence[Ruling],
     ) -> None:
         self._conversation, self._index, self._config = conversation, index, config
-        self._before, self._judge = conversation.messages[:index], judge
+        self._before, self._judge = before, judge
         self._earlier = earlier
         self.on_reasoning: Ruling | None = None
         """The judge's last word on this reply's reasoning."""
@@ -187,31 +211,44 @@ class _HistoryLoop:
     decisions: list[tuple[int, Decision]]
 
 
+def _decisions(
+    messages: Sequence[Message], config: Config, judge: InstantJudge | None
+) -> Iterator[tuple[int, list[int], Decision]]:
+    """Yields each decision with the index of its message, and those of its evidence."""
+    for indexes, first in _windows(messages):
+        seen = [messages[at] for at in indexes]
+        # A request that ends with a result is judged too, though its reply is not on record.
+        is_open = indexes[-1:] == [len(messages) - 1] and seen[-1].role != "assistant"
+        for place, decision in simulate(seen + [Message("assistant")] * is_open, config, judge):
+            # The message before a window's first new reply gets that turn's note.
+            if place < len(seen) and indexes[place] >= first - 1:
+                evidence = [indexes[at] for at in decision.detection.indexes if at < len(seen)]
+                yield indexes[place], evidence, decision
+
+
 def _stalls(
     conversation: SavedConversation, config: Config, judge: InstantJudge | None
 ) -> list[_HistoryLoop]:
     """Decisions belong together if they name one incident or share a wasted turn."""
     messages = conversation.messages
-    # A request that ends with a result is judged too, though its reply is not on record.
-    pending = [] if messages[-1].role == "assistant" else [Message("assistant")]
     turn_of = list(accumulate((at * (each.role == "assistant") for at, each in enumerate(messages)), max))
     stalls: list[_HistoryLoop] = []
-    for index, decision in simulate([*messages, *pending], config, judge):
+    for index, evidence, decision in _decisions(messages, config, judge):
         detection = decision.detection
-        if decision.action == "remember" or not conversation.context <= index < len(messages):
+        if decision.action == "remember" or index < conversation.context:
             continue
         if detection.details.get("kind") == "cleared":  # A note that a loop is over.
             continue
-        turns = sorted({turn_of[at] for at in (index, *detection.indexes) if at < len(messages)})
+        turns = sorted({turn_of[at] for at in (index, *evidence)})
         names: set[object] = {detection.incident or detection.rule, *(turns[1:] or turns)}
         stall = _HistoryLoop(decision.action == "observe", names, set(turns), [(index, decision)])
         same = [each for each in stalls if each.observed == stall.observed and each.names & names]
-        for each in reversed(same):
-            stalls.remove(each)
-            stall.names |= each.names
-            stall.turns |= each.turns
-            stall.decisions[:0] = each.decisions
         stalls.append(stall)
+        for each in [*same, stall][1:]:
+            stalls.remove(each)
+            same[0].names |= each.names
+            same[0].turns |= each.turns
+            same[0].decisions += each.decisions
     return stalls
 
 
