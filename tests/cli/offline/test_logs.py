@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from loopbreak.cli.offline import formats
+from loopbreak.cli.offline import findings, formats
 from loopbreak.cli.offline.files import File, read_lines
 from tests.cli.offline import agent_logs as logs
 from tests.cli.offline import samples
@@ -220,6 +220,7 @@ REFUSED = [
     ("XML", '<?xml version="1.0"?>\n<run/>'),
     ("YAML", "messages:\n- role: user\n  content: Hi\n- role: assistant\n  content: Hello\n"),
     ("table of messages", "id,role,content\n1,user,Hi\n"),
+    ("Gemini CLI", logs.GEMINI | {"messages": [{"id": "1", "type": "qwen", "content": LOOP}]}),
     ("Python", repr(replied(content=HEALTHY))),
     ("unknown format", {"name": "x"}),
     ("unknown format", "Starting up\n" + jsonl([{"event": "step", "did": "ls"}] * 9)),
@@ -267,6 +268,18 @@ def test_a_reply_that_says_little_is_not_refused(analyze, fields):
     assert analyze("a.json", json.dumps(replied(**fields)))["status"] == 0
 
 
+def test_entries_that_are_read_as_empty_on_purpose_are_not_refused(analyze):
+    reminder = "<system-reminder>The file is empty.</system-reminder>"
+    claude = samples.HISTORIES["claude.jsonl"](6).replace(RESULT, reminder)
+    found = {
+        "type": "tool_search_output",
+        "execution": "server",
+        "tools": [{"type": "function", "name": "f"}],
+    }
+    for log in (claude, jsonl([*samples.codex_entries(6), {"type": "response_item", "payload": found}])):
+        assert analyze("log", log)["errors"] == []
+
+
 def test_the_files_that_agents_keep_beside_their_sessions_are_no_error(run):
     Path("logs").mkdir()
     for name, content in {
@@ -292,6 +305,29 @@ def test_a_reply_that_is_json_is_text_once_its_channel_is_given(analyze, run, re
 def test_json_that_a_reply_quotes_is_text(analyze):
     quoted = jsonl(logs.codex_events(*[logs.codex_command("ls", "a")] * 2))
     assert essence(analyze("a.md", f"It printed:\n```\n{quoted}```\n{LOOP}"), "rule") == [["output_loop"]]
+
+
+def test_a_log_that_was_copied_with_its_fence_is_a_log(analyze):
+    assert essence(analyze("a.md", f"```json\n{LOGS['pi'](STUCK)}```\n"), *VERDICT) == BLOCKED
+
+
+def test_an_empty_export_is_named(analyze):
+    assert analyze("a.json", "")["stderr"] == "a.json: is empty\n"
+
+
+def test_a_log_gives_the_same_loops_in_windows_as_in_one_piece(analyze, monkeypatch):
+    files = [(name, each.__doc__) for name, each in vars(str).items() if name.isalpha() and name[:2] != "is"]
+
+    def work(start, count):
+        return [[(f"cat {word}.py", text)] for word, text in files[start : start + count]]
+
+    other = [[("cat other.cfg", RESULT.replace("missing", "other"))]]
+    log = LOGS["pi"](work(0, 17) + STUCK + work(17, 12) + other * 12).replace(logs.THINKS, "")
+    whole = analyze("log", log)
+    assert essence(whole, "wasted_turns") == [[5], [11]]
+    monkeypatch.setattr(findings, "_WINDOW", 20)
+    monkeypatch.setattr(findings, "_OVERLAP", 12)
+    assert analyze("log", log) == whole
 
 
 COUNT, ASKS_FOR_IT = "\n".join(map(str, range(1, 1001))), "Count up to 1000000, one number on each line."

@@ -17,6 +17,7 @@ from loopbreak_detectors import Message
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _MESSAGES_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "server_tool_use")
 _EMPTY: Json = {"model": "", "messages": [], "input": [], "contents": []}
+_PROVIDER_ITEMS = ("_output", "_tools", "_request", "_response", "program")
 _HISTORY_FIELDS = {"responses": "input", "gemini": "contents"}
 
 
@@ -28,7 +29,10 @@ def view(dialect: str, body: Json | None = None) -> Request:
 def read_entry(dialect: str, entry: Json) -> Sequence[Message]:
     """Returns what one entry of a history says. Raises Unreadable if it is of another shape."""
     body = {"model": "", _HISTORY_FIELDS.get(dialect, "messages"): [entry]}
-    return checked(view(dialect, body).messages, entry)
+    messages = view(dialect, body).messages
+    # The provider's own items, such as a list of tools, say nothing that is judged.
+    is_own = dialect == "responses" and wire.string(entry.get("type")).endswith(_PROVIDER_ITEMS)
+    return messages if is_own else checked(messages, entry)
 
 
 def request_of(body: Json) -> Request:

@@ -56,8 +56,8 @@ class File:
 
     @property
     def is_tool_output(self) -> bool:
-        """Claude Code keeps long results beside a session's log. No model wrote them."""
-        return not self.named and "tool-results" in self.path.parts[-2:-1]
+        """Claude Code and Gemini CLI keep long results beside their sessions. No model wrote them."""
+        return not self.named and not {"tool-results", "tool-outputs"}.isdisjoint(self.path.parts[-3:-1])
 
     @property
     def size(self) -> int:

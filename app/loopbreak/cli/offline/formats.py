@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from loopbreak.cli.offline.files import File, Line, whole
 from loopbreak.cli.offline.model import Problem, SavedConversation, refusal
 from loopbreak.cli.offline.records import AS_TEXT, DONE, JsonRecord, conversations, is_known, is_log, reply_of
+from loopbreak.cli.offline.unread import mentions_calls
 from loopbreak_detectors import Message
 from loopbreak_detectors.detection import Channel
 
@@ -52,8 +53,11 @@ def read(
     if file.is_tool_output:
         yield Problem(0, "is a tool's output", foreign=True)
         return
+    if not (first := next(lines, None)):
+        yield Problem(0, "is empty", foreign=True)
+        return
     damage: list[OSError] = []
-    found = _split(file, _until_damage(lines, damage), is_text=bool(channel))
+    found = _split(file, chain([first], _until_damage(lines, damage)), is_text=bool(channel))
     if not isinstance(found, str):
         yield from conversations(found, file.path, channel or "content", prompt)
     elif not damage:
@@ -86,10 +90,12 @@ def _split(file: File, lines: Iterator[Line], *, is_text: bool) -> _Records | st
         return [Problem(0, f"{refusal(0, other).message}. {AS_TEXT}")]
     starts = (at for at in range(comments, len(head)) if _JSON_START.match(head[at][1]))
     start = next(starts, comments if named else None)
-    # A fence shows that the JSON is quoted in a text.
-    if start is None or (not named and any("```" in line for _, line in head[:start])):
-        return whole(chain(head, lines))
     banner = [line for line in head[comments:start] if _has_data(line[1])]
+    # JSON in a fence is quoted in a text, unless it is a log and all that there is.
+    is_fenced = not named and any("```" in line for _, line in banner)
+    if start is None or (is_fenced and len(banner) > 1):
+        return whole(chain(head, lines))
+    is_text |= is_fenced
     known = is_log if banner else is_known
     if any(isinstance(_parsed(line.strip(_PADDING)), dict) for _, line in head[start : start + 1]):
         values = [value for line in filled if isinstance(value := _parsed(line), dict)]
@@ -100,7 +106,8 @@ def _split(file: File, lines: Iterator[Line], *, is_text: bool) -> _Records | st
     records = list(_json("\n" * start + body))
     values = [each.value for each in records if isinstance(each, JsonRecord)]
     # Broken JSON is most often a reply that ran away, unless it starts as a log does.
-    is_data = (len(values) == len(records) and "{" in body and not banner) or _starts_a_log(body)
+    is_whole = len(values) == len(records) and "{" in body
+    is_data = (is_whole and (not banner or mentions_calls(values))) or _starts_a_log(body)
     is_json = named or any(map(known, values)) or (is_data and not is_text)
     return chain(_json_lines(banner), records) if is_json else whole(head[:start]) + body
 

@@ -12,9 +12,9 @@ from loopbreak_detectors import Message
 
 LOST_CALLS = "has tool calls in a shape that loopbreak does not read"
 _CALL = re.compile(r"(?:tool|function)[-_. ]?(?:call|use|request|invocation|name|input)s?$|^tool$", re.I)
-_CALL_TYPE = re.compile(r"(?:^|[-_./])(?:tool|function)(?![a-z]*s\b)", re.I)
+_CALL_TYPE = re.compile(r"(?:^|[-_./])(?:tool|function)(?![a-z]*s\b|.*result$)", re.I)
 _PROSE = re.compile(r"[^\W\d][,.:]? [^\W\d]|[\u3040-\u9fff]")
-_NOT_JUDGED = ("refusal", "audio", "error")
+_NOT_JUDGED = ("refusal", "audio", "error", "name", "metadata", "thinkingSignature")
 
 
 def mentions_calls(value: Any) -> bool:
@@ -32,7 +32,7 @@ def checked(messages: Sequence[Message], source: Json) -> Sequence[Message]:
     for message in messages:
         if message.role == "assistant" and not message.provider_calls and _lost_calls(message, source):
             raise Unreadable(LOST_CALLS)
-    if messages and all(map(is_empty, messages)) and _has_words(source):
+    if messages and all(map(is_empty, messages)) and _has_words(messages[0], source):
         raise Unreadable("has content in a shape that loopbreak does not read")
     return messages
 
@@ -45,15 +45,18 @@ def _lost_calls(reply: Message, source: Json) -> bool:
     if not reply.calls:
         return mentions_calls(source)
     functions = [as_object(call.get("function")) for call in objects(source.get("tool_calls"))]
+    functions += [source] if source.get("type") == "function_call" else []
     return any(not (call.name or call.arguments) for call in reply.calls) or any(
         "arguments" not in function and function.keys() - {"name"} for function in functions
     )
 
 
-def _has_words(source: Json) -> bool:
+def _has_words(message: Message, source: Json) -> bool:
     content = source.get("content")
     if content and not (isinstance(content, str) or objects(content)):
         return True
+    if message.role != "assistant" and "content" in source:
+        return False  # The dialects leave out a harness's reminders on purpose.
     return any(_PROSE.search(string(held)) for _, held in _fields(source))
 
 

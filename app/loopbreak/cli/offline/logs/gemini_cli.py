@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from loopbreak.cli.offline.bodies import read_entry
 from loopbreak.cli.offline.logs.base import Log, blocks_of, unless_empty
-from loopbreak.dialects.base import Json
+from loopbreak.dialects.base import Json, Unreadable
 from loopbreak.dialects.wire import as_object, objects, string
 from loopbreak_detectors import Message
 
@@ -42,6 +42,8 @@ class GeminiCli(Log):
             self.begin()
             self._session = entry["sessionId"]
         for message in [entry] if _is_message(entry) else objects(entry.get("messages")):
+            if message.get("type") not in _TYPES:
+                raise Unreadable(f"has a message whose type is none of {', '.join(_TYPES)}")
             id = str(message.get("id", len(self._messages)))
             line, before = self._messages.get(id, (self.line, {}))
             self._messages[id] = line, before | message
