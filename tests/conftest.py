@@ -1,4 +1,7 @@
+import collections
 import contextlib
+import gc
+import hashlib
 import os
 import signal
 
@@ -11,6 +14,25 @@ from tests.support.upstream import Upstream
 def pytest_configure():
     # A background job ignores SIGINT, and so would every program that a test starts and sends it to.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leaves a quarter of a `sampled` test's cases, and 2 to 8, in the default run. The rest are slow."""
+    sampled = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            sampled[item.function].append(item)
+    for cases in sampled.values():
+        # A hash mixes the values of all parameters, and picks the same cases on every machine.
+        cases.sort(key=lambda case: hashlib.sha256(case.name.encode()).digest())
+        for case in cases[min(8, max(2, len(cases) // 4)) :]:
+            case.add_marker("slow")
+
+
+def pytest_collection_finish():
+    # Each collection of garbage would otherwise walk every SDK's classes and every test.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -9,6 +9,7 @@ import pytest
 from tests.support.shared import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "status"), [("", pytest.ExitCode.OK), ("true", pytest.ExitCode.TESTS_FAILED)])
 def test_missing_corpora_fail_only_in_ci(tmp_path, ci, status):
     command = [sys.executable, "-m", "pytest", "-q", "tests/detectors/history/test_accuracy.py"]

@@ -60,6 +60,7 @@ def test_open_routes_hold_counts_and_no_text(proxy, upstream):
     assert samples["loopbreak_store_up"].value == 1
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("path", "body", "status", "cause"),
     [

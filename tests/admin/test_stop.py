@@ -32,6 +32,7 @@ def stopped(proxy, work):
         return reply.result(20), stream
 
 
+@pytest.mark.sampled
 @each_api
 @each_mode
 def test_stop_ends_a_stream_validly_and_keeps_its_text(start, upstream, api, mode):
@@ -58,6 +59,7 @@ def kept_reply(proxy):
     return api(proxy, f"/events/{event['id']}")["context"]["messages"][-1]
 
 
+@pytest.mark.sampled
 @each_mode
 @pytest.mark.parametrize("path", ["chat/completions", "messages", "responses"])
 def test_half_a_call_never_ends_as_if_it_could_run(start, upstream, mode, path):

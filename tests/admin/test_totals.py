@@ -120,6 +120,7 @@ def test_a_cleared_error_is_no_detection(proxy, upstream):
     assert proxy.stats()["detections"]["total"] == len(events) - 1 > 0
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("settings", "fields", "say"),
     [

@@ -160,6 +160,7 @@ CASES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("case", CASES)
 def test_the_budget_and_the_report_have_the_bill(upstream, start, case, stream):

@@ -47,6 +47,7 @@ def test_parallel_streams_overshoot_by_their_input_and_one_step_each(upstream, s
     assert 5000 <= sum(proxy.stats()["tokens_spent"].values()) <= 5000 + PARALLEL * each
 
 
+@pytest.mark.slow
 def test_replicas_share_it_and_overshoot_by_at_most_the_open_requests(upstream, start, store):
     replicas = [start(budget={"requests": 5}, store=store, timeouts=PATIENT) for _ in range(2)]
     assert [ask(each, "in turn").status_code for each in replicas * 4] == [200] * 5 + [400] * 3

@@ -17,6 +17,7 @@ def agent_of(api, proxy, **fields):
     return api.Agent(proxy.url, **({"store": False} if api is responses else {}) | fields)
 
 
+@pytest.mark.sampled
 @each_api
 @both_forms
 def test_one_note_near_the_limit_then_a_halt_and_no_more_calls(upstream, start, api, stream):

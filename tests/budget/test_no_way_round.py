@@ -17,6 +17,7 @@ HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello."}]}
 ANYTHING = Raw([b"{}"], headers=[("content-type", "application/json")])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("section", ["budget", "daily_budget"])
 @pytest.mark.parametrize("extra", ["x-api-key", "api-key", "x-goog-api-key", "x-loopbreak-token"])
 @pytest.mark.parametrize(
@@ -170,6 +171,7 @@ def test_a_budget_for_one_model_refuses_only_its_unreadable_requests(upstream, s
     assert [post(proxy, each, "/v1/completions").status_code for each in bodies] == [400, 200]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "route",
     [

@@ -76,6 +76,7 @@ def check(dialect, kind, retry, form, offset, delta=7):
         assert "[loopbreak]" not in played.text
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("retry", RETRIES)
 @pytest.mark.parametrize("kind", DOCUMENTS)
@@ -132,6 +133,7 @@ def test_our_note_is_no_answer(kind, goes_on, form):
     assert played.stopped == document.is_valid(played.text) == goes_on
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("kind", DOCUMENTS)
 @pytest.mark.parametrize("dialect", APIS)

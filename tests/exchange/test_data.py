@@ -53,6 +53,7 @@ def looping(form, copies=400, records=(FEE,)):
     return Say(cut_off(FORMS[form](GOODS + list(records) * copies)), truncated=True)
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 def test_a_retry_that_keeps_the_good_records_is_the_answer(form, way):
@@ -68,6 +69,7 @@ def test_a_retry_may_end_at_the_record_that_looped(form, way):
     assert (got.text, got.stopped) == (FORMS[form]([*GOODS, FEE]), True)
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 def test_a_long_cycle_is_mended(form, way):
@@ -77,6 +79,7 @@ def test_a_long_cycle_is_mended(form, way):
     assert (got.text, got.stopped) == (right, True)
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 @pytest.mark.parametrize(
@@ -96,6 +99,7 @@ def test_a_retry_may_lay_its_json_out_anew(dialect, way):
     assert (json.loads(got.text), got.stopped) == ({"items": RIGHT}, True)
 
 
+@pytest.mark.sampled
 @each_way
 @each_api
 def test_a_retry_must_be_valid_against_the_schema(dialect, way):
@@ -192,6 +196,7 @@ def test_json_mode_is_sampled_afresh_and_then_prefilled_without_its_format(way, 
     assert [bool(asked.json["response_format"]) for asked in got.asked] == [True, True, False]
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 def test_a_prefill_that_goes_on_with_the_loop_is_no_answer(form, way):
@@ -204,6 +209,7 @@ def test_a_prefill_that_goes_on_with_the_loop_is_no_answer(form, way):
     assert not play("chat", model, stream=stream, settings=settings, server=b"llama.cpp").stopped
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 @pytest.mark.parametrize(

@@ -98,6 +98,7 @@ class Conversation:
         self.agent.history = json.loads(as_text(self.agent.history).replace(old, new))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", ["chat", "messages", "responses", "ollama"])
 def test_in_long_conversations(start, upstream, api):
     """Gemini's SDK keeps the history to itself."""

@@ -11,6 +11,7 @@ import re
 import uuid
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
@@ -215,6 +216,7 @@ def get_into(trouble, desk, alice):
     return [*histories, history]
 
 
+@pytest.mark.slow
 def test_no_edit_ban_cooldown_refusal_or_fix_crosses(start, upstream):
     upstream.strict = False
     proxy = start(fallback={"model": "big"}, override_headers=["stream_upstream"])

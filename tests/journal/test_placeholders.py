@@ -35,6 +35,7 @@ def assert_replayed_exactly(api, upstream):
     assert after[: len(before)] == before and not upstream.problems
 
 
+@pytest.mark.sampled
 @APIS
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("word", ["pk_customer_orders_2024", "sk-madeUp4ByTheModel9Itself7x", KEY])
@@ -58,6 +59,7 @@ def test_a_made_up_name_that_only_a_hidden_attempt_has_is_kept(upstream, proxy, 
     assert_replayed_exactly(api, upstream)
 
 
+@pytest.mark.sampled
 @APIS
 @pytest.mark.parametrize("key", [KEY, "token-abc123", 'pass"word\\1-long-enough'])
 def test_the_callers_key_is_stored_in_no_field(upstream, proxy, tmp_path, api, key):

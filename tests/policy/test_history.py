@@ -146,6 +146,7 @@ HOSTILE = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", HOSTILE)
 def test_hostile_text_in_every_place(name):
     text = HOSTILE[name]

@@ -43,6 +43,7 @@ def with_field(name, raw):
     return json.dumps(HELLO | {name: "@"}).encode().replace(b'"@"', raw)
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize(("field", "item"), [("tools", b"{}"), ("tools", b"[]"), ("metadata", b"0")])
 def test_millions_of_small_values_are_refused(capped, field, item):
@@ -50,6 +51,7 @@ def test_millions_of_small_values_are_refused(capped, field, item):
     assert (response.status_code, response.json()["error"]["code"]) == (413, "too_many_values")
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("id", ["call_1", "call_Xq3v9LmZp0RtY7bNc2KdW8sA"])
 def test_millions_of_values_inside_a_call_pass(capped, upstream, id):
@@ -63,6 +65,7 @@ def test_millions_of_values_inside_a_call_pass(capped, upstream, id):
     assert post(capped, body).status_code == 200 and upstream.asked[-1].body == body
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("encoding", ["gzip", "zstd"])
 def test_many_small_bodies_that_unpack_past_the_limit_are_each_refused(capped, encoding):
@@ -84,6 +87,7 @@ NESTED = {
 }
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("shape", NESTED)
 def test_a_call_nested_5000_deep_arrives_intact(capped, upstream, shape):

@@ -105,6 +105,7 @@ def test_only_what_is_new_and_long_leaves_the_event_loop(proxy, upstream, thread
     assert len(ask(proxy).calls[0]["function"]["arguments"]) > 250_000 and "feed" in threads
 
 
+@pytest.mark.slow
 @needs_redis
 @pytest.mark.parametrize("store", ["sqlite", "a distant redis"])
 def test_in_a_burst_none_fails_and_no_edit_is_lost(start, upstream, tmp_path, store):

@@ -78,6 +78,7 @@ def went_to(asked, cloud, model):
     return asked.path.startswith(PATHS[cloud].format(model)) and asked.json.get("model", model) == model
 
 
+@pytest.mark.sampled
 @each_cloud
 @both_forms
 def test_a_budget_holds(upstream, start, cloud, stream):
@@ -87,6 +88,7 @@ def test_a_budget_holds(upstream, start, cloud, stream):
     assert not upstream.problems and went_to(upstream.asked[0], cloud, "weak")
 
 
+@pytest.mark.sampled
 @each_cloud
 @both_forms
 def test_the_fallback_model_takes_the_last_retry(upstream, start, cloud, stream):

@@ -32,6 +32,7 @@ def text_of(response):
     return "".join(each["delta"].get("content") or "" for chunk in chunks for each in chunk["choices"])
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     form=st.sampled_from(list(FORMS)),
@@ -78,6 +79,7 @@ def saving(records, form=None):
     return {"text": FORMS[form](records)} if form else {"items": records}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("form", [None, "CSV", "indented JSON"])
 @pytest.mark.parametrize("api", TOOLS, ids=["chat", "messages", "responses"])

@@ -110,6 +110,7 @@ PLACES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("place", PLACES)
 def test_when_our_own_code_raises_traffic_flows_and_it_is_counted(upstream, proxy, monkeypatch, place):
     def fail(*args, **kwargs):
@@ -149,6 +150,7 @@ def test_on_a_full_disk_loops_are_halted_and_no_note_is_given(upstream, tmp_path
     assert not any(b"[loopbreak]" in asked.body for asked in upstream.asked)
 
 
+@pytest.mark.slow
 def test_kill_9_during_writes_loses_no_released_edit(upstream, tmp_path):
     upstream.play(lambda asked: Say("Fine.") if b"[loopbreak]" in asked.body else Say(LOOP, delta=4000))
     released = []
@@ -229,6 +231,7 @@ def test_one_stream_too_many_gets_503(upstream, start):
     eventually(lambda: post(proxy).status_code == 200)
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_stops_its_upstream(upstream, proxy):
     sent, filler = [0], b": " + b"x" * 65_000 + b"\n\n"
 

@@ -127,6 +127,7 @@ def test_a_repeated_call_in_it_is_blocked(upstream, proxy, form):
     assert by_sdk(proxy.url, messages=history) == ("There is no such job.", "", "stop")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", CALLS)
 def test_a_call_is_read_however_its_pieces_are_marked(upstream, proxy, form):
     text = " ".join(f"line {n * n}" for n in range(300))
@@ -139,6 +140,7 @@ def test_a_call_is_read_however_its_pieces_are_marked(upstream, proxy, form):
     assert call["function"] == {"name": "fetch_status", "arguments": ARGUMENTS}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", ["plain", "id in each", "new id in each", "empty ids"])
 @pytest.mark.parametrize("arguments", [ARGUMENTS, '{"a":{"a":1}}', '{"k":{"k":{"k":[]}}}'])
 def test_we_join_a_call_as_the_sdk_does(upstream, start, form, arguments):

@@ -24,6 +24,7 @@ def halted(api, proxy, upstream, **fields):
     return agent
 
 
+@pytest.mark.sampled
 @each_api
 @both_forms
 def test_a_halted_agent_gets_an_error_and_its_resend_costs_nothing(upstream, proxy, api, stream):

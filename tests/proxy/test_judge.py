@@ -61,6 +61,7 @@ def test_circling_in_new_words_gets_advice_and_then_the_usual_ladder(upstream, j
     assert "authorization" not in judge.asked[0].headers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "answer", [verdict("progressing"), verdict("unsure"), Say("Bananas."), refusal(500)], ids=range(4)
 )

@@ -21,6 +21,7 @@ NOT_NORMAL = re.compile(r'"(length|max_tokens|MAX_TOKENS|max_output_tokens|loop_
 EMAIL = ("send_email", {"to": "ann"})
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("form", ["streamed", "held", "whole", "rebuilt"])
 def test_either_the_ending_is_not_normal_or_the_client_has_all_that_happened(upstream, start, api, form):
@@ -139,6 +140,7 @@ def test_a_new_call_beside_a_blocked_one_is_not_accused(upstream, proxy, api):
 TAG, FENCE, REACT = "<pay id='42'/>\n", "```bash\n./pay.sh 42\n```\n", "Action: pay\nAction Input: 42\n"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("task", ["Pay it.", "Pay the invoice 8d1f03aa77be41c9.", "Pay the 3 invoices"])
 @pytest.mark.parametrize(
     ("first", "retry"),

@@ -11,6 +11,7 @@ STUTTER = "The answer is" + " no" * 31
 STOPS = [(chat, "repetition"), (chat, "silent"), (ollama, "silent"), (ollama, "error")]
 
 
+@pytest.mark.sampled
 @both_forms
 @pytest.mark.parametrize(("api", "stop"), STOPS)
 def test_it_gets_our_recovery(upstream, proxy, api, stop, stream):

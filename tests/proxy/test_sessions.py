@@ -88,6 +88,7 @@ def test_samples_and_answers_in_words_may_repeat(upstream, start, reply, session
     assert is_untouched(upstream)
 
 
+@pytest.mark.slow
 @needs_redis
 def test_replicas_on_redis_share_the_memory_and_the_count_of_refusals(upstream, start, tmp_path):
     upstream.play(Say(""))
@@ -150,6 +151,7 @@ def test_one_state_message_that_is_rewritten(upstream, start):
             client.send([user(f"Find the hours.\nEnd of page\nStep {n} of 100")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["upstream", "proxy"])
 def test_a_refused_request_that_is_sent_again_and_again_causes_one_event(upstream, start, by):
     upstream.play(refusal(400, "The prompt is too long.") if by == "upstream" else Say(""))

@@ -44,6 +44,7 @@ def looped(times=3, name="fetch_status", result=SAME, **fields):
     return {"model": "m", "messages": turns} | fields
 
 
+@pytest.mark.sampled
 @each_api
 @both_forms
 def test_the_model_is_asked_afresh_and_sees_its_repeated_turn_once(upstream, proxy, api, stream):

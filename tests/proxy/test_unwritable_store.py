@@ -25,6 +25,7 @@ def lock(tmp_path):
         yield take
 
 
+@pytest.mark.sampled
 @each_api
 @both_forms
 def test_a_store_that_can_only_be_read_means_a_halt_and_no_retry(start, upstream, lock, api, stream):
@@ -36,6 +37,7 @@ def test_a_store_that_can_only_be_read_means_a_halt_and_no_retry(start, upstream
     assert (len(upstream.asked), proxy.stats()["retries"], proxy.events(1)[0]["outcome"]) == (2, 0, "halted")
 
 
+@pytest.mark.sampled
 @each_api
 @both_forms
 def test_if_it_fails_during_the_retry_the_call_is_not_released(start, upstream, lock, api, stream):

@@ -200,6 +200,7 @@ def test_dsh_with_no_settings_is_its_preset(imported):
     assert imported("a.yml", text).settings == load_settings({"preset": "dsh"}, environ={})
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("tool", "name"), [(tool, name) for tool, keys in KEYS.items() for name in keys if keys[name].targets]
 )

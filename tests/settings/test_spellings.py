@@ -65,6 +65,7 @@ def plain(value):
     return value.get_secret_value() if isinstance(value, SecretStr) else getattr(value, "name", value)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("section", sorted({key[0] for key, _ in KEYS}))
 def test_every_key_in_every_source_and_spelling(sources, section):
     keys = [each for each in KEYS if each[0][0] == section]

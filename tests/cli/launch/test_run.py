@@ -117,6 +117,7 @@ def test_a_halt_that_the_agent_got_past_is_no_failure(launch, upstream):
     assert status == 0 and "was halted" not in errors and "halt 1" in errors
 
 
+@pytest.mark.slow
 def test_a_budget_covers_every_conversation_of_one_run(launch, upstream):
     for runs in (1, 2):
         status, _, errors = ended(launch("chat(); messages(); chat()", "--budget-tokens", "200", "--json"))

@@ -26,6 +26,7 @@ def lines_run(messages, reply, config):
     return count
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shape", SHAPES)
 def test_twice_the_turns_take_about_twice_the_work(shape):
     messages = [Message("user", "Task"), *(message for n in range(241) for message in SHAPES[shape](n))]

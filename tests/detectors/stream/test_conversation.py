@@ -35,6 +35,7 @@ def user(text):
     return Message("user", text)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(
     st.sampled_from([*LOOPS.values(), *HEALTHY.values()]),

@@ -43,6 +43,7 @@ def numbered(cycle):
     return ({"name": each["name"], "quantity": at} for at, each in enumerate(itertools.cycle(cycle), 100))
 
 
+@pytest.mark.sampled
 @each_form
 @each_place
 @pytest.mark.parametrize("cycle", [[FEE], [FEE, *GOODS[:2]]], ids=["alone", "in a cycle"])
@@ -57,6 +58,7 @@ def test_exact_repeats_are_a_loop_past_8000_characters_or_4000_at_the_limit(form
     assert 8000 <= length(found(12_000)) < 8200
 
 
+@pytest.mark.sampled
 @each_form
 @each_place
 @pytest.mark.parametrize("cycle", [[FEE], GOODS], ids=["alone", "in a cycle"])
@@ -79,6 +81,7 @@ def test_a_page_that_comes_again_with_drifting_boxes_ends_at_that_bound():
     assert first("content", "".join(blocks)).span.end < 68_000
 
 
+@pytest.mark.sampled
 @each_form
 @pytest.mark.parametrize(
     "records",

@@ -18,6 +18,7 @@ def test_loop_is_cut_before_its_end(name):
     assert ends[case.rule] < len(case.text)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", HEALTHY)
 @pytest.mark.parametrize("shift", [0, 37, 90])
 def test_healthy_text_passes_wherever_the_looks_fall(name, shift):

@@ -181,11 +181,13 @@ def corpus():
     return answers(SHARED / "corpus/streams.jsonl.gz")
 
 
+@pytest.mark.slow
 @needs_shared
 def test_the_client_sees_little_of_a_real_loop(corpus):
     assert percentile(figures(corpus, 4, "loop")["all"], 50) <= 300
 
 
+@pytest.mark.slow
 @needs_shared
 def test_real_healthy_answers_seldom_wait_long(corpus):
     assert percentile(figures(corpus, 4, "healthy")["all"], 90) <= 160

@@ -10,6 +10,7 @@ from tests.support.upstream import LOOP, Say
 pytestmark = [each_api, both_forms]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("hold", ["none", "auto", "reply"])
 def test_each_hold_mode_recovers(upstream, start, api, stream, hold):
     upstream.play(Say("", LOOP, truncated=True), Say(LOOP, truncated=True), Say("Done.", "Now I see."))
@@ -23,6 +24,7 @@ def test_each_hold_mode_recovers(upstream, start, api, stream, hold):
     assert not upstream.problems
 
 
+@pytest.mark.sampled
 def test_watch_mode_only_reports(upstream, start, api, stream):
     upstream.play(Say(LOOP))
     proxy = start(mode="watch")
@@ -30,6 +32,7 @@ def test_watch_mode_only_reports(upstream, start, api, stream):
     assert (proxy.events(1)[0]["action"], len(upstream.asked)) == ("observe", 1)
 
 
+@pytest.mark.sampled
 def test_the_fallback_model_takes_over_a_tool_loop(upstream, start, api, stream):
     def is_big(asked):
         return "big" in (asked.json.get("model"), gemini.model_of(asked))
@@ -41,6 +44,7 @@ def test_the_fallback_model_takes_over_a_tool_loop(upstream, start, api, stream)
     assert agent.turn().calls and is_big(upstream.asked[-1]) and not upstream.asked[-1].problem
 
 
+@pytest.mark.sampled
 def test_the_last_retry_asks_for_a_report(upstream, proxy, api, stream):
     tool = {"name": "fetch_status", "parameters": {"type": "object"}}
     tools = {
@@ -61,12 +65,14 @@ def test_the_last_retry_asks_for_a_report(upstream, proxy, api, stream):
     assert (report, agent.error) == (f"I only got: {SAME}", "loop_detected") and not upstream.problems
 
 
+@pytest.mark.sampled
 def test_a_halt_can_be_an_error(upstream, start, api, stream):
     upstream.play(Say(LOOP))
     agent = api.Agent(start(halt="error").url, stream=stream).turn()
     assert type(agent.raised).__module__.partition(".")[0] in ("openai", "anthropic", "ollama", "google")
 
 
+@pytest.mark.sampled
 def test_reasoning_that_uses_up_the_limit_gets_a_call_for_the_answer(upstream, proxy, api, stream):
     thought = " ".join(f"Step {n} gives {n * n * 7919 % 1009}." for n in range(150))
     upstream.play(Say(reasoning=thought, truncated=True), Say("It is 42."))

@@ -40,6 +40,7 @@ def assert_small(dialect, frames, multiple):
     assert peak < multiple * size
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", LONG)
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages", "ollama", "gemini"])
 def test_a_body_takes_a_small_multiple_of_its_size(dialect, kind):
@@ -51,6 +52,7 @@ def test_a_body_with_no_turns_takes_a_small_multiple_of_its_size(dialect):
     assert_small(dialect, long_stream(dialect, "text"), 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "delta",
     [

@@ -80,6 +80,7 @@ class Task:
         return actions
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize(
     "client", [pytest.param(name, marks=[pytest.mark.slow] * (name in RARER)) for name in CLIENTS]

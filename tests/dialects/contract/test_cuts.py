@@ -73,6 +73,7 @@ def check(recording, splice, calls, *, by_sdk=True):
     return final
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("which", POINTS)
 def test_a_halt_ends_validly_with_no_call(recording, which):
     for at in points_of(recording, which):
@@ -83,6 +84,7 @@ def test_a_halt_ends_validly_with_no_call(recording, which):
             assert final is None or final.ending == NORMAL_ENDINGS[recording.dialect], at
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("which", POINTS)
 def test_a_resume_continues_the_response(recording, which):
     second = scripted(recording.dialect)

@@ -200,6 +200,7 @@ def has_begun(frames):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("which", ["turning", pytest.param("other", marks=pytest.mark.slow)])
 def test_a_cut_reply_can_be_halted(recording, which):
     dialect, turning = recording.dialect, recording.turning_points
