@@ -196,8 +196,12 @@ def test_a_model_route_that_we_do_not_inspect_warns_once(upstream, proxy, caplog
     assert caplog.text.count("/completion is not inspected") == 1
 
 
-def test_a_websocket_upgrade_gets_426(upstream, proxy):
-    headers = {"connection": "Upgrade", "upgrade": "websocket"}
+@pytest.mark.parametrize(
+    "headers",
+    [{"connection": "Upgrade", "upgrade": "websocket"}, {"sec-websocket-key": "A" * 22 + "=="}],
+    ids=["direct", "behind a gateway"],
+)
+def test_a_websocket_upgrade_gets_426(upstream, proxy, headers):
     assert raw_request(proxy, "GET", "/v1/responses", headers=headers)[0] == 426 and not upstream.asked
 
 

@@ -132,7 +132,8 @@ class Proxy:
 
     def _admit(self, client: Downstream, path: str, dialect: Dialect) -> Target:
         services = self._services
-        if "websocket" in client.header(b"upgrade").lower():
+        # A gateway such as nginx drops `Upgrade`, and passes the rest of the handshake on.
+        if client.header(b"sec-websocket-key") or "websocket" in client.header(b"upgrade").lower():
             # Codex falls back to HTTP at once on this status, and stalls on others.
             raise ProxyError(426, "websocket_unsupported", "loopbreak: WebSocket is not supported; use HTTP.")
         headers = services.callers.admit(client)
