@@ -14,6 +14,11 @@ COMMANDS = ("serve", "run", "doctor", "demo", "analyze", "rules", "import", "con
 class _Lazy(click.Group):
     """Imports only the subcommand that runs, which keeps the server's memory small."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Flags with no subcommand are for `serve`, since `docker run IMAGE --mode watch` drops that word."""
+        for_serve = args and args[0].startswith("--") and args[0] not in ("--", "--help", "--version")
+        return super().parse_args(ctx, ["serve", *args] if for_serve else args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

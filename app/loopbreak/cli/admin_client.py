@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import os
@@ -10,13 +11,17 @@ import ssl
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
 
 import click
 import httpx
 
 from loopbreak.outbound import host_and_port
+from loopbreak_detectors import ConfigError
+
+if TYPE_CHECKING:
+    from loopbreak.settings.model import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 DEFAULT_URL = "http://127.0.0.1:8787"
@@ -43,24 +48,40 @@ def connection_options(function: F) -> F:
         ("--json", {"is_flag": True, "help": "Print the answer as JSON."}),
         ("--ca-file", {"type": FILE, "help": "PEM file of the CA that signed the proxy's certificate."}),
         ("--token-file", {"type": FILE, "help": "File that holds the admin token."}),
-        ("--url", {"help": f"The proxy's address. By default $LOOPBREAK_URL, or {DEFAULT_URL}."}),
+        ("--url", {"help": "The proxy's address. By default $LOOPBREAK_URL, or where `serve` would listen."}),
     )
     for flag, details in options:
         function = click.option(flag, expose_value=False, callback=_remember, **details)(function)
     return function
 
 
-def _token() -> str:
+def _local_settings() -> Settings:
+    """Returns what a proxy that was started here has, such as the one in this container."""
+    from loopbreak.settings.load import load_settings
+
+    return load_settings()
+
+
+def _given_token() -> str:
     token = os.environ.get("LOOPBREAK_ADMIN_TOKEN", "")
     if file := _option("token_file") or (not token and os.environ.get("LOOPBREAK_ADMIN_TOKEN_FILE")):
         from loopbreak.settings.files import read_text
-        from loopbreak_detectors import ConfigError
 
-        try:
-            token = read_text(Path(file))
-        except ConfigError as error:
-            raise click.ClickException(str(error)) from None
-    elif not token and sys.stdin.isatty():
+        if not (token := read_text(Path(file))).strip():
+            raise click.ClickException(f"no admin token: {file} is empty")
+    return token
+
+
+def _token(local: Settings | None) -> str:
+    """The token in the `local` settings or their store goes only to the proxy that they describe."""
+    token = _given_token()
+    if not token and local:
+        from loopbreak.admin.token import find_token
+        from loopbreak.store.base import StoreError
+
+        with contextlib.suppress(StoreError):
+            token = asyncio.run(find_token(local))
+    if not token and sys.stdin.isatty():
         token = click.prompt("Admin token", hide_input=True, err=True)
     if not token.strip():
         raise click.ClickException(
@@ -72,9 +93,13 @@ def _token() -> str:
     return token.strip()
 
 
-def _api_url() -> httpx.URL:
+def _address_of(local: Settings) -> str:
+    host = "127.0.0.1" if local.host in ("", "0.0.0.0", "::") else local.host
+    return f"{'https' if local.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{local.port}"
+
+
+def _api_url(address: str) -> httpx.URL:
     """Returns the root of the admin API. A user name in the address would displace the token, so it goes."""
-    address = (_option("url") or os.environ.get("LOOPBREAK_URL") or DEFAULT_URL).strip()
     with contextlib.suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(address if "://" in address else f"http://{address}")
         if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 1 << 16:
@@ -83,14 +108,27 @@ def _api_url() -> httpx.URL:
     raise click.ClickException(f"the proxy's address must be a URL such as {DEFAULT_URL}")
 
 
+def _trust(local: Settings | None) -> ssl.SSLContext:
+    own = local.tls_cert if local and not _option("ca_file") else None
+    try:
+        tls = ssl.create_default_context(cafile=own or _option("ca_file"))
+    except ssl.SSLError:
+        raise click.ClickException(f"{own or _option('ca_file')} holds no PEM certificate") from None
+    if own:  # It names the service and not this address, so the certificate itself is what we trust.
+        tls.check_hostname = False
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return tls
+
+
 def _client() -> httpx.Client:
     """Returns a client that connects directly: the token passes no HTTP proxy and follows no redirect."""
-    url = _api_url()
+    address = (_option("url") or os.environ.get("LOOPBREAK_URL", "")).strip()
     try:
-        tls = ssl.create_default_context(cafile=_option("ca_file"))
-    except ssl.SSLError:
-        raise click.ClickException(f"{_option('ca_file')} holds no PEM certificate") from None
-    headers = {b"authorization": f"Bearer {_token()}".encode(), b"content-type": b"application/json"}
+        local = None if address else _local_settings()
+        url, tls = _api_url(_address_of(local) if local else address), _trust(local)
+        headers = {b"authorization": f"Bearer {_token(local)}".encode(), b"content-type": b"application/json"}
+    except ConfigError as error:
+        raise click.ClickException(str(error)) from None
     return httpx.Client(base_url=url, headers=headers, verify=tls, timeout=_TIMEOUT_SECONDS, trust_env=False)
 
 

@@ -54,7 +54,8 @@ def _segment(id: str) -> str:
 def command() -> None:
     """See and steer a running proxy.
 
-    The admin token comes from --token-file, LOOPBREAK_ADMIN_TOKEN or LOOPBREAK_ADMIN_TOKEN_FILE, or is asked
+    The admin token comes from --token-file, LOOPBREAK_ADMIN_TOKEN or LOOPBREAK_ADMIN_TOKEN_FILE. With no
+    address given, it also comes from the settings and the store that `serve` would use here. Else it is asked
     for. Keep it out of the environment that starts your agent.
     """
 
