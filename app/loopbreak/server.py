@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 import uvicorn
 
 from loopbreak.admin.app import create_admin
+from loopbreak.admin.token import AdminToken
 from loopbreak.budget.ledger import Ledger
 from loopbreak.budget.prices import Prices
 from loopbreak.control.overrides import Controls
@@ -28,6 +29,7 @@ from loopbreak.proxy.services import Services
 from loopbreak.proxy.upstream import Upstreams
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
+from loopbreak.settings.secret_files import SecretWatcher
 from loopbreak.store.learned_fixes import Fixes
 from loopbreak.store.open import open_store
 from loopbreak_detectors import ConfigError
@@ -91,17 +93,22 @@ async def running(
 ) -> AsyncIterator[tuple[Proxy, Hub]]:
     """The application with all that it needs. `group` names the workers that share its port."""
     async with contextlib.AsyncExitStack() as stack:
-        services = await _services(settings, group, stack)
-        proxy = Proxy(services, await create_admin(services, ready), choose)
-        stack.callback(asyncio.create_task(proxy.drop_stalled_readers()).cancel)
+        secrets = SecretWatcher(settings)
+        services = await _services(secrets, group, stack)
+        token = AdminToken(settings, services.store)
+        proxy = Proxy(services, await create_admin(services, token, ready), choose)
+        users = [each.use_secrets for each in (services.hub, services.callers, services.upstreams, token)]
+        for chore in (proxy.drop_stalled_readers(), token.keep_stored(), secrets.follow(users)):
+            stack.callback(asyncio.create_task(chore).cancel)
         yield proxy, services.hub
         # Requests that outlived the wait must record their end while the store is still open.
         await proxy.break_off()
 
 
-async def _services(settings: Settings, group: str, stack: contextlib.AsyncExitStack) -> Services:
+async def _services(secrets: SecretWatcher, group: str, stack: contextlib.AsyncExitStack) -> Services:
+    settings = secrets.settings
     profiles = Profiles(settings)
-    store = await open_store(settings)
+    store = await open_store(settings, lambda: secrets.settings)
     stack.push_async_callback(store.close)
     hub = Hub(settings, store, group)
     await hub.start()
@@ -167,8 +174,9 @@ def uvicorn_config(app: App, settings: Settings, *, for_workers: bool = False) -
 def listen(settings: Settings) -> socket.socket:
     host, port = settings.host, settings.port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    both = host == "::" and socket.has_dualstack_ipv6()
     try:
-        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=both)
     except OSError as error:
         raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}") from None
     # Connections inherit this. Without uvloop nobody else sets it, and a small write may then wait 40 ms.

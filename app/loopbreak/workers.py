@@ -19,6 +19,7 @@ from loopbreak.proxy.app import App
 from loopbreak.proxy.downstream import AsgiReceive, AsgiSend, Scope
 from loopbreak.server import announce, listen, running, uvicorn_config
 from loopbreak.settings.model import Settings
+from loopbreak.settings.secret_files import SecretWatcher
 from loopbreak.store.base import StoreFormatError
 from loopbreak_detectors import ConfigError
 
@@ -29,6 +30,7 @@ def supervise(settings: Settings, prepare_process: Callable[[Settings], None]) -
         asyncio.run(_try_starting(settings))
         worker = _Worker(settings, os.urandom(8).hex(), prepare_process)
         supervisor = _Supervisor(uvicorn_config(worker, settings, for_workers=True), [listener])
+        supervisor.secrets = SecretWatcher(settings)
         announce(settings, listener)
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
@@ -42,6 +44,15 @@ async def _try_starting(settings: Settings) -> None:
 
 
 class _Supervisor(Multiprocess):
+    secrets: SecretWatcher
+
+    def keep_subprocess_alive(self) -> None:
+        """A new worker starts from the latest secrets, or it would accept a token that was taken away."""
+        if self.secrets.poll():
+            assert isinstance(self.config.app, _Worker)
+            self.config.app.settings = self.secrets.settings
+        super().keep_subprocess_alive()
+
     def terminate_all(self) -> None:
         super().terminate_all()
         for listener in self.sockets:

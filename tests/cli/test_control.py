@@ -16,6 +16,7 @@ from tests.admin.helpers import SLOW, api, ask, ask_meanwhile, client, stored_ev
 from tests.events.helpers import Receiver
 from tests.store.helpers import opened
 from tests.support.proxy import ADMIN_TOKEN, Proxy, free_port
+from tests.support.redis import RedisServer, needs_redis
 from tests.support.upstream import LOOP, Say, eventually
 
 
@@ -134,3 +135,34 @@ def test_tls_with_a_private_ca_and_a_token_file(start, tmp_path):
     assert "certificate" in run("status", url=url, status=1)
     files = ("--ca-file", ca_file, "--token-file", tmp_path / "token")
     assert "mode enforce" in run("status", *files, url=url, admin_token="another")
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_with_no_address_it_finds_the_proxy_and_token_of_the_settings_here(start, tmp_path, tls):
+    pair = tmp_path / "pair.pem"
+    trustme.CA().issue_cert("loopbreak.example").private_key_and_cert_chain_pem.write_to_path(pair)
+    here = {"admin_token": None, "store": str(tmp_path / "store.db")}
+    here |= {"tls_cert": str(pair), "tls_key": str(pair)} if tls else {}
+    proxy = start(**here)
+    assert "mode enforce" in run("status", port=str(proxy.port), **here)
+    assert "no admin token" in run("status", url=proxy.origin, status=1, **here)
+    if tls:
+        trustme.CA().issue_cert("loopbreak.example").private_key_and_cert_chain_pem.write_to_path(pair)
+        assert "CERTIFICATE_VERIFY_FAILED" in run("status", port=str(proxy.port), status=1, **here)
+
+
+@needs_redis
+def test_a_proxy_that_starts_before_redis_makes_its_token_unasked(start, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "loopbreak")
+    redis = RedisServer(tmp_path)
+    proxy = start(store=redis.url, admin_token=None)
+    with redis:
+        eventually(lambda: "made an admin token" in caplog.text)
+        with client(proxy, run("token", store=redis.url, admin_token=None).strip()) as operator:
+            assert operator.get("/status").status_code == 200
+
+
+def test_flags_with_no_subcommand_go_to_serve():
+    assert "unknown 'wach'" in CliRunner().invoke(main, ["--mode", "wach"]).output
+    assert "Commands:" in CliRunner().invoke(main, ["--help"]).output
+    assert CliRunner().invoke(main, ["--version"]).output.startswith("loopbreak, version")

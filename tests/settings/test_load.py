@@ -292,3 +292,11 @@ def test_the_example_loads_as_it_is_and_with_every_line_switched_on(load, tmp_pa
 def test_loading_imports_nothing_heavy():
     code = "import sys, loopbreak.settings.load; print(*{'rich', 'yaml', 'click'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_a_default_variable_gives_way_to_a_file_and_to_a_plain_variable(tmp_path):
+    (file := tmp_path / "mine.toml").write_text('mode = "off"')
+    environ = {"DEFAULT_LOOPBREAK_MODE": "watch"}
+    assert load_settings(environ=environ).mode == "watch"
+    assert load_settings(config=file, environ=environ).mode == "off"
+    assert load_settings(environ=environ | {"LOOPBREAK_MODE": "off"}).mode == "off"

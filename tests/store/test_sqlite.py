@@ -1,8 +1,10 @@
 import asyncio
 import contextlib
+import os
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -198,3 +200,35 @@ async def test_sweeping_levels_the_size_off(path, monkeypatch):
                 written += 40_000
             await until(lambda: not sql(path, "SELECT 1 FROM entries UNION SELECT 1 FROM records"))
     assert path.stat().st_size < written / 5
+
+
+@pytest.fixture
+def own_folder():
+    """Gives a folder of a user who is not root, since root may write anywhere."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder).resolve()
+    finally:
+        os.seteuid(user)
+
+
+@pytest.mark.parametrize(
+    ("store", "closed", "mode"),
+    [
+        ("a/store.db", "a/store.db", 0o400),
+        ("a/store.db", "a/store.db-wal", 0o400),
+        ("a/store.db", "a", 0o500),
+        ("a/new/store.db", "a", 0o500),
+        ("a/store.db", "a", 0o000),
+    ],
+)
+async def test_a_store_that_may_not_be_written_stops_start_up(own_folder, store, closed, mode):
+    (own_folder / "a").mkdir()
+    for name in ("store.db", "store.db-wal"):
+        (own_folder / "a" / name).touch()
+    (own_folder / closed).chmod(mode)
+    with pytest.raises(ConfigError) as caught:
+        await open_store(Settings(store=str(own_folder / store)))
+    assert f"no permission to write to {own_folder / closed}. Make that writable" in str(caught.value)

@@ -29,10 +29,10 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 _READ = ("GET", "HEAD")
 
 
-async def create_admin(services: Services, ready: Callable[[], bool]) -> FastAPI:
+async def create_admin(services: Services, token: AdminToken, ready: Callable[[], bool]) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.token = token = AdminToken(services.settings, services.store)
-    with contextlib.suppress(StoreError):  # The first admin request tries again.
+    app.state.token = token
+    with contextlib.suppress(StoreError):  # `keep_stored` tries again.
         await token.refresh()
     for kind in (HTTPException, RequestValidationError, ConfigError, StoreError):
         app.add_exception_handler(kind, _explain)

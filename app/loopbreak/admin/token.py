@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import hashlib
 import hmac
 import logging
@@ -49,6 +51,16 @@ class AdminToken:
         self._token = _given(settings)
         self._given = bool(self._token)
         self._fresh_until = 0.0
+
+    def use_secrets(self, settings: Settings) -> None:
+        self._token = _given(settings) or self._token
+
+    async def keep_stored(self) -> None:
+        """Gives the token to a store that starts late or loses its data. It runs until it is cancelled."""
+        while not self._given:
+            await asyncio.sleep(10 if self._token else 0.5)
+            with contextlib.suppress(StoreError):
+                await self.refresh()
 
     async def refresh(self) -> None:
         """Adopt the stored token, or store ours if Redis lost it. Raises StoreError if none is known."""

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
@@ -61,9 +60,6 @@ def command(config: Path | None, assignments: Sequence[str], **flags: str | None
                 "no upstream is set. Give your model server's or provider's base URL with --upstream, "
                 "LOOPBREAK_UPSTREAM or `upstream` in the settings file, such as https://api.openai.com/v1"
             )
-        # A LOOPBREAK_* variable in the image would beat a settings file that the operator mounts.
-        if os.environ.get("IN_LOOPBREAK_IMAGE") and "request_log" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"request_log": "text"})
         prepare_process(settings)
         if settings.workers > 1:
             from loopbreak.workers import supervise

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 SYNC_SECONDS = 1.0
 CLOSE_SECONDS = 5.0
+_OLD_SECRETS = 64
 _HALTED_BY = {"loop": "halted", "operator_stop": "stopped", "budget_spent": "budget_spent"}
 """A halt of each kind leaves its conversation in this state."""
 logger = logging.getLogger("loopbreak")
@@ -110,7 +111,7 @@ class Hub:
         self.store_up = True
         """This says whether the store worked at the last sync."""
         self._excerpts = settings.excerpts
-        self._secrets = _secrets(settings)
+        self._secrets = list(_secrets(settings))
         self._guard = functools.cache(lambda place: _Guard(place, self._report_fault))
         self.stats = Stats(store, settings.tenants, group)
         self.live = LiveRequests(store, self._secrets, group, shares_text=settings.titles)
@@ -121,13 +122,23 @@ class Hub:
         self._webhook_actions = settings.webhook_actions
         self.archive = Archive(settings, store, self.stats, self._secrets)
         self._stored = Outbox(self.archive, self.stats)
-        self._outboxes = [Outbox(sink, self.stats) for sink in _sinks(settings)]
+        self._sinks = list(_sinks(settings))
+        self._outboxes = [Outbox(sink, self.stats) for sink in self._sinks]
         self._tracing = _tracing() if settings.otel else None
         self._request_log = settings.request_log
         self.last_halt: _LastHalt | None = None
         """The last halt is forgotten once an agent has gone on from it."""
         self._closing = asyncio.Event()
         self._syncer: asyncio.Task[None] | None = None
+
+    def use_secrets(self, settings: Settings) -> None:
+        """Masks the new secrets, and the latest old ones, which may still be valid. Raises ConfigError."""
+        current = dict.fromkeys(_secrets(settings))
+        old = [each for each in self._secrets if each not in current]
+        self._secrets[:] = [*current, *old[:_OLD_SECRETS]]  # The hub's parts share this list.
+        for sink in self._sinks:
+            if use := getattr(sink, "use_secrets", None):
+                use(settings)
 
     async def start(self) -> None:
         await self.stats.report()

@@ -39,11 +39,15 @@ class WebhookSink:
     workers = 4
 
     def __init__(self, settings: Settings) -> None:
-        self._url = _receiver_url(settings.webhook_url)
-        secret = settings.webhook_secret
-        self._key = _signing_key(secret.get_secret_value()) if secret else b""
+        self.use_secrets(settings)
         self._timeout = settings.hook_timeout_ms / 1000
         self._tls = tls_context(settings.ca_file)
+
+    def use_secrets(self, settings: Settings) -> None:
+        """Raises ConfigError, and then changes nothing."""
+        secret = settings.webhook_secret
+        key = _signing_key(secret.get_secret_value()) if secret else b""
+        self._url, self._key = _receiver_url(settings.webhook_url), key
 
     async def send(self, item: Delivery) -> None:
         # httpx's client class would log the URL. The answer's body is never read, so it may have any size.

@@ -44,15 +44,18 @@ def _bare(value: bytes) -> bytes:
 class Callers:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
-        self._tokens = [token.get_secret_value().encode() for token in settings.client_tokens]
         self._tenant_header = settings.tenant_header.lower().encode()
+        self._secret = secrets.token_hex(32).encode()
+        self._checked = -float("inf")
+        self.use_secrets(settings)
+
+    def use_secrets(self, settings: Settings) -> None:
+        self._tokens = [token.get_secret_value().encode() for token in settings.client_tokens]
         self._owners = {
             hashlib.sha256(key.get_secret_value().encode()).digest(): name
             for name, tenant in settings.tenants.items()
             for key in tenant.get("keys", ())
         }
-        self._secret = secrets.token_hex(32).encode()
-        self._checked = -float("inf")
 
     def admit(self, client: Downstream) -> Headers:
         """The headers that may go upstream. Our own token is never among them. Raises ProxyError."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import httpx
+from pydantic import SecretStr
 
 from loopbreak.dialects.base import Dialect
 from loopbreak.exchange.errors import Headers, ProxyError
@@ -42,6 +43,10 @@ class Endpoint:
     @property
     def has_key(self) -> bool:
         return self._settings.api_key is not None
+
+    def use_key(self, key: SecretStr | None) -> None:
+        for each in (self, *self._locations.values()):
+            each._settings = each._settings.model_copy(update={"api_key": key})
 
     def target(self, path: str, headers: Headers, query: bytes = b"") -> Target:
         """`/v1/x` goes to `URL/x`, and another path goes under URL less a final `/v1`."""

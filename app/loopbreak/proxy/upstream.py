@@ -96,6 +96,10 @@ class Upstreams:
         self._timeouts, self._missing_version = settings.timeouts, MissingVersion()
         self._connections = Connections(tls_context(settings.ca_file), settings.timeouts.connect)
 
+    def use_secrets(self, settings: Settings) -> None:
+        for name, each in settings.all_upstreams.items():
+            self.named[name].use_key(each.api_key)
+
     async def close(self) -> None:
         await self._connections.close()
 

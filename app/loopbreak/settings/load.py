@@ -12,7 +12,7 @@ from loopbreak.settings.errors import SettingError, SettingKey
 from loopbreak.settings.files import read_toml
 from loopbreak.settings.model import Settings
 from loopbreak.settings.profile import Profiles
-from loopbreak.settings.sources import PresetSource, TableSource, VariableSource
+from loopbreak.settings.sources import PREFIX, PresetSource, TableSource, VariableSource
 from loopbreak_detectors import ConfigError
 
 __all__ = ["load_settings", "parse_assignments"]
@@ -35,14 +35,24 @@ def load_settings(
     file = TableSource(str(path), read_toml(path) if named else {}, path.absolute().parent)
     variables = VariableSource(environ, below=file.origins)
     command_line = TableSource("the command line", given, Path(), below=file.origins | variables.origins)
+    sources = (command_line, variables, file, VariableSource(_defaults(environ)))
     try:
-        settings = Settings(sources=(command_line, variables, file, PresetSource()))
+        settings = Settings(sources=(*sources, PresetSource()))
         _check_pem_files(settings)
         Profiles(settings)
     except SettingError as error:
-        origins = [each for source in (command_line, variables, file) for each in source.origins.items()]
+        origins = [each for source in sources for each in source.origins.items()]
         raise ConfigError(f"{error} (from {_origin(error.key, origins)})") from None
+    # A secret's file counts only if no source above gives that secret.
+    winners = {key: source for source in reversed(sources) for key in source.origins}
+    settings._secret_files = {key: each.files[key] for key, each in winners.items() if key in each.files}
     return settings
+
+
+def _defaults(environ: Mapping[str, str]) -> dict[str, str]:
+    """An image or a Compose file sets DEFAULT_LOOPBREAK_*, since LOOPBREAK_* would beat a mounted file."""
+    ours = (name for name in environ if name.startswith("DEFAULT_" + PREFIX))
+    return {name.removeprefix("DEFAULT_"): environ[name] for name in ours}
 
 
 def _origin(key: SettingKey, origins: list[tuple[SettingKey, str]]) -> str:

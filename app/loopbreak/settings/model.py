@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from loopbreak.settings.errors import SettingError, first_mistake
+from loopbreak.settings.errors import SettingError, SettingKey, first_mistake
 from loopbreak.settings.field_types import (
     BaseUrl,
     BoolOrAuto,
@@ -320,6 +320,7 @@ class Settings(Behaviour, BaseSettings):
     """Least level that is logged."""
     timeouts: Timeouts = Timeouts()
     limits: Limits = Limits()
+    _secret_files: dict[SettingKey, Any] = {}  # The SecretFile of each setting that was read from one.
 
     def __init__(self, **values: Any) -> None:
         """Raises SettingError, since pydantic's own error would show secrets."""
@@ -327,6 +328,12 @@ class Settings(Behaviour, BaseSettings):
             super().__init__(**values)
         except ValidationError as error:
             raise first_mistake(error) from None
+
+    def changed(self, **values: Any) -> Settings:
+        """Returns a checked copy with these values and the same secret files. Raises SettingError."""
+        copy = Settings(**{name: getattr(self, name) for name in self.model_fields_set} | values)
+        copy._secret_files = self._secret_files
+        return copy
 
     @property
     def all_upstreams(self) -> dict[str, Upstream]:

@@ -7,17 +7,17 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, get_origin
+from typing import Any, NamedTuple
 
 from pydantic_settings import EnvSettingsSource, InitSettingsSource
 
 from loopbreak.settings.assignments import assign
 from loopbreak.settings.errors import SettingError, SettingKey
-from loopbreak.settings.files import read_text
 from loopbreak.settings.keys import FILE_SUFFIX, REQUEST_FIELDS, UnknownKey, keys_of, type_at
 from loopbreak.settings.model import Settings
 from loopbreak.settings.presets import preset
-from loopbreak.settings.tables import FlatTable, flatten, nest, respell, with_names_of
+from loopbreak.settings.secret_files import SecretFile
+from loopbreak.settings.tables import FlatTable, flatten, nest, with_names_of
 from loopbreak_detectors import ConfigError
 
 PREFIX = "LOOPBREAK_"
@@ -27,6 +27,11 @@ _INJECTED = re.compile(
     r"(\w+_)?(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://|NAME=/)"
     r"|([A-Z0-9]+_)*ENV_\w+="
 )
+
+
+class _FromFile(NamedTuple):
+    value: Any
+    file: SecretFile
 
 
 class TableSource(InitSettingsSource):
@@ -39,7 +44,7 @@ class TableSource(InitSettingsSource):
             flat = _resolve(with_names_of(_tree(below), flatten(Settings, table)), folder)
         except ConfigError as error:
             raise ConfigError(f"{error} (from {origin})") from None
-        self.origins = dict.fromkeys(flat, origin)
+        self.origins, self.files = dict.fromkeys(flat, origin), _take_files(flat)
         # The library merges dicts key by key, and replaces any other mapping whole.
         whole = {key: MappingProxyType(flat[key]) for key in flat if type_at(Settings, key) == REQUEST_FIELDS}
         super().__init__(Settings, nest(flat | whole))
@@ -52,12 +57,14 @@ class VariableSource(EnvSettingsSource):
         # A tool's name may hold `__`, so the library gets each key with a separator that no name has.
         super().__init__(Settings, case_sensitive=True, env_nested_delimiter="\0")
         self.origins: dict[SettingKey, str] = {}
+        self.files: dict[SettingKey, SecretFile] = {}
         values: dict[str, Any] = {}
         ours = {name: text.strip() for name, text in sorted(environ.items()) if _is_setting(name, text)}
         for name, text in ours.items():
             if (file := name + FILE_SUFFIX.upper()) in ours:
                 raise ConfigError(f"{name}: is set together with {file}; keep one")
             flat = with_names_of(_tree([*below, *self.origins]), _read_variable(name, text))
+            self.files |= _take_files(flat)
             for key, value in flat.items():
                 values["\0".join(key)], self.origins[key] = value, name
         self.env_vars = values
@@ -114,7 +121,8 @@ def _resolve(flat: FlatTable, folder: Path) -> FlatTable:
         if secret != key and secret[-1] in keys_of(type_at(Settings, key[:-1])):
             if secret in flat:
                 raise SettingError(secret, f"is set together with {key[-1]}; keep one")
-            key, value = secret, _read_secret(type_at(Settings, secret), key, str(value), folder)
+            file = SecretFile.named(str(value), folder)
+            key, value = secret, _FromFile(file.read(secret), file)
         elif type_at(Settings, key) is Path and isinstance(value, str | Path):
             value = folder / os.path.expanduser(value) if value else None
         elif key == ("store",) and isinstance(value, str | Path) and not re.search("^$|^:|://", str(value)):
@@ -123,15 +131,8 @@ def _resolve(flat: FlatTable, folder: Path) -> FlatTable:
     return resolved
 
 
-def _read_secret(kind: Any, key: SettingKey, path: str, folder: Path) -> Any:
-    # What does not look like a path may be the secret itself, under the wrong key.
-    name = path if re.match(r"[/.~]|[A-Za-z]:\\|.*\.[a-z]{2,5}$", path) else "the file that it names"
-    try:
-        text = read_text(folder / os.path.expanduser(path), name).strip()
-    except ConfigError as error:
-        raise SettingError(key, str(error)) from None
-    if get_origin(kind) is tuple:
-        text = re.sub(r"(?m)^[ \t]*#.*$", "", text)
-    if not (value := respell(kind, key, text)):
-        raise SettingError(key, f"{name} is empty")
-    return value
+def _take_files(flat: FlatTable) -> dict[SettingKey, SecretFile]:
+    """Returns the file of each secret that came from one, and leaves only its value in the table."""
+    found = {key: each for key, each in flat.items() if isinstance(each, _FromFile)}
+    flat |= {key: each.value for key, each in found.items()}
+    return {key: each.file for key, each in found.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from loopbreak.settings.model import Settings
@@ -25,17 +26,21 @@ def sqlite_path(settings: Settings) -> Path | None:
     return state / "loopbreak" / "store.db"
 
 
-async def open_store(settings: Settings) -> Store:
-    """Opens the store, which reconnects later if it is down. Raises ConfigError or StoreFormatError."""
+async def open_store(settings: Settings, latest: Callable[[], Settings] | None = None) -> Store:
+    """Opens the store, which reconnects later if it is down, with the password in the `latest` settings.
+
+    Raises ConfigError or StoreFormatError.
+    """
     store: Store
     if path := sqlite_path(settings):
         from loopbreak.store.sqlite import SqliteStore
 
         if os.path.isdir(path):
             raise ConfigError(f"store: {path} is a folder; name a file, such as {path / 'store.db'}")
+        _check_permission(path)
         store = SqliteStore(path, settings.timeouts.store, bound=settings.limits.store)
     else:
-        store = _redis(settings)
+        store = _redis(settings, latest or (lambda: settings))
     try:
         await store.ping()
     except StoreFormatError:
@@ -46,7 +51,24 @@ async def open_store(settings: Settings) -> Store:
     return store
 
 
-def _redis(settings: Settings) -> Store:
+def _check_permission(path: Path) -> None:
+    """Unlike a lock or a full disk this does not pass, and without a store no loop is ever mended."""
+    path = Path(os.path.realpath(path))
+    # SQLite makes two more files beside its own.
+    needs = {Path(f"{path}{ending}"): os.R_OK | os.W_OK for ending in ("", "-wal", "-shm")}
+    folder = next((each for each in path.parents if os.path.isdir(each)), path.parent)
+    for place, mode in ({folder: os.W_OK | os.X_OK} | needs).items():
+        allowed = os.access(place, mode, effective_ids=os.access in os.supports_effective_ids)
+        if not allowed and os.path.exists(place):
+            user = "this user" if sys.platform == "win32" else f"user {os.geteuid()}"
+            raise ConfigError(
+                f"store: cannot write {path}, since {user} has no permission to write to {place}. "
+                "Make that writable (with chown, a writable volume, or fsGroup in Kubernetes), "
+                "or set `store` or LOOPBREAK_STORE to another path"
+            )
+
+
+def _redis(settings: Settings, latest: Callable[[], Settings]) -> Store:
     scheme = settings.store.partition("://")[0].lower()
     if scheme not in ("redis", "rediss"):
         raise ConfigError("store: expected a file path, or a URL that starts with redis:// or rediss://")
@@ -57,7 +79,9 @@ def _redis(settings: Settings) -> Store:
         raise ConfigError(f"store_ca_file: no such file: {ca_file}")
     from loopbreak.store.redis import RedisStore
 
-    password = settings.store_password.get_secret_value() if settings.store_password else ""
+    def password() -> str | None:
+        return secret.get_secret_value() if (secret := latest().store_password) else None
+
     try:
         return RedisStore(
             settings.store,

@@ -8,7 +8,7 @@ import functools
 import json
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -44,11 +44,19 @@ class RedisStore:
     """This store is a Redis that replicas share. A URL that cannot be used raises ValueError."""
 
     def __init__(
-        self, url: str, timeout: float, *, bound: int, password: str = "", ca_file: Path | None = None
+        self,
+        url: str,
+        timeout: float,
+        *,
+        bound: int,
+        password: Callable[[], str | None],
+        ca_file: Path | None,
     ) -> None:
+        """`password` is asked at each reconnection, which follows any refusal of the last one."""
+        self._password = password
         parts = urlsplit(url)
         self._where = f"{parts.scheme}://{parts.hostname}:{parts.port or 6379}"
-        options: dict[str, Any] = {"password": password or None, "protocol": 2}
+        options: dict[str, Any] = {"protocol": 2}
         if parts.scheme == "rediss":
             options |= {"ssl_check_hostname": True, "ssl_ca_certs": str(ca_file) if ca_file else None}
         # The breaker has the one time limit, and no command is sent twice.
@@ -61,7 +69,7 @@ class RedisStore:
             retry=Retry(NoBackoff(), 0),
             **options,
         )
-        self._redis: Any = Redis(connection_pool=self._new_pool())
+        self._redis: Any = Redis(connection_pool=self._new_pool(password=password()))
         try:
             self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (TypeError, exceptions.RedisError):
@@ -184,7 +192,7 @@ class RedisStore:
 
     def _reconnect(self) -> None:
         """New connections look the address up again, and so find a new primary."""
-        old, self._redis = self._redis, Redis(connection_pool=self._new_pool())
+        old, self._redis = self._redis, Redis(connection_pool=self._new_pool(password=self._password()))
         self._reconnected = time.monotonic()
         self._background.add(task := asyncio.create_task(self._retire(old)))
         task.add_done_callback(self._background.discard)

@@ -144,3 +144,28 @@ def test_a_wrong_setting_gets_one_message(upstream, tmp_path, flag, cause):
     ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=60)
     assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_every_worker_takes_a_new_token_and_so_does_one_that_starts_while_the_file_is_gone(
+    upstream, tmp_path
+):
+    (file := tmp_path / "tokens").write_text("old")
+
+    def statuses(own):
+        url = proxy.url + "/chat/completions"
+        return [
+            own.post(url, json=HELLO, headers={"x-loopbreak-token": each}).status_code
+            for each in ("old", "new")
+        ]
+
+    with ProxyProcess(upstream.url, tmp_path, "--workers=2", f"--set=client_tokens_file={file}") as proxy:
+        with pinned(proxy) as both:
+            file.write_text("new")
+            for own in both:
+                eventually(lambda own=own: statuses(own) == [401, 200])
+        eventually(lambda: proxy.output.read_text().count("read a new value") == 3)
+        file.unlink()
+        (killed := workers(proxy)[0]).kill()
+        eventually(lambda: killed not in workers(proxy), 60)
+        with pinned(proxy) as both:
+            assert [statuses(own) for own in both] == [[401, 200]] * 2
