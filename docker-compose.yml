@@ -14,12 +14,19 @@ x-proxy: &proxy
   extra_hosts: ["host.docker.internal:host-gateway"] # For a model server on the host.
 
 x-settings: &settings
+  # Only the variables that are named here reach the proxy from your shell.
   # An empty variable counts as not set, so a settings file that you mount can give these instead.
   LOOPBREAK_UPSTREAM: ${LOOPBREAK_UPSTREAM:-}
   LOOPBREAK_MODE: ${LOOPBREAK_MODE:-}
   LOOPBREAK_REQUEST_LOG: ${LOOPBREAK_REQUEST_LOG:-}
+  LOOPBREAK_ALLOWED_HOSTS: ${LOOPBREAK_ALLOWED_HOSTS:-}
+  LOOPBREAK_ADMIN_TOKEN: ${LOOPBREAK_ADMIN_TOKEN:-}
+  LOOPBREAK_CLIENT_TOKENS: ${LOOPBREAK_CLIENT_TOKENS:-}
+  LOOPBREAK_UPSTREAM_API_KEY: ${LOOPBREAK_UPSTREAM_API_KEY:-}
+  LOOPBREAK_OTEL: ${LOOPBREAK_OTEL:-}
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-http://localhost:4318}
   # The ports are published on loopback, which the proxy cannot see. With this it checks Host all the same.
-  LOOPBREAK_ALLOWED_HOSTS: ${LOOPBREAK_ALLOWED_HOSTS:-localhost}
+  DEFAULT_LOOPBREAK_ALLOWED_HOSTS: localhost
 
 x-replica: &replica
   <<: *proxy
@@ -39,9 +46,9 @@ services:
 
   agent:
     build: deploy/agent
-    network_mode: service:loopbreak
     environment:
-      OPENAI_BASE_URL: http://127.0.0.1:8787/v1
+      # By name: an agent that shared the proxy's network namespace would be cut off when the proxy restarts.
+      OPENAI_BASE_URL: http://loopbreak:8787/v1
       OPENAI_API_KEY: ${OPENAI_API_KEY:-none}
       MODEL: ${MODEL:-gpt-4.1-mini}
     command: ["${TASK:-Read the program in this folder and say what it does.}"]

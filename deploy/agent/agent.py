@@ -34,7 +34,7 @@ def read(arguments: str) -> str:
 
 def run(task: str) -> str | None:
     """Why the task was not finished, or None."""
-    client = openai.OpenAI()
+    client = openai.OpenAI(max_retries=8)  # The default of 2 gives up before a proxy has restarted.
     messages: list[Any] = [{"role": "user", "content": task}]
     for _ in range(TURNS):
         reply = client.chat.completions.create(model=os.environ["MODEL"], messages=messages, tools=[READ])

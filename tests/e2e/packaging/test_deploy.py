@@ -6,17 +6,21 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import httpx
 import pytest
 import trustme
 import yaml
 
+from loopbreak import __version__
 from loopbreak.settings.load import load_settings
 from tests.support.proxy import ProxyProcess, free_port
 from tests.support.require import require
 from tests.support.shared import ROOT
 from tests.support.upstream import Say
+
+MANIFESTS = ("kubernetes.yaml", "kubernetes-deployment.yaml")
 
 
 def script(name, *arguments, cwd=None, **env):
@@ -57,8 +61,31 @@ def test_the_health_check_finds_a_tls_listener(start, tmp_path):
     assert script("healthcheck.py", LOOPBREAK_PORT=str(proxy.port)).returncode == 0
 
 
-def test_the_kubernetes_sidecar_starts_and_adds_the_key_from_its_secret(upstream, tmp_path):
-    pod = yaml.safe_load((ROOT / "deploy/kubernetes.yaml").read_text())["spec"]["template"]["spec"]
+def manifest(name):
+    return yaml.safe_load((ROOT / "deploy" / name).read_text())
+
+
+def test_the_images_labels_and_tags_say_what_pyproject_says():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    labels = dict(re.findall(r'org\.opencontainers\.image\.(\w+)="(.*)"', (ROOT / "Dockerfile").read_text()))
+    keys = {"title": "name", "version": "version", "description": "description", "licenses": "license"}
+    assert labels == {label: project[key] for label, key in keys.items()}
+    texts = [path.read_text() for path in (*ROOT.glob("deploy/*.yaml"), ROOT / "docs/deploy.md")]
+    tags = re.findall(r"loopbreak(?:-agent)?:(\d+\.[\w.]+)", "".join(texts))
+    assert {*tags} == {project["version"]} == {__version__}
+
+
+def test_the_deployment_has_the_jobs_sidecar_and_selects_its_own_pods():
+    job, deployment = (manifest(name)["spec"] for name in MANIFESTS)
+    assert deployment["selector"]["matchLabels"] == deployment["template"]["metadata"]["labels"]
+    pod = deployment["template"]["spec"]
+    assert job["template"]["spec"] | {"containers": pod["containers"]} == pod | {"restartPolicy": "Never"}
+    assert "restartPolicy" not in pod
+
+
+@pytest.mark.parametrize("name", MANIFESTS)
+def test_the_kubernetes_sidecar_starts_and_adds_the_key_from_its_secret(upstream, tmp_path, name):
+    pod = manifest(name)["spec"]["template"]["spec"]
     (sidecar,), (agent,) = pod["initContainers"], pod["containers"]
     (mount,) = (each["mountPath"] for each in sidecar["volumeMounts"] if each["name"] == "secrets")
     for key in ("upstream-api-key", "client-token", "admin-token"):
@@ -113,8 +140,7 @@ def test_compose_runs_the_proxy_beside_the_agent():
     services = compose_services()
     assert set(services) == {"loopbreak", "agent"}
     port = load_settings(environ=services["loopbreak"]["environment"]).port
-    assert services["agent"]["network_mode"] == "service:loopbreak"
-    assert services["agent"]["environment"]["OPENAI_BASE_URL"] == f"http://127.0.0.1:{port}/v1"
+    assert services["agent"]["environment"]["OPENAI_BASE_URL"] == f"http://loopbreak:{port}/v1"
 
 
 @pytest.mark.slow

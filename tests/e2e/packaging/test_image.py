@@ -1,4 +1,4 @@
-"""Builds the image and runs it with no network. Needs a Docker engine, and is skipped without one."""
+"""Builds the image on its real base and runs it. Needs a Docker engine, and is skipped without one."""
 
 import os
 import shutil

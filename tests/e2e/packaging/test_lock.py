@@ -7,7 +7,8 @@ from packaging.utils import canonicalize_name
 from tests.support.shared import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = [line for lines in PROJECT["optional-dependencies"].values() for line in lines]
+EXTRAS = PROJECT["optional-dependencies"]
+FOR_USERS = [line for name, lines in EXTRAS.items() if name != "dev" for line in lines]
 
 
 def pins(lock):
@@ -22,10 +23,12 @@ def pins(lock):
     return found
 
 
-@pytest.mark.parametrize(("lock", "more"), [("requirements.lock", []), ("requirements-dev.lock", EXTRAS)])
+@pytest.mark.parametrize(
+    ("lock", "more"), [("requirements.lock", []), ("requirements-dev.lock", EXTRAS["dev"])]
+)
 def test_the_lock_meets_every_declared_dependency(lock, more):
     locked = pins(lock)
-    for wanted in map(Requirement, PROJECT["dependencies"] + more):
+    for wanted in map(Requirement, PROJECT["dependencies"] + FOR_USERS + more):
         if wanted.name != PROJECT["name"]:
             versions = locked.get(canonicalize_name(wanted.name))
             assert versions and all(v in wanted.specifier for v in versions), f"{wanted}: run .ci/lock"
