@@ -41,8 +41,10 @@ def pytest_runtest_setup(item):
 
 
 def pytest_xdist_auto_num_workers(config):
-    """One more than the cores, since many tests wait. A model server or an agent needs them all."""
-    return 0 if config.option.markexpr in ("model", "agents") else min((os.cpu_count() or 1) + 1, 8)
+    """One more than the cores, since many tests wait. A model, an agent or a build needs them all."""
+    return (
+        0 if config.option.markexpr in ("model", "agents", "container") else min((os.cpu_count() or 1) + 1, 8)
+    )
 
 
 @pytest.fixture

@@ -121,7 +121,7 @@ class Upstream:
     A step is a Say, a Raw, or a function from the Asked to one of those.
     """
 
-    def __init__(self, *script, strict=True, ssl=None, port=0):
+    def __init__(self, *script, strict=True, ssl=None, host="127.0.0.1", port=0):
         self.asked = []
         self.advice, self.questions = refusal(400, "no advice"), []
         """A request for advice gets this step and is listed here, so that the script keeps its order."""
@@ -130,7 +130,7 @@ class Upstream:
         self.memory = {}
         """For the formats: what a real server would remember, such as signatures and stored responses."""
         self._script = list(script) or [Say("Hello.")]
-        self._ssl, self.port = ssl, port
+        self._ssl, self.host, self.port = ssl, host, port
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -139,7 +139,7 @@ class Upstream:
 
     @property
     def url(self):
-        return f"{'https' if self._ssl else 'http'}://127.0.0.1:{self.port}/v1"
+        return f"{'https' if self._ssl else 'http'}://{self.host}:{self.port}/v1"
 
     @property
     def problems(self):
@@ -160,7 +160,7 @@ class Upstream:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None, auto_decompress=False)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._ssl, backlog=2048).start()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self._ssl, backlog=2048).start()
         self.port = self._runner.addresses[0][1]
 
     async def _handle(self, request):
