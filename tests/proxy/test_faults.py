@@ -1,4 +1,4 @@
-"""Each fault that docs/limits.md lists, with its stated outcome."""
+"""Each fault that docs/deploy.md lists, with its stated outcome."""
 
 import gzip
 import json
