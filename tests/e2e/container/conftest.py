@@ -1,5 +1,4 @@
 import ctypes
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -17,13 +16,15 @@ CLONE_NEWNET = 0x40000000
 @pytest.fixture(scope="session")
 def built():
     # Podman refuses a long path, as pytest's folders have.
-    podman = Podman(Path(tempfile.mkdtemp(prefix="podman-")))
-    try:
-        podman.build_images()
-        yield podman
-    finally:
-        podman("rmi", "--all", "--force", check=False)
-        shutil.rmtree(podman.folder)
+    with tempfile.TemporaryDirectory(prefix="podman-") as folder:
+        # The layers have so many files that a disk may take a minute to delete them.
+        run("mount", "--types=tmpfs", "--options=mode=711", "tmpfs", folder)
+        try:
+            podman = Podman(Path(folder))
+            podman.build_images()
+            yield podman
+        finally:
+            run("umount", "--lazy", folder)
 
 
 @pytest.fixture
@@ -35,6 +36,9 @@ def podman(built):
         try:
             run("ip", "link", "set", "lo", "up")
             run("ip", "address", "add", f"{HOST}/32", "dev", "lo")
+            # A bridge's hardware address changes as containers come and go. Unless it announces that,
+            # the others cannot reach it for half a minute.
+            Path("/proc/sys/net/ipv4/conf/all/arp_notify").write_text("1")
             assert run("ip", "route") == ""
             yield built
         finally:

@@ -78,7 +78,7 @@ class Podman:
         ).returncode
 
     def remove_containers(self):
-        self("rm", "--all", "--force", "--volumes", "--time=0")
+        self("rm", "--all", "--force", "--depend", "--volumes", "--time=0")
 
     def build_images(self):
         self("import", run(Path(__file__).with_name("stand_in.sh")).splitlines()[-1], "stand-in")

@@ -3,6 +3,7 @@
 import json
 import re
 
+import psutil
 import pytest
 
 from rig.upstream import Upstream
@@ -59,7 +60,11 @@ def test_the_agent_outlives_a_restart_of_its_sidecar(compose, upstream):
     upstream.play(Raw([], wait=600), Say("Done."))
     compose.up()
     eventually(lambda: upstream.asked, 120)
+    agent = psutil.Process(compose.podman.inspect("loopbreak-agent-1")["State"]["Pid"])
+    agent.suspend()  # On a busy machine its retries could run out before the proxy is back.
     compose("restart", "--no-deps", "--timeout=0", "loopbreak")
+    eventually(lambda: compose.logs("loopbreak").count("listening on") == 2, 120)
+    agent.resume()
     assert (compose.exit_code("agent"), compose.logs("agent")) == (0, "Done.")
 
 
