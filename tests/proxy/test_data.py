@@ -109,3 +109,31 @@ def test_an_agent_may_take_another_way_after_its_rows_loop(upstream, proxy):
     endless, script = cut_off(json.dumps(saving([FEE] * 500, "CSV"))), {"text": "print(rows)"}
     upstream.play(Say(calls=[("save", endless)], truncated=True, delta=256), Say(calls=[("save", script)]))
     assert json.loads(chat.Agent(proxy.url, tools=TOOLS[chat]).turn().calls[0][2]) == script
+
+
+ANY_NAME = {"properties": {"name": {"type": "string"}}}
+UNCHECKABLE = {
+    "too large": ANY_NAME | {"description": "Long. " * 200_000},
+    "too much work": {"allOf": [ANY_NAME] * 20_000},
+    "another document": {"$ref": "item.json"},
+    "a pattern that looks back": {"properties": {"name": {"pattern": "(?<!Dis)count"}}},
+    "unevaluated": ANY_NAME | {"unevaluatedProperties": False},
+}
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("case", [None, *UNCHECKABLE])
+def test_a_retry_counts_only_if_its_schema_could_be_checked(upstream, proxy, case, stream):
+    schema = {"properties": {"items": {"items": UNCHECKABLE.get(case, ANY_NAME)}}}
+    endless, retry = cut_off(json.dumps(saving(GOODS + [FEE] * 500))), json.dumps(saving([*GOODS, FEE]))
+    upstream.play(Say(endless, truncated=True), Say(retry), Say(retry))
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    response = post(proxy, asking("Extract it.", stream=stream, response_format=wanted))
+    assert text_of(response) == (retry.removesuffix("]}") if case else retry)
+    assert ('"length"' in response.text) == bool(case)
+
+    again = Say(calls=[("save", retry)])
+    upstream.play(Say(calls=[("save", endless)], truncated=True, delta=256), again, again)
+    tools = [{"type": "function", "function": {"name": "save", "parameters": schema}}]
+    agent = chat.Agent(proxy.url, stream=stream, tools=tools, tool_choice="required").turn()
+    assert [arguments for _, _, arguments in agent.calls] == ([] if case else [retry])

@@ -233,7 +233,7 @@ class Request(ABC):
         """Returns the JSON schema of the answer, or of this tool's arguments."""
         if tool is None:
             return schemas.of_answer(self._fields, self.schema_paths)
-        return next((each.schema for each in self.tools() if each.name == tool), None)
+        return schemas.of_tool(self._tool_lists(), tool)
 
     def no_format(self) -> Json | None:
         """Returns fields that turn JSON mode off, in which a prefill would be followed by a new value."""

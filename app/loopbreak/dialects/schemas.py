@@ -13,6 +13,8 @@ from loopbreak.dialects.wire import Json
 
 _LARGEST = 1 << 20
 """A field of more bytes than this is not searched."""
+UNREAD: Json = {"not": {}}
+"""This stands for a schema in such a field. It allows no value, since none can be checked."""
 _PARAMETERS = "parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema"
 _NESTING = 4
 
@@ -27,7 +29,9 @@ def of_answer(fields: Mapping[str, Raw], paths: Iterable[str]) -> Json | None:
     """Returns the object at the first of these dotted paths that has one, in camel case or snake case."""
     for path in paths:
         first, *rest = path.split(".")
-        found = _field(fields, first) or _field(fields, to_snake(first))
+        if any(len(fields.get(name, b"")) > _LARGEST for name in (first, to_snake(first))):
+            return UNREAD
+        found = wire.field(fields, first, object) or wire.field(fields, to_snake(first), object)
         for name in rest:
             found = wire.as_object(found).get(name) or wire.as_object(found).get(to_snake(name))
         if isinstance(found, dict):
@@ -47,8 +51,11 @@ def tools_in(lists: Iterable[Raw]) -> list[Tool]:
     return found
 
 
-def _field(fields: Mapping[str, Raw], name: str) -> Any:
-    return wire.field(fields, name, object) if len(fields.get(name, b"")) <= _LARGEST else None
+def of_tool(lists: Iterable[Raw], name: str) -> Json | None:
+    """Returns the schema of this tool's arguments."""
+    lists = list(lists)
+    missing = UNREAD if any(len(each) > _LARGEST for each in lists) else None
+    return next((tool.schema for tool in tools_in(lists) if tool.name == name), missing)
 
 
 def _inside(value: Any) -> Iterable[Any]:

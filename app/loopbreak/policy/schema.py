@@ -1,7 +1,7 @@
 """Holds a model's JSON against the request's schema.
 
 A schema is the caller's input. No reference is fetched, patterns run in linear time, and the work is bounded.
-Where that leaves us unable to tell, the value passes.
+Where that leaves us unable to tell, the value does not pass.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import SchemaError, SchemaValidator, core_schema, from_json
+from pydantic_core import SchemaValidator, core_schema, from_json
 
 from loopbreak.dialects.wire import Json, as_object, objects
 from loopbreak_detectors.stream.prompt_context import ItemCount
@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 
 _STEPS = 200_000
 """One validation may cost this much, where a keyword counts by the size of what it is given."""
-_BRANCHES, _PATTERNS = 256, 64
-_UNBOUNDED = "$schema", "patternProperties", "unevaluatedProperties", "unevaluatedItems"
-"""jsonschema would handle these outside our count, or with patterns that can backtrack."""
+_BRANCHES, _PATTERNS = 256, 128
+_UNCHECKED = "unevaluatedProperties", "unevaluatedItems", "$recursiveRef"
+"""jsonschema would handle these outside our count, with patterns that can backtrack, or not at all."""
+_LIMIT = re.compile(r"(m(?:in|ax))_?(items|length|properties)", re.IGNORECASE)
+_PATTERN_PART = re.compile(r"\\.|\[(?:[^\]\\]|\\.)*+\]?|[()|]", re.DOTALL)
+_LOOKAHEADS = 8
 
 
-class _TooMuchWork(Exception):
+class _CannotTell(Exception):
     pass
 
 
@@ -41,11 +44,11 @@ def partial(text: str) -> Any:
 
 
 def is_valid(value: Any, schema: Json | None) -> bool:
-    """Tells whether the schema allows this value."""
+    """Tells whether the schema is known to allow this value."""
     try:
         return schema is None or _validator(_standard(schema)).is_valid(value)
     except Exception:  # A schema that is itself invalid can make a keyword raise anything.
-        return True
+        return False
 
 
 def if_bounded(schema: Json | None) -> Json | None:
@@ -95,63 +98,137 @@ def _bound(schema: Json, end: str) -> int | None:
 
 
 def _standard(schema: Json) -> Any:
-    """Returns the schema without what is unbounded, and with Gemini's forms as those of JSON Schema."""
+    """Returns the schema with the forms of Gemini, OpenAPI and older drafts as those of draft 2020-12."""
 
     def rewrite(part: Json) -> Json:
-        if "patternProperties" in part:
-            part.pop("additionalProperties", None)
+        # This also meets the maps of properties, whose names may be any of these, with schemas as values.
+        if isinstance(part.get("$schema"), str):
+            del part["$schema"]  # It would select a validator that does not count its work.
         if isinstance(part.get("type"), str):
             part["type"] = [part["type"].lower(), *["null"] * (part.get("nullable") is True)]
-        part |= {f"{end}Items": bound for end in ("min", "max") if (bound := _bound(part, end)) is not None}
-        return {key: value for key, value in part.items() if key not in _UNBOUNDED}
+        if isinstance(part.get("enum"), list) and part.get("nullable") is True:
+            part["enum"].append(None)
+        if isinstance(part.get("any_of"), list):
+            part["anyOf"] = part.pop("any_of")
+        if isinstance(part.get("items"), list):
+            part["prefixItems"], part["items"] = part["items"], part.get("additionalItems", True)
+        for strict, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+            if isinstance(part.get(strict), bool) and bound in part and part.pop(strict):
+                part[strict] = part[bound]
+        return part | {
+            limit[1] + limit[2].title(): int(value)
+            for key, value in part.items()
+            if (limit := _LIMIT.fullmatch(key)) and type(value) in (str, int)
+        }
 
     return json.loads(json.dumps(schema), object_hook=rewrite)
 
 
 def _validator(schema: Json) -> Validator:
     # These take a tenth of a second and several megabytes to import, and most processes never need them.
-    from jsonschema import Draft202012Validator, ValidationError, validators
+    from jsonschema import Draft7Validator, Draft202012Validator, ValidationError, validators
     from referencing import Registry
 
-    left, matchers = _STEPS, dict[str, SchemaValidator | None]()
+    left, matchers = _STEPS, dict[str, SchemaValidator]()
+    standard = {**Draft202012Validator.VALIDATORS, "dependencies": Draft7Validator.VALIDATORS["dependencies"]}
+
+    def spend(steps: int) -> None:
+        nonlocal left
+        left -= steps
+        if left < 0:
+            raise _CannotTell
 
     def counted(keyword: Callable[..., Any]) -> Callable[..., Any]:
         def check(validator: Validator, given: Any, value: Any, within: Json) -> Any:
-            nonlocal left
-            left -= 1 + _size(given) + _size(value) + len(within)
-            if left < 0:
-                raise _TooMuchWork
+            spend(1 + _size(given) + _size(value) + len(within))
             return keyword(validator, given, value, within)
 
         return check
 
+    def finds(pattern: str, text: str) -> bool:
+        spend(1 + _size(pattern) + _size(text))
+        for part, wanted in _without_lookaheads(pattern):
+            if part not in matchers:
+                if len(matchers) >= _PATTERNS:
+                    raise _CannotTell
+                # This engine never backtracks, and raises for a pattern that would need it to.
+                matchers[part] = SchemaValidator(
+                    core_schema.str_schema(pattern=part, regex_engine="rust-regex")
+                )
+            if matchers[part].isinstance_python(text) != wanted:
+                return False
+        return True
+
     def pattern(validator: Validator, given: str, value: Any, within: Json) -> Iterator[ValidationError]:
-        if given not in matchers and len(matchers) < _PATTERNS:
-            matchers[given] = _matcher(given)
-        if (
-            isinstance(value, str)
-            and (matcher := matchers.get(given))
-            and not matcher.isinstance_python(value)
-        ):
+        if isinstance(value, str) and not finds(given, value):
             yield ValidationError("The string does not match its pattern.")
+
+    def by_pattern(validator: Any, given: Json, value: Any, within: Json) -> Iterator[ValidationError]:
+        for (pattern, inner), name in product(given.items(), as_object(value)):
+            if finds(pattern, name):
+                yield from validator.descend(value[name], inner)
+
+    def additional(validator: Validator, given: Any, value: Any, within: Json) -> Any:
+        patterns, named = within.get("patternProperties", ()), {"properties": within.get("properties", {})}
+        rest = {
+            name: inner
+            for name, inner in as_object(value).items()
+            if not any(finds(pattern, name) for pattern in patterns)
+        }
+        return standard["additionalProperties"](validator, given, rest, named)
 
     def unique(validator: Validator, given: Any, value: Any, within: Json) -> Iterator[ValidationError]:
         items = [json.dumps(each, sort_keys=True) for each in value] if isinstance(value, list) else []
         if given and len(set(items)) < len(items):
             yield ValidationError("The array has equal items.")
 
-    keywords = {**Draft202012Validator.VALIDATORS, "pattern": pattern, "uniqueItems": unique}
-    counting = {name: counted(each) for name, each in keywords.items()}
+    def enum(validator: Validator, given: Any, value: Any, within: Json) -> Iterator[ValidationError]:
+        """A label is quick to find, so a long list of them does not use up the work."""
+        spend(1 + len(given) // 64 + len(within))
+        if not isinstance(value, str | None):
+            yield from counted(standard["enum"])(validator, given, value, within)
+        elif value not in given:
+            yield ValidationError("The value is none of those listed.")
+
+    def unchecked(validator: Validator, given: Any, value: Any, within: Json) -> None:
+        if given is not True:
+            raise _CannotTell
+
+    keywords: dict[str, Any] = (
+        standard
+        | dict.fromkeys(_UNCHECKED, unchecked)
+        | {
+            "pattern": pattern,
+            "patternProperties": by_pattern,
+            "additionalProperties": additional,
+            "uniqueItems": unique,
+        }
+    )
+    counting = {name: counted(each) for name, each in keywords.items()} | {"enum": enum}
     bounded = validators.extend(Draft202012Validator, counting)  # type: ignore[no-untyped-call]
     validator: Validator = bounded(schema, registry=Registry())  # An empty registry fetches nothing.
     return validator
 
 
-def _matcher(pattern: str) -> SchemaValidator | None:
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
-    except SchemaError:  # It looks ahead or back, which takes backtracking.
-        return None
+def _without_lookaheads(pattern: str) -> list[tuple[str, bool]]:
+    """Returns patterns that must be found, or must not, in place of one that begins by looking ahead.
+
+    pydantic's pattern for a decimal does so, and zod's for an email address.
+    """
+    parts = list[tuple[str, bool]]()
+    # To our engine, `\<` and `\>` are the ends of a word.
+    rest = pattern = re.sub(r"\\([<>])|(\\.)", r"\1\2", pattern)
+    while rest.startswith(("^(?=", "^(?!")) and len(parts) < _LOOKAHEADS:
+        depth, ends = 0, []
+        for mark in _PATTERN_PART.finditer(rest):
+            depth += (mark[0] == "(") - (mark[0] == ")")
+            if not depth and mark[0] == "|":
+                return [(pattern, True)]  # The lookahead binds only the first alternative.
+            if not depth:
+                ends.append(mark.end())
+        parts.append((f"^(?:{rest[4 : ends[0] - 1]})", rest[3] == "="))
+        rest = "^" + rest[ends[0] :]
+    return [*parts, (rest, True)]
 
 
 def _size(value: Any) -> int:
