@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.exchange.playing import APIS, play, shown_text
-from tests.support.data import FEE, FORMS, GOODS, cut_off
+from tests.support.data import FEE, FORMS, GOODS, OTHER_FORMS, cut_off, listing
 from tests.support.upstream import Say
 
 LAST = {"name": "Discount", "quantity": 2}
@@ -242,3 +242,16 @@ def test_a_sample_of_its_own_may_have_equal_records(way):
 def test_csv_with_one_column_is_data(way):
     text = "label\n" + "spam\n" * 900
     assert played(way, Say(text), "A retry.", prompt="Label them, as CSV.").text == text
+
+
+@each_way
+@pytest.mark.parametrize("form", [form for form in OTHER_FORMS if form != "sentences"])
+def test_fields_that_restate_the_prompt_are_mended_only_with_their_good_records(form, way):
+    written, prompt = OTHER_FORMS[form], listing(RIGHT)
+    endless = Say(cut_off(written(GOODS + [FEE] * 500)), truncated=True)
+    got = played(way, endless, written(RIGHT[1:]), prompt=prompt)
+    assert not got.stopped and endless.text.startswith(got.text) and FEE["name"] in got.text
+    # With no line break to go by, a stream has sent a second copy before it is seen to repeat.
+    too_late = way == "streamed" and "\n" not in endless.text
+    mended = played(way, endless, written(RIGHT), prompt=prompt)
+    assert (mended.text, mended.stopped) == ((got.text, False) if too_late else (written(RIGHT), True))

@@ -30,6 +30,36 @@ FORMS = {
     "table": lambda records: "The invoice has these lines.\n\n" + _table(records),
     "HTML table": _html,
 }
+
+
+def _written(record, head="", tail=""):
+    return lambda records: head + "".join(record.format(**each) for each in records) + tail
+
+
+OTHER_FORMS = {
+    "YAML": _written("  - name: {name}\n    quantity: {quantity}\n", "Here:\n\n```yaml\nitems:\n", "```"),
+    "XML": _written(
+        "  <line_item>\n    <name>{name}</name>\n    <quantity>{quantity}</quantity>\n  </line_item>\n",
+        "<items>\n",
+        "</items>",
+    ),
+    "XML on one line": _written('<item name="{name}" quantity="{quantity}"/>', "<items>", "</items>"),
+    "SQL": _written("INSERT INTO items (name, quantity) VALUES ('{name}', {quantity});\n"),
+    "SQL on one line": _written("('{name}', {quantity}), ", "INSERT INTO items VALUES ", "('End', 0);"),
+    "TOML": _written('[[items]]\nname = "{name}"\nquantity = {quantity}\n\n'),
+    "Python": _written('    Item(name="{name}", quantity={quantity}),\n', "```python\nitems = [\n", "]\n```"),
+    "JavaScript": _written("  {{ name: '{name}', quantity: {quantity} }},\n", "const items = [\n", "];"),
+    "Markdown list": _written("- **{name}**: {quantity}\n", "The invoice has these lines.\n\n"),
+    "blocks": _written("Name: {name}\nQuantity: {quantity}\n\n"),
+    "LaTeX": _written("{name} & {quantity} \\\\\n\\hline\n", "\\begin{tabular}{lr}\n", "\\end{tabular}"),
+    "iCalendar": _written(
+        "BEGIN:VTODO\r\nSUMMARY:{name}\r\nPRIORITY:{quantity}\r\nEND:VTODO\r\n",
+        "BEGIN:VCALENDAR\r\n",
+        "END:VCALENDAR",
+    ),
+    "sentences": _written("We were charged for {quantity} of {name}.\n"),
+}
+"""No reader knows these forms, so only the request shows that they are records."""
 GOODS = [
     {"name": name, "quantity": 3 + 7 * at} for at, name in enumerate(["Hinge", "Oak door", "Brass knob"])
 ]
@@ -39,3 +69,8 @@ FEE = {"name": "Pallet delivery fee", "quantity": 1}
 def cut_off(text):
     """Returns the text as the token limit would leave it, somewhere in a record."""
     return text[:-37]
+
+
+def listing(records):
+    """Returns a prompt with a line for each record."""
+    return "Convert this invoice.\n" + "".join(f"{each['quantity']} x {each['name']}\n" for each in records)

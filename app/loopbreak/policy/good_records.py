@@ -13,12 +13,13 @@ from loopbreak.dialects.wire import Json
 from loopbreak.policy import schema
 from loopbreak.policy.structure import blocks, open_block
 from loopbreak_detectors import Call
-from loopbreak_detectors.stream.records import is_row, opens_data
+from loopbreak_detectors.stream.records import is_field, is_row, opens_data
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.?)*+(")?|[\[\]{},:]|[^\s\[\]{},:"]++', re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
 _INK = re.compile(r"^[-|: \t\r]++$|(\S)", re.MULTILINE)
 """The rule under a table's heading is layout, as white space is."""
+_LINE_OPENING = re.compile(r"\w+|\S")
 Path = tuple[str | int, ...]
 
 
@@ -78,7 +79,7 @@ class GoodJson:
 
 @dataclass(frozen=True, slots=True)
 class GoodRows:
-    """Holds a table, CSV or JSON lines, up to its loop."""
+    """Holds records that are no one JSON value, such as a table, YAML or SQL, up to their loop."""
 
     text: str
 
@@ -86,7 +87,13 @@ class GoodRows:
         return self.end_in(answer) is not None
 
     def are_in(self, answer: str) -> bool:
-        return sum(map(is_row, answer.split("\n"))) > 1
+        """Tells whether the answer has rows, or a line that begins as the first or the last of these does."""
+        ours = _lines(self.text, " ")
+        openings = {_LINE_OPENING.findall(line)[0] for line in ours[:1] + ours[-1:]}
+        lines = [line.strip() for line in answer.split("\n") if line.strip()]
+        return sum(map(is_row, lines)) > 1 or any(
+            _LINE_OPENING.findall(line)[0] in openings for line in lines
+        )
 
     def go_on_in(self, text: str) -> bool:
         """Tells whether a text may be the rest of these rows, and is no remark or new start."""
@@ -97,7 +104,8 @@ class GoodRows:
         return not (starts_again or _data_start(text.lstrip()))
 
     def is_valid(self, answer: str) -> bool:
-        return all(block.closed or block.kind == "code" for block in blocks(answer))
+        # JSON lines are no one value.
+        return all(block.closed if block.language == "json" else block.is_sound for block in blocks(answer))
 
     def end_in(self, answer: str) -> int | None:
         """Returns the place in the answer from which it goes on from these rows, whatever its spacing."""
@@ -107,7 +115,7 @@ class GoodRows:
             return None
         end, space = theirs[-1].end(), self.text[len(self.text.rstrip()) :]
         rest, line_end, _ = answer[end:].partition("\n")
-        if "\n" not in space:
+        if "\n" not in space or answer.startswith(space, end):
             return end + len(space) * answer.startswith(space, end)
         return None if rest.strip() else end + len(rest + line_end)
 
@@ -119,7 +127,9 @@ def of_answer(text: str, wanted: Json | None, *, json_mode: bool) -> GoodRecords
     """Returns the records in the good part of an answer."""
     is_alone = json_mode and text.lstrip().startswith(("{", "[", '"'))
     value = text.lstrip() if is_alone else _open_value(text)
-    return GoodJson(value, wanted if json_mode else None, is_alone) if value else GoodRows(text)
+    # A literal of Python or JavaScript opens as JSON does.
+    is_json = value and (json_mode or schema.partial(value) is not None)
+    return GoodJson(value, wanted if json_mode else None, is_alone) if is_json else GoodRows(text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,7 +222,7 @@ def _data_start(text: str) -> int:
     """Returns the offset of the first line of data, or 0 if there is none."""
     start = 0
     for line in text.splitlines(keepends=True):
-        if is_row(line) or opens_data(line):
+        if is_row(line) or opens_data(line) or is_field(line):
             return start
         start += len(line)
     return 0
@@ -223,6 +233,6 @@ def _ink(text: str) -> Iterator[re.Match[str]]:
     return (mark for mark in _INK.finditer(text, _data_start(text)) if mark[1])
 
 
-def _lines(text: str) -> list[str]:
-    """Returns the lines of data, without their white space."""
-    return ["".join(line.split()) for line in text[_data_start(text) :].splitlines() if line.strip()]
+def _lines(text: str, space: str = "") -> list[str]:
+    """Returns the lines of data, with `space` between their words."""
+    return [space.join(line.split()) for line in text[_data_start(text) :].splitlines() if line.strip()]

@@ -103,6 +103,16 @@ def exact_bound(context: PromptContext, tape: Tape, data: Data) -> tuple[int, Re
     return max(least, explained(context, data)), "repeat"
 
 
+def listed_bound(context: PromptContext, data: Data, count: int) -> tuple[int, Records]:
+    """Returns the same for records of which the request may call for `count`, and which no schema counts."""
+    explained = int(_EXPLAINED * count * data.record)
+    if not _can_count(context, data):
+        return max(RUNS_ON, explained), "run on"
+    # In JSON mode they are inside one string, where a retry is not checked.
+    records: Records = "run on" if context.json_mode else "repeat"
+    return max(REPEATS_AT_LIMIT if context.ran_out else REPEATS, explained), records
+
+
 def _can_count(context: PromptContext, data: Data) -> bool:
     return bool(data.record) and not context.size.has_media
 

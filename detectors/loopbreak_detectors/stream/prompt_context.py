@@ -9,6 +9,7 @@ from typing import Literal
 from loopbreak_detectors.detection import Channel
 from loopbreak_detectors.message import Message
 from loopbreak_detectors.stream import request_size, requested_repetition
+from loopbreak_detectors.stream.request_items import RequestItems
 from loopbreak_detectors.stream.sources import Sources
 from loopbreak_detectors.stream.tape import Tape
 from loopbreak_detectors.vocabulary import Vocabulary
@@ -45,6 +46,10 @@ class PromptContext:
     @functools.cached_property
     def sources(self) -> Sources:
         return Sources(self.conversation)
+
+    @functools.cached_property
+    def items(self) -> RequestItems:
+        return RequestItems(self.conversation)
 
     def fits_schema(self, tape: Tape) -> ItemCount | None:
         return self._bounds(tape.channel, tape.part, tape.end) if self._bounds else None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from loopbreak_detectors.stream.algorithms.periodic import matched
 from loopbreak_detectors.stream.base import Lead
-from loopbreak_detectors.stream.records import is_row, opens_data
+from loopbreak_detectors.stream.records import is_field, is_row, opens_data
 
 _STRIDE = 32
 _ANCHOR = 16
@@ -49,7 +49,8 @@ class RecordHold:
             self._next_line = size + _LINE_STRIDE
             last = self._latest(len(piece) + _LINE)[: -len(line) - 1].rpartition("\n")[2]
             ink = last.lstrip()[:1]
-            is_data = (is_data and not (ink.isalpha() or ink == "`")) or opens_data(last) or is_row(last)
+            goes_on = is_data and ink != "`" and (not ink.isalpha() or is_field(last))
+            is_data = goes_on or opens_data(last) or is_row(last)
         if not (is_data or opens):
             self.start = None
         elif self.start is None:

@@ -23,6 +23,18 @@ _BARE_DELIMITER = re.compile(r"[,;|](?! )|\t")
 _DEEPEST = 8
 _CELL = re.compile(r'"?\w[^.!?。]{0,40}')
 _ROW_SHARE = 0.75
+_KEYED = re.compile(
+    r"""^\W*+[^\W\d][\w-]++(?: [\w-]++){0,2}["'*]*+(?::[ *]*+[^\s:*]| ?= ?(?:["'\d\[{-]|true|false))""",
+    re.IGNORECASE,
+)
+_VALUES = re.compile(
+    r"^\s*+[-*+] \S"  # An item of a list
+    r"""|[^<>\s]</\w|\w=["'][^<>]*+>"""  # An element with a value
+    r"""|(?:["'\d]|true|false|null|none) ?[)}\]]++(?:;|,\s*+(?:$|\w*+[({]))"""  # The last of a tuple's values
+    r"| & .*\\\\",  # A row of cells
+    re.IGNORECASE,
+)
+_SENTENCE_END = tuple(".!?。！？")
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]++(?:\r?\n)?)++")
 _LEAST_BASE64, _BASE64_LINE = 16, 60
 
@@ -61,6 +73,20 @@ def is_row(line: str) -> bool:
     return delimiters > (", " in cells or line.endswith((".", "!", "?", "。")))
 
 
+def is_field(line: str) -> bool:
+    """Tells whether a line gives values, in whatever syntax, and is no sentence or heading."""
+    is_text = _is_sentence(line) or line.rstrip().endswith((":", "{"))
+    return not is_text and bool(_KEYED.match(line) or _VALUES.search(line))
+
+
+def are_fields(lines: list[str]) -> bool:
+    """Tells whether at least half of these lines give values, and any sentence among them has a key."""
+    others = [line for line in lines if not is_field(line)]
+    worded = sum(len(line.split()) > 1 for line in others)  # A tag or a bracket alone counts neither way.
+    has_prose = any(_is_sentence(line) and not _KEYED.match(line) for line in others)
+    return len(lines) - len(others) >= max(worded, 1) and not has_prose
+
+
 def opens_data(lines: str) -> bool:
     """Tells whether one of these lines begins as JSON or an HTML table does."""
     return bool(_OPENING.search(lines))
@@ -77,6 +103,10 @@ def ends_in_base64(text: str) -> bool:
     """Tells whether the text ends in enough base64 that is no mere run of one letter."""
     lead = _BASE64.match(text[::-1].replace("\n\r", "\n").lstrip("\n"))
     return bool(lead and len(lead[0]) >= _LEAST_BASE64 and is_base64(lead[0]) and not lead[0].isupper())
+
+
+def _is_sentence(line: str) -> bool:
+    return line.rstrip(" \r\n*").endswith(_SENTENCE_END)
 
 
 def _item_starts(text: str) -> list[int]:

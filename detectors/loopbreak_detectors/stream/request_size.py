@@ -12,12 +12,14 @@ from loopbreak_detectors.steps.text import DIGITS
 
 _ITEM_END = re.compile(r"[,;、，；。！？]|[.!?] ")
 _WORD = re.compile(r"\w")
-_LONG_LIST = 16
+LONG_LIST = 16
 
 
 class RequestSize(NamedTuple):
     items: int
     """This counts the lines of each message, or the items of its longest line if there are more of those."""
+    longest: int
+    """This counts them in the longest prompt, or in the last message if that has more."""
     lines: int
     """The latest prompt has this many lines, if they are enough to be a long list."""
     alike: int
@@ -33,11 +35,13 @@ class RequestSize(NamedTuple):
 
 
 def measure(conversation: Sequence[Message]) -> RequestSize:
-    prompt = next((each.text for each in reversed(conversation) if each.role == "user"), "")
+    prompts = [each for each in conversation if each.role == "user"]
+    prompt = prompts[-1].text if prompts else ""
     lines = [line.strip() for line in prompt.split("\n") if line.strip()]
     openings = Counter(DIGITS.sub("0", line[:8])[:2] for line in lines)
     return RequestSize(
         items=sum(map(_items_in, conversation)),
+        longest=max(map(_items_in, [*prompts, *conversation[-1:]]), default=0),
         lines=_if_long(len(lines)),
         alike=max([prompt.count("},"), *openings.values()]),
         has_equal_lines=any(count > 1 and _WORD.search(line) for line, count in Counter(lines).items()),
@@ -46,7 +50,7 @@ def measure(conversation: Sequence[Message]) -> RequestSize:
 
 
 def _if_long(count: int) -> int:
-    return count if count >= _LONG_LIST else 0
+    return count if count >= LONG_LIST else 0
 
 
 def _items_in(message: Message) -> int:

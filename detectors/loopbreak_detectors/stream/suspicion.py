@@ -50,6 +50,8 @@ class Suspicion:
         self._fragile = 0
         """The distance to its source of a young copy on which all of `_held` rests, or 0."""
         self._asked = False
+        self._longest = LONGEST_HOLD
+        """Records that repeat wait for longer, up to their cut."""
         self._next = _STRIDE
         self._latest: Callable[[int], str] = lambda count: tape.latest(count) + "".join(pending)
         self._records = RecordHold(self._latest, context.json_mode)
@@ -69,7 +71,7 @@ class Suspicion:
                 self._held, self._next = None, size + _IDLE_STRIDE  # The rules' leads are for long values.
             elif size >= self._next:
                 self._survey(size)
-            held = records.start if self._held is None else max(self._held, self._next - LONGEST_HOLD)
+            held = records.start if self._held is None else max(self._held, self._next - self._longest)
             self._suspect = min(records.start, held)
         self.due = 0 if self._echo.tail else min(self._next, records.due)
         return self._suspect
@@ -89,8 +91,8 @@ class Suspicion:
         start, held = echo.start, self._held
         if start is None or self._asked or (held is not None and held < start):
             start = held
-        if start is not None and start < self._next - LONGEST_HOLD:
-            start = self._next - LONGEST_HOLD
+        if start is not None and start < self._next - self._longest:
+            start = self._next - self._longest
         self._suspect = start
 
     def _survey(self, size: int) -> None:
@@ -118,7 +120,7 @@ class Suspicion:
         leads = [*ruled, copy] if copy else ruled
         self._fragile = 0
         if not leads and self._held is None:
-            self._asked = False
+            self._asked, self._longest = False, LONGEST_HOLD
             return
         # Reading the prompt is dear, and most suspicion lapses within a stride.
         lasting = self._asked or self._held is not None or size - (self._echo.start or size) >= _STRIDE // 2
@@ -153,4 +155,6 @@ class Suspicion:
         tape, first = self._tape, lead.start - lead.period
         tolerance = self._tolerances[lead.made_of]
         demand = tolerance.demand(tape, first, lead.period, lead.made_of)
+        if lead.made_of == "copies":
+            self._longest = demand.floor + LONGEST_HOLD if "records" in demand.details else LONGEST_HOLD
         return tape.end - first < demand.asked or tolerance.has_source(tape, hurried=True)

@@ -11,6 +11,7 @@ from typing import Literal
 
 from loopbreak_detectors.stream import data_bounds
 from loopbreak_detectors.stream.data_bounds import NEVER, Data
+from loopbreak_detectors.stream.listed_records import Listed, listed_at
 from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.sources import QUOTE
 from loopbreak_detectors.stream.tape import Tape
@@ -153,10 +154,32 @@ class Tolerance:
         demand = _demand(context, tape, _sample(tape, start), start, period, made_of)
         if data:  # It is no result, so it gets less room.
             return replace(demand, floor=max(demand.floor, data_bounds.explained(context, data) // 2))
+        if made_of != "words" and (listed := listed_at(context, tape, start, period, exact=exact)):
+            self._data_end = self._data_end if exact else tape.end
+            return _with_listed(context, demand, listed, made_of)
         if max(start, 0) < self._data_end:  # Data is no evidence against the text after it.
             floor = max(demand.floor, self._data_end + _LONGEST_RECHECK + _RECHECK - start)
             return replace(demand, floor=floor, keep=self._data_end)
         return demand
+
+
+def _with_listed(context: PromptContext, demand: Demand, listed: Listed, made_of: MadeOf) -> Demand:
+    """Adds the room of records to that of other text. Only exact repeats show which records are good."""
+    data, count = listed
+    floor, records = data_bounds.listed_bound(context, data, count)
+    if made_of == "rows":
+        floor, records = int(count * data.record * _MARGIN), "run on"
+    elif made_of == "pieces":  # These may be exact repeats too, whose rule must come first.
+        floor, records = 2 * max(floor, data_bounds.REPEATS), "run on"
+    demand = replace(demand, floor=max(demand.floor, floor))
+    if records == "run on":
+        return replace(demand, asked=demand.floor, details={"records": records}, keep=NEVER)
+    return replace(
+        demand,
+        asked=data_bounds.expected(context, data),
+        details={"records": records, "some_may_be_real": data_bounds.some_may_be_real(context, data)},
+        keep=data.second,
+    )
 
 
 def _sample(tape: Tape, start: int) -> str:
