@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from loopbreak.policy.schema import is_valid, item_count
+from loopbreak.policy.schema import is_valid, item_count, partial_string
 
 NUMBERS = {"type": "array", "items": {"type": "integer"}}
 
@@ -85,6 +85,11 @@ def test_a_thousand_records_are_checked_against_a_schema_of_pydantic():
     assert is_valid([*[fare] * 1000, fare | {"onward": fare, "stop": None}], schema)
     for wrong in ({"price": []}, {"stop": "stop 500"}, {"seat": [1, 2]}, {"extras": {"bags": 0}}, {"a": 1}):
         assert not is_valid([fare, fare | wrong], schema)
+
+
+@pytest.mark.parametrize("end", ['"', "", "\\", "\\u00", "\\ud83d"])
+def test_a_string_is_read_up_to_an_escape_that_was_cut(end):
+    assert partial_string('"a\\nb' + end) == "a\nb"
 
 
 def test_a_reference_is_never_fetched(tmp_path):

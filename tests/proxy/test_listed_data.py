@@ -46,9 +46,8 @@ def test_an_answer_that_loops_is_mended_only_with_its_good_records(upstream, pro
     endless = Say(cut_off(OTHER_FORMS[form](GOODS + [FEE] * 500)), truncated=True, delta=64)
     text, stopped = answered(upstream, proxy, stream, endless, other, other)
     assert not stopped and endless.text.startswith(text) and FEE["name"] in text
-    # A stream has sent as many copies as the prompt has lines, which is more than are right.
-    mended = answered(upstream, proxy, stream, endless, other, Say(right))
-    assert mended == ((text, False) if stream else (right, True))
+    # After that ending the task's replies wait whole, so a stream has sent no copy too many.
+    assert answered(upstream, proxy, stream, endless, other, Say(right)) == (right, True)
 
 
 def test_a_call_that_loops_is_mended_only_with_its_good_records(upstream, proxy, form, stream):

@@ -166,8 +166,8 @@ def ends_in_json(text: str) -> bool:
 
 
 def _longest_string(arguments: str) -> str:
-    strings = [token[0] + '"' * (not token[1]) for token in _TOKEN.finditer(arguments) if token[0][0] == '"']
-    return str(schema.partial(max(strings, key=len, default="")) or "")
+    strings = [token[0] for token in _TOKEN.finditer(arguments) if token[0][0] == '"']
+    return schema.partial_string(max(strings, key=len, default=""))
 
 
 def _open_value(text: str) -> str:

@@ -43,6 +43,14 @@ def partial(text: str) -> Any:
         return None
 
 
+def partial_string(text: str) -> str:
+    """Returns as much of a JSON string as is there, even if it ends inside an escape."""
+    try:
+        return str(from_json(text, allow_partial="trailing-strings"))
+    except (ValueError, TypeError):
+        return ""
+
+
 def is_valid(value: Any, schema: Json | None) -> bool:
     """Tells whether the schema is known to allow this value."""
     try:
