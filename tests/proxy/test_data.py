@@ -137,3 +137,17 @@ def test_a_retry_counts_only_if_its_schema_could_be_checked(upstream, proxy, cas
     tools = [{"type": "function", "function": {"name": "save", "parameters": schema}}]
     agent = chat.Agent(proxy.url, stream=stream, tools=tools, tool_choice="required").turn()
     assert [arguments for _, _, arguments in agent.calls] == ([] if case else [retry])
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+@pytest.mark.parametrize("stream", [True, False])
+def test_rows_in_a_custom_tools_text_are_mended_only_by_a_call_that_keeps_them(
+    upstream, proxy, stream, keeps
+):
+    good, last = "name,fee,kind\nAnn,12.50,bus\nBob,7.25,tram\n", "Cid,3.10,ferry\n"
+    retry = (good if keeps else good.replace("7.25", "9.99")) + last
+    upstream.play(Say(calls=[("save", good + last * 900)], truncated=True), Say(calls=[("save", retry)]))
+    body = {"model": "m", "stream": stream, "input": "Save the fares as CSV."}
+    answer = post(proxy, body | {"tools": [{"type": "custom", "name": "save"}]}, "/v1/responses").text
+    assert len(upstream.asked) > 1
+    assert ("7.25" in answer, "9.99" in answer) == (keeps, False)

@@ -197,8 +197,8 @@ def _good_call(loop: Decision, message: Message, request: Request) -> GoodCall |
         return None
     arguments = looped_text(loop.detection, message)
     name = next((call.name for call in message.calls if call.arguments == arguments), "")
-    if not arguments.lstrip().startswith("{"):
-        return None  # A custom tool takes plain text.
+    if not (loop.in_records or arguments.lstrip().startswith("{")):
+        return None  # A custom tool takes plain text, in which only records must be kept.
     return GoodCall(name, arguments[: span.keep], request.schema(name), loop.in_records, request.forced_tool)
 
 

@@ -149,6 +149,9 @@ class GoodCall:
         return not own or any(map(self._is_kept_by, own))
 
     def _is_kept_by(self, call: Call) -> bool:
+        if not self.arguments.lstrip().startswith("{"):  # A custom tool takes plain text.
+            rows = GoodRows(self.arguments)
+            return rows.begin(call.arguments) or not (self.is_forced or rows.are_in(call.arguments))
         whole = GoodJson(self.arguments.rstrip().removesuffix(","), self.schema, is_alone=True)
         records: GoodRecords = whole
         text = call.arguments
