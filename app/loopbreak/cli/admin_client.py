@@ -93,9 +93,10 @@ def _token(local: Settings | None) -> str:
     return token.strip()
 
 
-def _address_of(local: Settings) -> str:
-    host = "127.0.0.1" if local.host in ("", "0.0.0.0", "::") else local.host
-    return f"{'https' if local.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{local.port}"
+def our_origin(settings: Settings) -> httpx.URL:
+    """Returns where a program on this machine reaches a proxy with these settings."""
+    host = "127.0.0.1" if settings.host in ("", "0.0.0.0", "::") else settings.host
+    return httpx.URL(scheme="https" if settings.tls_cert else "http", host=host, port=settings.port)
 
 
 def _api_url(address: str) -> httpx.URL:
@@ -125,7 +126,7 @@ def _client() -> httpx.Client:
     address = (_option("url") or os.environ.get("LOOPBREAK_URL", "")).strip()
     try:
         local = None if address else _local_settings()
-        url, tls = _api_url(_address_of(local) if local else address), _trust(local)
+        url, tls = _api_url(str(our_origin(local)) if local else address), _trust(local)
         headers = {b"authorization": f"Bearer {_token(local)}".encode(), b"content-type": b"application/json"}
     except ConfigError as error:
         raise click.ClickException(str(error)) from None

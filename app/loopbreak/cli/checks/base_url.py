@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import httpx
 
+from loopbreak.cli.admin_client import our_origin
 from loopbreak.cli.checks.finding import Finding, failed, noted, passed
-from loopbreak.cli.checks.machine import is_our_address, our_origin, readiness_at
+from loopbreak.cli.checks.machine import is_our_address, readiness_at
 from loopbreak.cli.checks.probe import MAKERS, api_at
 from loopbreak.cli.launch.routes import ANTHROPIC, GEMINI, OPENAI
 from loopbreak.outbound import host_and_port, proxy_for

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 
+from loopbreak.cli.admin_client import our_origin
 from loopbreak.cli.checks.finding import Finding, failed, passed
 from loopbreak.dialects import wire
 from loopbreak.proxy.browsers import is_loopback
@@ -65,12 +66,6 @@ async def check_port(settings: Settings) -> Finding:
             return failed("port", f"the loopbreak on port {settings.port} {problem}", "Read its log.")
         return passed("port", f"loopbreak is running on port {settings.port}")
     return passed("port", f"{settings.port} is free for `loopbreak serve`")
-
-
-def our_origin(settings: Settings) -> httpx.URL:
-    """Returns where a program on this machine reaches the proxy."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(settings.host, settings.host)
-    return httpx.URL(scheme="https" if settings.tls_cert else "http", host=host, port=settings.port)
 
 
 def is_our_address(url: httpx.URL, settings: Settings) -> bool:

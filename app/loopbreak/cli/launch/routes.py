@@ -224,9 +224,8 @@ class Routes:
         return name
 
     def _change(self, source: str, **values: object) -> None:
-        given = {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
         try:
-            self.settings = Settings(**given | values)
+            self.settings = self.settings.changed(**values)
         except ConfigError as error:
             raise ConfigError(f"{error} (from {source})") from None
 
