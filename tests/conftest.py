@@ -18,7 +18,7 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Leaves a quarter of a `sampled` test's cases, and 2 to 8, in the default run. The rest are slow."""
+    """Leaves an eighth of a `sampled` test's cases, and 2 to 8, in the default run. The rest are slow."""
     sampled = collections.defaultdict(list)
     for item in items:
         if item.get_closest_marker("sampled"):
@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
     for cases in sampled.values():
         # A hash mixes the values of all parameters, and picks the same cases on every machine.
         cases.sort(key=lambda case: hashlib.sha256(case.name.encode()).digest())
-        for case in cases[min(8, max(2, len(cases) // 4)) :]:
+        for case in cases[min(8, max(2, len(cases) // 8)) :]:
             case.add_marker("slow")
 
 
@@ -41,10 +41,10 @@ def pytest_runtest_setup(item):
 
 
 def pytest_xdist_auto_num_workers(config):
-    """One more than the cores, since many tests wait. A model, an agent or a build needs them all."""
-    return (
-        0 if config.option.markexpr in ("model", "agents", "container") else min((os.cpu_count() or 1) + 1, 8)
-    )
+    """Returns more than the cores, since many tests wait. A model, an agent or a build needs them all."""
+    if (chosen := config.option.markexpr) in ("model", "agents", "container"):
+        return 0
+    return min((os.cpu_count() or 1) + (2 if "not slow" in chosen else 1), 8)
 
 
 @pytest.fixture

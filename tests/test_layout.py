@@ -18,6 +18,7 @@ def test_the_tests_mirror_the_source():
     assert source <= tests
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
     [
@@ -42,6 +43,7 @@ def packages_in(path):
             yield node.module.partition(".")[0]
 
 
+@pytest.mark.slow
 def test_every_benchmark_starts():
     """No other test runs them, so a name that one imports could go unnoticed."""
     script = """

@@ -17,6 +17,7 @@ def allow_first(proxy, scope="conversation"):
     return event
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", [LOOP, COUNTING, "你好，我们再检查一遍这个配置文件。" * 400, "a" + " " * 9000 + "b"]
 )

@@ -195,6 +195,7 @@ def as_openai(asked, spacing=(",", ":")):
     return Raw([*(b"data: %b\n\n" % json.dumps(each, separators=spacing).encode() for each in chunks), DONE])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("spacing", [(",", ":"), (", ", ": ")])
 @pytest.mark.parametrize("options", [{}, {"include_usage": False}, {"include_usage": True}])
 def test_usage_that_only_we_asked_for_is_taken_out_again(upstream, start, spacing, options):

@@ -85,6 +85,7 @@ HISTORIES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("history", HISTORIES)
 def test_with_no_session_the_total_follows_the_last_step(upstream, start, history):
     words = "I have read another of the files, and it belongs in the folder with the number"
@@ -127,6 +128,7 @@ UNREAD = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("path", "name"), UNREAD.items())
 def test_a_route_that_generates_and_cannot_be_counted_is_refused_by_name(upstream, start, path, name):
     response = post(start(run_budget={"requests": 9}), HELLO, path)

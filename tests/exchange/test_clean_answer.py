@@ -104,6 +104,7 @@ def test_a_restart_is_not_joined_to_lines_that_leave_something_open(unit):
     assert not played.stopped and played.text.endswith(unit)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("dialect", APIS)
 @pytest.mark.parametrize("form", ["held whole", "unstreamed"])
 @pytest.mark.parametrize("kind", DOCUMENTS)

@@ -62,6 +62,7 @@ def test_a_retry_that_keeps_the_good_records_is_the_answer(form, way):
         assert (got.text, got.stopped, len(got.asked)) == (FORMS[form](RIGHT), True, 2), dialect
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 def test_a_retry_may_end_at_the_record_that_looped(form, way):
@@ -110,6 +111,7 @@ def test_a_retry_must_be_valid_against_the_schema(dialect, way):
     assert (got.text, got.stopped) == (valid, True)
 
 
+@pytest.mark.sampled
 @each_way
 @each_api
 def test_the_schemas_own_bounds_count(dialect, way):
@@ -161,6 +163,7 @@ def test_a_retry_of_data_has_no_penalties(way):
     assert not {"presence_penalty", "frequency_penalty"} & got.asked[1].json.keys()
 
 
+@pytest.mark.sampled
 @each_way
 @each_form
 def test_a_prefill_ends_where_the_array_can_go_on_or_close(form, way):
@@ -244,6 +247,7 @@ def test_csv_with_one_column_is_data(way):
     assert played(way, Say(text), "A retry.", prompt="Label them, as CSV.").text == text
 
 
+@pytest.mark.sampled
 @each_way
 @pytest.mark.parametrize("form", [form for form in OTHER_FORMS if form != "sentences"])
 def test_fields_that_restate_the_prompt_are_mended_only_with_their_good_records(form, way):

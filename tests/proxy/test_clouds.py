@@ -98,6 +98,7 @@ def test_the_fallback_model_takes_the_last_retry(upstream, start, cloud, stream)
     assert went_to(upstream.asked[1], cloud, "weak") and went_to(upstream.asked[2], cloud, "strong")
 
 
+@pytest.mark.sampled
 @each_cloud
 @pytest.mark.parametrize("advisor", ["", "strong"])
 def test_advice_is_asked_for_at_the_cloud(upstream, start, cloud, advisor):

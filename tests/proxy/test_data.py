@@ -121,6 +121,7 @@ UNCHECKABLE = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("case", [None, *UNCHECKABLE])
 def test_a_retry_counts_only_if_its_schema_could_be_checked(upstream, proxy, case, stream):

@@ -120,6 +120,7 @@ def test_a_loop_in_it_is_mended(upstream, proxy, form):
     assert proxy.events(1)[0]["outcome"] == "recovered"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("form", STREAMS)
 def test_a_repeated_call_in_it_is_blocked(upstream, proxy, form):
     history = stuck_history(upstream, proxy)

@@ -63,6 +63,7 @@ def test_a_resend_is_known_however_it_is_reshaped(upstream, proxy, ids):
     assert agent.turn().error and not upstream.asked
 
 
+@pytest.mark.sampled
 @each_api
 def test_a_person_goes_on_and_the_same_words_again_do_not(upstream, proxy, api):
     agent = halted(api, proxy, upstream)

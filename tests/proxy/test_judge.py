@@ -133,6 +133,7 @@ def test_a_resent_request_is_not_judged_again_at_any_replica(upstream, judged, j
     assert len(judge.asked) == 1
 
 
+@pytest.mark.sampled
 @each_api
 def test_the_judge_may_be_the_agents_own_model(upstream, start, api):
     upstream.play(lambda asked: verdict("progressing") if b"<log>" in asked.body else STUCK)

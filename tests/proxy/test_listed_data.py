@@ -35,12 +35,14 @@ def saved(upstream, proxy, stream, *replies):
     return [json.loads(arguments)["text"] for _, _, arguments in agent.calls]
 
 
+@pytest.mark.sampled
 def test_right_records_arrive(upstream, proxy, form, stream):
     right, other = OTHER_FORMS[form](RIGHT), OTHER_FORMS[form]([FEE])
     assert answered(upstream, proxy, stream, Say(right), Say(other)) == (right, True)
     assert saved(upstream, proxy, stream, saving(right), saving(other)) == [right]
 
 
+@pytest.mark.sampled
 def test_an_answer_that_loops_is_mended_only_with_its_good_records(upstream, proxy, form, stream):
     right, other = OTHER_FORMS[form](RIGHT), Say(OTHER_FORMS[form]([GOODS[0], FEE]))
     endless = Say(cut_off(OTHER_FORMS[form](GOODS + [FEE] * 500)), truncated=True, delta=64)
@@ -50,6 +52,7 @@ def test_an_answer_that_loops_is_mended_only_with_its_good_records(upstream, pro
     assert answered(upstream, proxy, stream, endless, other, Say(right)) == (right, True)
 
 
+@pytest.mark.sampled
 def test_a_call_that_loops_is_mended_only_with_its_good_records(upstream, proxy, form, stream):
     right, other = OTHER_FORMS[form](RIGHT), saving(OTHER_FORMS[form]([GOODS[0], FEE]))
     arguments = cut_off(json.dumps({"text": OTHER_FORMS[form](GOODS + [FEE] * 500)}))

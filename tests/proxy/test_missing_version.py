@@ -8,6 +8,7 @@ from tests.support.upstream import Raw
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("base", "path", "words"),
     [

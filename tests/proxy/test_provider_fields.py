@@ -38,6 +38,7 @@ def test_a_cut_message_keeps_its_phase(upstream, proxy, stream):
     assert b'"phase":"commentary"' in upstream.asked[-1].body and not upstream.problems
 
 
+@pytest.mark.sampled
 @both_forms
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_programs_calls_are_not_the_models_loop(upstream, proxy, name, stream):

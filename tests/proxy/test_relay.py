@@ -216,6 +216,7 @@ STAGES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_client_that_leaves_closes_the_upstream_call(upstream, proxy, stage):
     upstream.play(*STAGES[stage])

@@ -26,6 +26,7 @@ def forbids_calls(asked):
     return asked.json.get("tool_choice") in ("none", {"type": "none"})
 
 
+@pytest.mark.sampled
 @APIS
 @pytest.mark.parametrize("stream", [True, False])
 def test_the_user_gets_the_report_as_a_halt(api, stream, upstream, proxy):

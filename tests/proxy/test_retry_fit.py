@@ -35,6 +35,7 @@ def test_each_retry_has_another_seed(upstream, proxy):
     assert len({asked.json["seed"] for asked in recovers(upstream, proxy, loops=2, seed=7)}) == 3
 
 
+@pytest.mark.sampled
 @both_forms
 @pytest.mark.parametrize("in_200", ["", "stream", "json"])
 def test_a_named_field_alone_is_dropped_and_remembered(upstream, proxy, in_200, stream):

@@ -75,6 +75,7 @@ def test_either_the_ending_is_not_normal_or_the_client_has_all_that_happened(ups
     assert not proxy.stats()["internal_errors"] and not proxy.stats()["uninspected"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("api", APIS)
 @both_forms
 def test_after_a_providers_own_call_a_loop_gets_the_length_ending(upstream, proxy, api, stream):

@@ -79,6 +79,7 @@ def test_an_empty_reply_that_is_asked_for_again(upstream, start, piles_up):
     assert len(upstream.asked) <= 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reply", "session"), [("", False), ("Yes.", True)])
 def test_samples_and_answers_in_words_may_repeat(upstream, start, reply, session):
     upstream.play(Say(reply))
@@ -140,6 +141,7 @@ def test_a_task_that_ends_may_be_run_again_in_its_session(upstream, start):
     assert is_untouched(upstream)
 
 
+@pytest.mark.slow
 def test_one_state_message_that_is_rewritten(upstream, start):
     upstream.play(Say(SCROLL))
     client = Client(start())

@@ -59,6 +59,7 @@ def test_a_model_that_insists_is_halted_with_no_call(upstream, proxy):
     assert_each_request_extends_the_last(upstream)
 
 
+@pytest.mark.slow
 def test_edits_survive_kill_9(upstream, tmp_path):
     upstream.play(heeds(OTHER))
     with ProxyProcess(upstream.url, tmp_path) as first:

@@ -72,6 +72,7 @@ def test_the_history_only_grows_between_rungs(upstream, proxy, api):
     assert len(upstream.questions) == 1 and not upstream.problems
 
 
+@pytest.mark.sampled
 @each_api
 def test_a_block_has_advice_of_its_own_and_spends_no_retry_on_it(upstream, start, api):
     upstream.play(heeds(OTHER))
@@ -174,6 +175,7 @@ def test_a_resend_and_a_twin_get_the_same_with_no_second_question(upstream, prox
     assert len(advised) == 3 and len({(len(each), each[-1]["content"]) for each in advised}) == 1
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "answer",
     [

@@ -86,6 +86,7 @@ def test_a_given_upstream_serves_both_apis_and_the_summary_counts_this_run_alone
         assert (len(given.asked), upstream.asked) == (3, [])
 
 
+@pytest.mark.slow
 def test_the_ollama_and_gemini_clients_need_no_change(launch, upstream):
     upstream.play(Say(LOOP), Say("One."), Say(LOOP), Say("Two."))
     code = """
@@ -133,6 +134,7 @@ def test_watch_mode_reports_and_halts_nothing(launch, upstream):
     assert "actions: observe 1" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "status"), [("", 121), ("exit(7)", 7)])
 def test_a_run_that_inspected_nothing_fails(launch, code, status):
     found, _, errors = ended(launch(code))

@@ -245,6 +245,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["saved.txt", "saved.json"])
 @pytest.mark.parametrize(("cause", "content"), REFUSED, ids=[cause for cause, _ in REFUSED])
 def test_other_structured_files_are_refused_by_name(analyze, run, cause, content, name):

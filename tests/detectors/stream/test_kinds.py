@@ -35,6 +35,7 @@ def test_requested_repetition_is_cut_when_nobody_asked(name):
     assert scan(case.text, case.channel)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "name", ["zero grid", "game map", "placeholder", "asked in digits", "asked in Chinese", "requested grid"]
 )

@@ -28,6 +28,7 @@ def written(form, place, records):
     return PLACES[place](OTHER_FORMS[form](records))
 
 
+@pytest.mark.sampled
 @each_form
 @pytest.mark.parametrize("source", LISTS)
 def test_as_many_equal_records_as_the_request_lists_pass(form, source):
@@ -43,6 +44,7 @@ def test_the_list_may_be_an_earlier_result(form, place):
     assert first(*written(form, place, [FEE] * 300), Message("tool", listing([FEE] * 300)), *later) is None
 
 
+@pytest.mark.sampled
 @each_form
 @each_place
 @pytest.mark.parametrize("order", ["in a cycle", "shuffled", "with running ids"])
@@ -55,6 +57,7 @@ def test_listed_records_that_differ_pass(form, place, order):
     assert first(*written(form, place, records), Message("user", listing(records))) is None
 
 
+@pytest.mark.sampled
 @each_form_of_fields
 @each_place
 @pytest.mark.parametrize("request_", REQUESTS)
@@ -62,6 +65,7 @@ def test_equal_fields_pass_for_each_thing_that_is_to_be_labelled(form, place, re
     assert first(*written(form, place, [FEE] * 300), Message("user", REQUESTS[request_](300))) is None
 
 
+@pytest.mark.sampled
 @each_form
 @each_place
 def test_a_loop_is_cut_at_twice_the_list(form, place):
@@ -69,6 +73,7 @@ def test_a_loop_is_cut_at_twice_the_list(form, place):
     assert found.details["records"] == "repeat" and 600 <= found.details["count"] <= 660
 
 
+@pytest.mark.sampled
 @each_form
 @each_place
 def test_records_that_count_on_past_the_list_get_no_retry(form, place):
@@ -77,6 +82,7 @@ def test_records_that_count_on_past_the_list_get_no_retry(form, place):
     assert found.details["records"] == "run on"
 
 
+@pytest.mark.sampled
 @each_form_of_fields
 def test_with_an_image_equal_fields_are_only_ended_and_late(form):
     found = first(*written(form, "answer", [FEE] * 3000), Message("user", "Read it.", media=("digest",)))

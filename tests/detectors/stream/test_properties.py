@@ -37,6 +37,7 @@ def in_pieces(text, channel, lengths, config=None, prompt=""):
     return [*found, *watcher.finish()]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", LOOPS)
 def test_every_kind_of_loop_has_one_verdict_in_small_deltas(name):
     case = LOOPS[name]
@@ -139,6 +140,7 @@ def test_arguments_are_unescaped_wherever_a_look_falls(text, stride):
     assert "".join(pieces) == f'"{text}"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [Config(), Config({"reasoning_budget": {"max_chars": 10**9}})])
 def test_what_a_watcher_holds_stops_growing(config):
     text, watcher, peaks = prose(300_000), StreamWatcher(config), []

@@ -157,6 +157,7 @@ def test_suspicion_stays_in_bounds_and_changes_no_verdict(text, lengths, config,
     assert [*found, *watcher.finish()] == scan(text, prompt=prompt, config=config)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ANSWERS)
 def test_what_the_client_sees_depends_little_on_the_deltas(name):
     case, dice = ANSWERS[name], random.Random(name)
@@ -166,6 +167,7 @@ def test_what_the_client_sees_depends_little_on_the_deltas(name):
     assert max(seen) - min(seen) <= 160
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_while_a_copy_goes_on():
     watcher = StreamWatcher(prompt="Write it 10000 times.", suspects=True)
     tracemalloc.start()

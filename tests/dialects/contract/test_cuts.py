@@ -125,6 +125,7 @@ def test_a_cut_value_gets_nothing_added(recording):
         assert deltas(recording.dialect, splice.sent).text in (before, before + "</think>"), at
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("hold_all", [False, True], ids=["calls held", "all held"])
 def test_keepalives_change_nothing_else(recording, hold_all):
     splice = Splice(recording.request()).attempt(recording.frames, hold_all=hold_all)

@@ -102,6 +102,7 @@ def has_general_excuse(path, ours, theirs):
     return (path in LATE and theirs is None) or (path in ONLY_IN_STREAMS and ours is None)
 
 
+@pytest.mark.sampled
 def test_it_equals_what_the_sdk_builds(recording):
     if recording.dialect == "completions":
         pytest.skip("this API has no stream helper")

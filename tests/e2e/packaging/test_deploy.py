@@ -83,6 +83,7 @@ def test_the_deployment_has_the_jobs_sidecar_and_selects_its_own_pods():
     assert "restartPolicy" not in pod
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MANIFESTS)
 def test_the_kubernetes_sidecar_starts_and_adds_the_key_from_its_secret(upstream, tmp_path, name):
     pod = manifest(name)["spec"]["template"]["spec"]
