@@ -134,6 +134,12 @@ def test_a_server_with_no_version_in_its_paths_is_fine(doctor, upstream):
     doctor(upstream.origin, "--model", "m")
 
 
+def test_a_server_that_answers_with_and_without_the_version_gets_a_note(doctor):
+    with Upstream(Raw([b'{"data": [{"id": "m"}]}'], headers=JSON)) as server:
+        assert f"Use --upstream {server.url}\n" in doctor(server.url.removesuffix("/v1"))
+        assert "lacks /v1" not in doctor(server.url)
+
+
 def test_a_server_with_no_list_needs_a_model(doctor, upstream):
     upstream.lists = False
     assert "--model NAME" in doctor(upstream.url, faults=["path"])

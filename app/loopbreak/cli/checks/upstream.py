@@ -46,6 +46,13 @@ async def check_upstream(probe: Probe, model: str) -> AsyncIterator[Finding]:
     if answer.models is None:
         yield await _without_a_list(probe, answer, model)
         return
+    if probe.url.path == "/" and probe.dialect.prefix == "/v1":
+        versioned = probe.at(probe.url.copy_with(path="/v1"))
+        # llama.cpp has Chat Completions with or without it, and Messages only with it.
+        if (await _answer(versioned)).models is not None:
+            yield noted(
+                "path", "the URL lacks /v1, which some APIs here may need", probe.use(versioned.shown)
+            )
     yield passed("server", await _kind(probe, answer))
     yield _models(answer.models, model)
     yield await _key(probe, model)
