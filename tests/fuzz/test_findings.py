@@ -41,6 +41,21 @@ def test_a_last_event_whose_status_says_otherwise(status):
     targets.rebuilt("responses", last % status)
 
 
+@pytest.mark.parametrize("index", [1, 8, 10**9])
+@pytest.mark.parametrize(
+    ("dialect", "chunk"),
+    [
+        (
+            "gemini",
+            b'{"candidates":[{"content":{"parts":[{"text":"%b"}]},"index":%d,"finishReason":"STOP"}]}',
+        ),
+        ("chat", b'{"choices":[{"delta":{}},{"delta":{"content":"%b"},"index":%d,"finish_reason":"stop"}]}'),
+    ],
+)
+def test_a_choice_that_was_not_asked_for_in_a_rebuilt_reply(dialect, chunk, index):
+    targets.rebuilt(dialect, b"data: %b\n\n" % (chunk % (b"Long enough to be cut. " * 400, index)))
+
+
 @pytest.mark.parametrize(
     "data", [b"\0\0\1", b'{"FILE_SCAN_LIMIT": 1e999}', b"LOOP_MAX_STEPS=-1", b"- id: [\n"]
 )

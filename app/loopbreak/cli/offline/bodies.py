@@ -10,6 +10,7 @@ from loopbreak.cli.offline.unread import checked
 from loopbreak.dialects import wire
 from loopbreak.dialects.base import Json, Request, Unreadable
 from loopbreak.dialects.cache import MessageCache
+from loopbreak.dialects.choices.reader import MOST_CHOICES
 from loopbreak.dialects.registry import DIALECTS
 from loopbreak.dialects.wire import objects
 from loopbreak_detectors import Message
@@ -132,7 +133,6 @@ def answered(request: Request | None, reply: Message, line: int, id: str, model:
     )
 
 
-_MOST_CHOICES = 128
 """A saved stream does not say how many were asked for."""
 
 
@@ -143,7 +143,7 @@ class SavedStream:
         self.dialect = dialect
         self._line, self._request = line, request
         blank = view(dialect)
-        blank.choices = _MOST_CHOICES if dialect in ("chat", "completions") else 1
+        blank.choices = MOST_CHOICES if dialect in ("chat", "completions") else 1
         self._reader = blank.reader()
         self._choices = {0}
         self._model: object = ""

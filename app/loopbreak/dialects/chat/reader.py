@@ -43,7 +43,6 @@ _CHUNK, _TIERED = msgspec.json.Decoder(_Chunk), msgspec.json.Decoder(_Tiered)
 _NO_DELTA: Json = {}
 _PADDING = ("obfuscation", "p")
 """Fields with random text that hides a chunk's length, from OpenAI and from Mistral."""
-_MOST_CHOICES = 128
 _NO_USAGE = re.compile(rb',\s*"usage"\s*:\s*null|(?<=\{)\s*"usage"\s*:\s*null\s*,\s*')
 
 
@@ -104,7 +103,8 @@ class ChatReader(ChoicesReader[ChatDraft]):
             event.raw = _NO_USAGE.sub(b"", frame)
         for choice in choices:
             # A client that asked for one choice takes the first of each chunk, whatever its index.
-            index = 0 if self._single and len(choices) == 1 else wire.count(choice.index)
+            is_alone = self._single and len(choices) == 1
+            index = 0 if is_alone else min(wire.count(choice.index), self._last_index)
             draft, delta = self._drafts[index], choice.delta or _NO_DELTA
             content = delta.get("content") or choice.text or ""
             if type(content) is str and len(delta) == ("content" in delta) and not draft.parts:
@@ -138,9 +138,7 @@ class ChatReader(ChoicesReader[ChatDraft]):
     def body(self) -> Json:
         if self._identity is None:
             raise Unreadable("no choices")
-        # A choice is known by its position, so one that has not begun still takes its place.
-        indexes = sorted({*self._drafts, *range(min(max(self._drafts), _MOST_CHOICES))})
-        choices = [(self._drafts.get(at) or ChatDraft()).json(at, legacy=self._legacy) for at in indexes]
+        choices = [draft.json(at, legacy=self._legacy) for at, draft in enumerate(self._in_their_places())]
         kind = "text_completion" if self._legacy else "chat.completion"
         return self._head.json() | self._identity | {"object": kind, "choices": choices}
 

@@ -12,6 +12,7 @@ from loopbreak.dialects.choices.draft import ChoiceDraft, ChoiceStep
 from loopbreak_detectors import Call
 
 D = TypeVar("D", bound=ChoiceDraft)
+MOST_CHOICES = 128
 
 
 class ChoicesReader(Reader, Generic[D]):
@@ -20,6 +21,8 @@ class ChoicesReader(Reader, Generic[D]):
     def __init__(self, new_draft: Callable[[], D], choices: int) -> None:
         self._new_draft, self._open = new_draft, choices
         self._drafts: defaultdict[int, D] = defaultdict(new_draft)
+        self._last_index = max(choices, MOST_CHOICES) - 1
+        """A higher index, which nobody asked for, counts as this one."""
 
     def reply(self, choice: int = 0) -> Reply:
         draft = self._drafts.get(choice) or self._new_draft()
@@ -40,6 +43,11 @@ class ChoicesReader(Reader, Generic[D]):
     def flush(self) -> list[Piece]:
         drafts = self._drafts.items()
         return [piece for choice, draft in drafts for piece in draft.splitter.pieces(choice, "", last=True)]
+
+    def _in_their_places(self) -> list[D]:
+        """A whole reply knows a choice by its position, so one that has not begun still takes its place."""
+        last = max(self._drafts, default=-1)
+        return [self._drafts.get(at) or self._new_draft() for at in range(last + 1)]
 
     def _report(self, draft: D, step: ChoiceStep, event: StreamEvent, pieces: list[Piece]) -> None:
         """Adds a step to its event, whose pieces are `pieces`."""

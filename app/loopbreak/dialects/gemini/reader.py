@@ -66,8 +66,8 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
         event = StreamEvent(frame, pieces, False, False, bool(chunk.get("error")), [])
         for candidate in chunks.candidates_of(chunk):
             self._upstream.first_frame = self._upstream.first_frame or frame
-            index, parts = chunks.index_of(candidate), parts_of(candidate.get("content"))
-            draft = self._drafts[index]
+            index = min(chunks.index_of(candidate), self._last_index)
+            draft, parts = self._drafts[index], parts_of(candidate.get("content"))
             text, thoughts = words(parts)
             step = ChoiceStep(index, text, thoughts, (), chunks.finish_reason(candidate))
             if of_calls := draft.parts.add(parts):
@@ -86,6 +86,7 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
     def body(self) -> Json:
         if not self._drafts:
             raise Unreadable("no candidates")
-        drafts = (self._drafts[index] for index in sorted(self._drafts))
-        candidates = [draft.json() for draft in drafts if draft.fields != chunks.BLOCKED]
+        drafts = self._in_their_places()
+        is_blocked = len(drafts) == 1 and drafts[0].fields == chunks.BLOCKED
+        candidates = [] if is_blocked else [draft.json() for draft in drafts]
         return self._fields | ({"candidates": candidates} if candidates else {})
