@@ -43,6 +43,10 @@ def ask(target, **headers):
     return httpx.post(target.url + "/chat/completions", json=ASK, headers=headers, trust_env=False)
 
 
+def request(**headers):
+    return SimpleNamespace(header=lambda name: headers.get(name.decode(), ""))
+
+
 def test_on_loopback_the_host_must_be_local(proxy, upstream):
     for host in FOREIGN_HOSTS:
         error = ask(proxy, host=host).json()["error"]
@@ -72,13 +76,22 @@ def test_one_setting_allows_more(start):
 
 
 def test_on_an_open_listener_any_name_is_ours_but_no_other_page():
-    def request(**headers):
-        return SimpleNamespace(header=lambda name: headers.get(name.decode(), ""))
-
     guard = BrowserGuard(Settings(host="0.0.0.0"))
-    guard.admit(request(host="llm.team.example", origin="https://llm.team.example"))
+    guard.admit(request(host="llm.team.example"), relayed=True)
+    guard.admit(request(host="llm.team.example", origin="https://llm.team.example"), relayed=True)
+    guard.admit(request(host="llm.team.example", origin="http://localhost:3000"), relayed=True)
     with pytest.raises(ProxyError, match="evil"):
-        guard.admit(request(host="llm.team.example", origin="https://evil.example"))
+        guard.admit(request(host="llm.team.example", origin="https://evil.example"), relayed=True)
+
+
+def test_on_an_open_listener_a_page_that_points_its_name_at_us_reaches_no_model():
+    guard = BrowserGuard(Settings(host="0.0.0.0"))
+    rebound = request(host="evil.example:8787", origin="http://evil.example:8787")
+    with pytest.raises(ProxyError, match="evil.*allowed_hosts"):
+        guard.admit(rebound, relayed=True)
+    # The dashboard works under any name, since its routes need the admin token.
+    guard.admit(rebound, relayed=False)
+    guard.admit(request(host="192.168.1.5:8787", origin="http://192.168.1.5:8787"), relayed=True)
 
 
 def test_a_local_page_can_read_our_errors(proxy):

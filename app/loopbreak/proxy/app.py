@@ -69,7 +69,7 @@ class Proxy:
         dialect = found.dialect if found else _usual_dialect(client, path)
         is_own = path in _OWN or (path.startswith("/loopbreak/") and not path.startswith(NAMED))
         try:
-            self._browsers.admit(client)
+            self._browsers.admit(client, relayed=not is_own)
         except ProxyError as failure:
             self._count(failure)
             await client.refuse(dialect, failure)

@@ -31,12 +31,12 @@ class BrowserGuard:
         self._own_name = socket.gethostname().lower()
         self._takes_host = functools.lru_cache(maxsize=16)(self._is_our_name)
 
-    def admit(self, client: Downstream) -> None:
+    def admit(self, client: Downstream, *, relayed: bool) -> None:
         """Raises ProxyError, or else notes which page may read the errors that we answer with."""
         host, origin = client.header(b"host"), client.header(b"origin")
         if self._checks_host and not self._takes_host(host[:300]):
             raise _forbidden("host", host)
-        if origin and not self._is_allowed_page(origin.lower(), client):
+        if origin and not self._is_allowed_page(origin.lower(), client, relayed):
             raise _forbidden("origin", origin)
         client.page = origin
 
@@ -49,15 +49,16 @@ class BrowserGuard:
             local = is_loopback(name) or name.endswith(_PRIVATE_ENDINGS) or "." not in name
         return local or name == self._own_name or self._lists(name, host.lower())
 
-    def _is_allowed_page(self, origin: str, client: Downstream) -> bool:
-        name = _name_in(origin)
+    def _is_allowed_page(self, origin: str, client: Downstream, relayed: bool) -> bool:
+        name, host = _name_in(origin), client.header(b"host").lower()
+        scheme, _, address = origin.partition("://")
         # A gateway may change `Host`, or drop its port.
-        own = client.header(b"sec-fetch-site") == "same-origin" or client.header(b"host").lower() in (
-            name,
-            origin.partition("://")[2],
-        )
-        local = is_loopback(name) or origin.partition("://")[0] in _DESKTOP_SCHEMES
-        return own or local or self._lists(name, origin, origin.partition("://")[2])
+        own = client.header(b"sec-fetch-site") == "same-origin" or host in (name, address)
+        if own and relayed and scheme == "http":
+            # With no certificate to check, any page can have pointed its name at us.
+            own = self._is_our_name(address)
+        local = is_loopback(name) or scheme in _DESKTOP_SCHEMES
+        return own or local or self._lists(name, origin, address)
 
     def _lists(self, *names: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self._allowed for name in names)
