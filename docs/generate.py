@@ -29,8 +29,9 @@ def key_table(tool: str) -> str:
 
 
 PARTS: dict[str, Callable[..., str]] = {
-    "rule sections": reference.rule_sections,
-    "own templates": reference.own_templates,
+    "stream rules": lambda: reference.rule_table("stream"),
+    "history rules": lambda: reference.rule_table("history"),
+    "templates": reference.template_names,
     "behaviour settings": reference.behaviour_settings,
     "server settings": reference.server_settings,
 }

@@ -87,7 +87,7 @@ def test_on_an_open_listener_any_name_is_ours_but_no_other_page():
 def test_on_an_open_listener_a_page_that_points_its_name_at_us_reaches_no_model():
     guard = BrowserGuard(Settings(host="0.0.0.0"))
     rebound = request(host="evil.example:8787", origin="http://evil.example:8787")
-    with pytest.raises(ProxyError, match="evil.*allowed_hosts"):
+    with pytest.raises(ProxyError, match=r"evil.*allowed_hosts"):
         guard.admit(rebound, relayed=True)
     # The dashboard works under any name, since its routes need the admin token.
     guard.admit(rebound, relayed=False)

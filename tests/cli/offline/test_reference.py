@@ -46,10 +46,10 @@ def test_the_examples_load(name, tmp_path):
 
 def test_every_rule_option_and_template_is_named():
     text = GENERATE["regenerated"]("rules.md")
-    sections = dict(re.findall(r"(?ms)^### (\S+)\n(.*?)(?=^#|\Z)", text))
-    assert sections.keys() == all_rules().keys()
+    rows = dict(re.findall(r"(?m)^\| `(\S+)` \| `\w+` \|(.*)", text))
+    assert rows.keys() == all_rules().keys()
     for id, rule in all_rules().items():
-        assert [name for name in rule.fields if f"`{name}=" not in sections[id]] == []
+        assert [name for name in rule.fields if f"`{name}`" not in rows[id]] == []
     assert [name for name in placeholders() if f"`{name}`" not in text] == []
 
 

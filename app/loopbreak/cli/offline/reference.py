@@ -32,43 +32,17 @@ def literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _paragraphs(rule: Rule) -> list[str]:
-    return [" ".join(each.split()) for each in inspect.cleandoc(rule.doc).split("\n\n")]
-
-
 def summary(rule: Rule) -> str:
-    return _paragraphs(rule)[0]
+    return " ".join(inspect.cleandoc(rule.doc).partition("\n\n")[0].split())
 
 
-def _allowed(rule: Rule) -> str:
-    """`block` is also the name of one action, so the docs have another word for the setting."""
-    return "intervene (`block`)" if rule.action == "block" else f"`{rule.action}`"
-
-
-def rule_section(rule: Rule) -> str:
-    """Says what a rule catches and spares, which are its doc's first and last paragraphs, and its names."""
-    catches, *_, spares = _paragraphs(rule)
-    options = ", ".join(map(_option, rule.fields, rule.fields.values()))
-    facts = f"- Default: {_allowed(rule)}\n- Options: {options}\n- Templates: {_names(rule.messages)}"
-    return f"### {rule.id}\n\n{catches} {spares}\n\n{facts}"
-
-
-def rule_sections() -> str:
-    parts: list[str] = []
-    for kind in ("stream", "history"):
-        parts.append(f"## {kind.capitalize()} rules")
-        parts += [rule_section(rule) for rule in all_rules().values() if rule.kind == kind]
-    return "\n\n".join(parts)
-
-
-def _option_levels(field: FieldInfo) -> str:
-    """An option's defaults at the other sensitivities, where they differ."""
-    return ", ".join(f"{level} {literal(value)}" for level, value in levels(field).items())
-
-
-def _option(name: str, field: FieldInfo) -> str:
-    others = _option_levels(field)
-    return f"`{name}={literal(field.default)}`" + (f" ({others})" if others else "")
+def rule_table(kind: str) -> str:
+    rows = (
+        (f"`{rule.id}`", f"`{rule.action}`", summary(rule), _names(rule.fields))
+        for rule in all_rules().values()
+        if rule.kind == kind
+    )
+    return table(("Rule", "Action", "What it sees", "Options"), rows)
 
 
 def option_meaning(field: FieldInfo) -> str:
@@ -79,7 +53,7 @@ def option_meaning(field: FieldInfo) -> str:
         meaning += f" From {least:,} to {most:,}."
     elif least:
         meaning += f" At least {least:,}."
-    if others := _option_levels(field):
+    if others := ", ".join(f"{level} {literal(value)}" for level, value in levels(field).items()):
         meaning += f" By sensitivity: {others}."
     return meaning
 
@@ -88,10 +62,8 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def own_templates() -> str:
-    """Names the templates that belong to no one rule."""
-    of_rules = {name for rule in all_rules().values() for name in rule.messages}
-    return _names(name for name in placeholders() if name not in of_rules)
+def template_names() -> str:
+    return _names(placeholders())
 
 
 def behaviour_settings() -> str:
