@@ -15,7 +15,7 @@ from loopbreak_detectors.steps.calls.text_calls import written_call
 from loopbreak_detectors.steps.text import DIGITS
 from loopbreak_detectors.stream.data_bounds import Data
 from loopbreak_detectors.stream.prompt_context import PromptContext
-from loopbreak_detectors.stream.records import are_fields
+from loopbreak_detectors.stream.records import are_fields, are_inline_fields
 from loopbreak_detectors.stream.request_items import terms
 from loopbreak_detectors.stream.request_size import LONG_LIST
 from loopbreak_detectors.stream.tape import Tape
@@ -49,7 +49,7 @@ def listed_at(context: PromptContext, tape: Tape, start: int, period: int, *, ex
     lines = list(filter(str.strip, text.split("\n")[1:-1]))
     # Lines that differ only in their numbers are read once.
     shapes = list(filter(str.strip, dict.fromkeys(DIGITS.sub("0", "\n".join(lines) or text).split("\n"))))
-    fields = are_fields(shapes)
+    fields = are_fields(shapes) if lines else are_inline_fields(text)
     words = terms("\n".join(lines) or text.partition(" ")[2].rpartition(" ")[0])
     if not (words and (fields or lines)):
         return None

@@ -35,6 +35,8 @@ _VALUES = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE_END = tuple(".!?。！？")
+_SENTENCE_BREAK = re.compile(r"[.!?] |[。！？]")
+_ENCLOSED = re.compile(r"\([^()]*+\)|\{[^{}]*+\}|\[[^\[\]]*+\]|<[^<>]*+>(?:[^<>]*+</[^<>]*+>)?")
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/_-]++(?:\r?\n)?)++")
 _LEAST_BASE64, _BASE64_LINE = 16, 60
 
@@ -85,6 +87,18 @@ def are_fields(lines: list[str]) -> bool:
     worded = sum(len(line.split()) > 1 for line in others)  # A tag or a bracket alone counts neither way.
     has_prose = any(_is_sentence(line) and not _KEYED.match(line) for line in others)
     return len(lines) - len(others) >= max(worded, 1) and not has_prose
+
+
+def are_inline_fields(piece: str) -> bool:
+    """Tells whether a piece of a long line gives values, with no sentence outside its brackets and tags."""
+    if not _VALUES.search(piece):
+        return False
+    for _ in range(_DEEPEST):
+        piece, enclosed = _ENCLOSED.subn(lambda part: "_" * len(part[0]), piece)
+        if not enclosed:
+            break
+    # Either end of the piece may be inside a value, and the line repeats, so its middle stands for all of it.
+    return not _SENTENCE_BREAK.search(piece, len(piece) // 3, len(piece) * 2 // 3 + 1)
 
 
 def opens_data(lines: str) -> bool:

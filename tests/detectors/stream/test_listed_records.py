@@ -110,6 +110,34 @@ def test_a_long_list_gives_no_room_to_prose_code_or_actions(unit):
     assert "records" not in found.details and length(found) < 2000
 
 
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "I still have to put <b>Total</b> in the footer. ",
+        'Should the footer have <td class="total"> in it? Let me see. ',
+        "The footer calls total(1); so I will look at the footer. ",
+        "フッターに<b>Total</b>を入れます。",
+    ],
+)
+def test_sentences_that_quote_the_requests_markup_are_no_records(unit):
+    found = first("content", unit * 400, Message("user", unit))
+    assert "records" not in found.details and length(found) < 3000
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "<fee><name>{name}</name><note>Paid. Ask Dr. Lee!</note></fee>",
+        '<fee name="{name}" note="Paid. Thanks."/>',
+        "{{name: '{name}', tax: {{rate: 2}}, quantity: {quantity}}}, ",
+        "('{name}', 'Paid. Thanks (twice). Bye.', {quantity}), ",
+        "{{name: '{name}', note: 'Paid. Thanks.', tax: {{rate: 2}}, quantity: {quantity}}}, ",
+    ],
+)
+def test_records_on_one_line_may_have_sentences_as_values(record):
+    assert first("content", record.format(**FEE) * 300, Message("user", listing([FEE] * 300))) is None
+
+
 def test_the_models_own_list_explains_nothing():
     conversation = Message("assistant", listing([FEE] * 300)), Message("user", "Go on.")
     assert length(first(*written("YAML", "answer", [FEE] * 300), *conversation)) < 2000
