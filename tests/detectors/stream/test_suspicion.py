@@ -169,7 +169,9 @@ def test_what_the_client_sees_depends_little_on_the_deltas(name):
 
 @pytest.mark.slow
 def test_memory_is_bounded_while_a_copy_goes_on():
-    watcher = StreamWatcher(prompt="Write it 10000 times.", suspects=True)
+    prompt = "Write it 10000 times."
+    play(LINE * 500, len(LINE), prompt)  # What the process loads once is not the stream's.
+    watcher = StreamWatcher(prompt=prompt, suspects=True)
     tracemalloc.start()
     for _ in range(9000):
         assert not watcher.feed("content", LINE)
