@@ -92,13 +92,14 @@ def stream(dialect, data):
 
 
 def rebuilt(dialect, data):
-    """A stream that the client did not ask for becomes one JSON body or an error, and nothing raises."""
+    """A stream that the client did not ask for becomes one JSON body or an error. Returns what is sent."""
     body, address = REQUEST.replace(b'"stream":true', b'"stream":false'), address_of(dialect, stream=False)
     for settings in ({}, HASTY):
         script = Script(dialect=dialect, body=body, address=address, settings=settings | ALWAYS_STREAM)
         _play(script, data, b"application/x-ndjson" if dialect == "ollama" else b"text/event-stream")
         if script.sent not in (b"", data):
             json.loads(script.sent)
+    return script.sent
 
 
 def whole(dialect, data):

@@ -41,6 +41,22 @@ def test_a_last_event_whose_status_says_otherwise(status):
     targets.rebuilt("responses", last % status)
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    "before", [b"", b"data: {}\n\n", b'data: {"type":"response.created","response":{"id":"r"}}\n\n']
+)
+def test_an_end_mark_with_no_reply_before_it_is_no_answer(dialect, before):
+    data = before + b"data: [DONE]\n\n"
+    assert targets.rebuilt(dialect, data) in (b"", data)
+
+
+def test_an_end_mark_in_the_middle_of_a_response_is_no_answer():
+    data = (
+        b'data: {"type":"response.output_text.delta","output_index":0,"delta":"Half a"}\n\ndata: [DONE]\n\n'
+    )
+    assert targets.rebuilt("responses", data) in (b"", data)
+
+
 @pytest.mark.parametrize("index", [1, 8, 10**9])
 @pytest.mark.parametrize(
     ("dialect", "chunk"),

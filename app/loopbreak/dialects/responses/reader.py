@@ -27,6 +27,8 @@ from loopbreak.dialects.wire import objects, string
 from loopbreak_detectors import Call
 
 _EVENT = msgspec.json.Decoder(ResponsesPayload)
+_UNFINISHED = ResponseSnapshot(status="in_progress")
+"""This is the ending of a stream whose `[DONE]` came before its reply was complete."""
 
 
 class ItemStep(msgspec.Struct, gc=False):
@@ -88,7 +90,8 @@ class ResponsesReader(Reader):
             [item.as_written() for item in drafts], self._ending.status, self._ending.incomplete_details
         )
         finished = not self._open or all(item.final for item in drafts)
-        return replace(reply, native=ResponsesNative(self._output.json(), finished))
+        native = ResponsesNative(self._output.json(), finished)
+        return replace(reply, native=native, server_stop="silent" if self._ending is _UNFINISHED else "")
 
     def body(self) -> Json:
         if self._is_final:
@@ -100,8 +103,9 @@ class ResponsesReader(Reader):
         return {"object": "response"} | self._response | ended("stop") | {"output": self._output.whole()}
 
     def _read_end_mark(self) -> None:
-        if self._open and not all(item.final for item in self._output.items):
-            self._ending = ResponseSnapshot(status="in_progress")
+        drafts = self._output.items
+        if self._open and not (drafts and all(item.final for item in drafts)):
+            self._ending = _UNFINISHED
         self._open = 0
 
     def _read_response(self, kind: str, response: ResponseSnapshot, event: StreamEvent) -> None:
