@@ -45,8 +45,9 @@ def test_a_last_event_whose_status_says_otherwise(status):
 @pytest.mark.parametrize(
     "before", [b"", b"data: {}\n\n", b'data: {"type":"response.created","response":{"id":"r"}}\n\n']
 )
-def test_an_end_mark_with_no_reply_before_it_is_no_answer(dialect, before):
-    data = before + b"data: [DONE]\n\n"
+@pytest.mark.parametrize("mark", [b"[DONE]", b'{"type":"message_stop"}'])
+def test_an_end_mark_with_no_reply_before_it_is_no_answer(dialect, before, mark):
+    data = before + b"data: %b\n\n" % mark
     assert targets.rebuilt(dialect, data) in (b"", data)
 
 

@@ -232,7 +232,7 @@ class Reading:
         if not context.known(attempt.route).server.name:
             attempt.recognise_server()
         checks.find_loops(attempt, ended=True)
-        if rebuilt and not attempt.loops and attempt.reader.reply().server_stop == "silent":
+        if rebuilt and not attempt.loops and not self._makes_a_reply():
             return self._cannot_read()  # Only the whole reply can show whether it failed.
         attempt.finished, self._finished_at = True, context.clock.monotonic()
         if self._retried and not attempt.loops:
@@ -252,6 +252,15 @@ class Reading:
             return None
         reads_on = self._awaits_end_mark and not (attempt.body_ended or checks.has_edits_to_keep)
         return self._pass_ending() if reads_on else Answered(attempt)
+
+    def _makes_a_reply(self) -> bool:
+        """Tells whether a stream that has ended holds all that a whole reply needs."""
+        reader = self._attempt.reader
+        try:
+            reader.body()
+        except Unreadable:
+            return False
+        return reader.reply().server_stop != "silent"
 
     def _check_replies(self) -> None:
         held = self._hold in ("answer", "all") and not self._attempt.answer.draft.sent
