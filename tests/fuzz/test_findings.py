@@ -58,6 +58,18 @@ def test_an_end_mark_in_the_middle_of_a_response_is_no_answer():
     assert targets.rebuilt("responses", data) in (b"", data)
 
 
+@pytest.mark.parametrize(
+    ("dialect", "chunk"),
+    [
+        ("gemini", b'{"candidates":[{"content":{"parts":[{"text":"All of it."}]},"finishReason":"STOP"}]}'),
+        ("chat", b'{"choices":[{"delta":{"content":"All of it."},"finish_reason":"stop"}]}'),
+    ],
+)
+def test_an_error_after_a_complete_reply_does_not_lose_it(dialect, chunk):
+    sent = targets.rebuilt(dialect, b'data: %b\n\ndata: {"error":{"code":500}}\n\n' % chunk)
+    assert b"All of it." in sent
+
+
 @pytest.mark.parametrize("index", [1, 8, 10**9])
 @pytest.mark.parametrize(
     ("dialect", "chunk"),

@@ -133,9 +133,6 @@ def answered(request: Request | None, reply: Message, line: int, id: str, model:
     )
 
 
-"""A saved stream does not say how many were asked for."""
-
-
 class SavedStream:
     """One streamed reply, put together from its events."""
 
@@ -143,6 +140,7 @@ class SavedStream:
         self.dialect = dialect
         self._line, self._request = line, request
         blank = view(dialect)
+        # A saved stream does not say how many choices were asked for.
         blank.choices = MOST_CHOICES if dialect in ("chat", "completions") else 1
         self._reader = blank.reader()
         self._choices = {0}

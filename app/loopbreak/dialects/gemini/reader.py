@@ -63,7 +63,8 @@ class GeminiReader(ChoicesReader[CandidateDraft]):
         except Unreadable:
             return self._read_other(frame)
         pieces: list[Piece] = []
-        event = StreamEvent(frame, pieces, False, False, bool(chunk.get("error")), [])
+        # An error that follows a complete reply is no part of it.
+        event = StreamEvent(frame, pieces, False, False, bool(chunk.pop("error", None)), [])
         for candidate in chunks.candidates_of(chunk):
             self._upstream.first_frame = self._upstream.first_frame or frame
             index = min(chunks.index_of(candidate), self._last_index)
