@@ -120,7 +120,7 @@ async def _services(secrets: SecretWatcher, group: str, stack: contextlib.AsyncE
     stack.push_async_callback(upstreams.close)
     scheduler = Scheduler(MessageCache(settings.limits.cache))
     stack.callback(scheduler.close)
-    ledger = Ledger(store, settings.journal_days * 86_400, group)
+    ledger = Ledger(store, settings.journal_seconds, group)
     stack.push_async_callback(ledger.close)
     services = Services(
         settings=settings,

@@ -254,7 +254,7 @@ class Controls:
         )
 
     def _forgotten(self) -> float:
-        return time.time() + self._settings.journal_days * 86_400
+        return time.time() + self._settings.journal_seconds
 
     def _rule(self, word: str) -> str:
         if id := spelled(word, all_rules()):

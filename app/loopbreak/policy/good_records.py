@@ -89,11 +89,9 @@ class GoodRows:
     def are_in(self, answer: str) -> bool:
         """Tells whether the answer has rows, or a line that begins as the first or the last of these does."""
         ours = _lines(self.text, " ")
-        openings = {_LINE_OPENING.findall(line)[0] for line in ours[:1] + ours[-1:]}
+        openings = set(map(_opening, ours[:1] + ours[-1:]))
         lines = [line.strip() for line in answer.split("\n") if line.strip()]
-        return sum(map(is_row, lines)) > 1 or any(
-            _LINE_OPENING.findall(line)[0] in openings for line in lines
-        )
+        return sum(map(is_row, lines)) > 1 or not openings.isdisjoint(map(_opening, lines))
 
     def go_on_in(self, text: str) -> bool:
         """Tells whether a text may be the rest of these rows, and is no remark or new start."""
@@ -166,6 +164,10 @@ class GoodCall:
 
 def ends_in_json(text: str) -> bool:
     return bool(_open_value(text))
+
+
+def _opening(line: str) -> str:
+    return next(_LINE_OPENING.finditer(line))[0]
 
 
 def _longest_string(arguments: str) -> str:

@@ -53,7 +53,7 @@ class HelperClient:
 
     def __init__(self, models: HelperModels, judge: Judge, history: History) -> None:
         self._models, self._judge, self._services = models, judge, models.services
-        self._space, self._lifetime = space_of(models.tenant), self._services.settings.journal_days * 86_400
+        self._space, self._lifetime = space_of(models.tenant), self._services.settings.journal_seconds
         last = history.last
         self._anchor = history.anchors.keys[last] if last >= 0 else None
 

@@ -50,7 +50,7 @@ class MappedResponse:
         address = _ADDRESS.fullmatch(target.address)
         if not address or client.method not in (("GET",) if address["items"] else ("GET", "DELETE")):
             return None
-        guard, lifetime = StoreGuard(services.hub), services.settings.journal_days * 86_400
+        guard, lifetime = StoreGuard(services.hub), services.settings.journal_seconds
         await guard.run(services.callers.share_secret)
         tenant, name = services.callers.tenant(client), unquote(address["id"])
         stored = await guard.run(lambda: find_response(services.store, tenant, name, lifetime))

@@ -56,7 +56,7 @@ async def prepare(
     await guard.run(services.callers.share_secret)
     tenant, secrets = services.callers.tenant(client), auth.credentials(client, target)
     placeholders = Placeholders(tenant, secrets, request)
-    journal = Journal(services.store, tenant, settings.journal_days * 86_400, placeholders, work.run)
+    journal = Journal(services.store, tenant, settings.journal_seconds, placeholders, work.run)
     stored = await guard.run(lambda: journal.chain(request.previous)) if request.previous else None
     earlier = await guard.run(lambda: work.parse(partial(journal.unpacked, stored))) if stored else None
     if earlier and earlier.lost:

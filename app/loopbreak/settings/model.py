@@ -336,6 +336,10 @@ class Settings(Behaviour, BaseSettings):
         return copy
 
     @property
+    def journal_seconds(self) -> float:
+        return self.journal_days * 86_400
+
+    @property
     def all_upstreams(self) -> dict[str, Upstream]:
         """Those of `upstreams`, and `upstream` under the name `default` if it is set."""
         own = {"default": Upstream(url=self.upstream, api_key=self.upstream_api_key)} if self.upstream else {}

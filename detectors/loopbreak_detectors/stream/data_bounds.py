@@ -97,20 +97,20 @@ def exact_bound(context: PromptContext, tape: Tape, data: Data) -> tuple[int, Re
         return 0, "repeat"
     if fits == "too few":
         return NEVER, "run on"
-    if not _can_count(context, data):
-        return max(RUNS_ON, explained(context, data)), "run on"
-    least = REPEATS_AT_LIMIT if context.ran_out else REPEATS
-    return max(least, explained(context, data)), "repeat"
+    return _bound(context, data, explained(context, data))
 
 
 def listed_bound(context: PromptContext, data: Data, count: int) -> tuple[int, Records]:
     """Returns the same for records of which the request may call for `count`, and which no schema counts."""
-    explained = int(_EXPLAINED * count * data.record)
+    length, records = _bound(context, data, int(_EXPLAINED * count * data.record))
+    # In JSON mode they are inside one string, where a retry is not checked.
+    return length, "run on" if context.json_mode else records
+
+
+def _bound(context: PromptContext, data: Data, explained: int) -> tuple[int, Records]:
     if not _can_count(context, data):
         return max(RUNS_ON, explained), "run on"
-    # In JSON mode they are inside one string, where a retry is not checked.
-    records: Records = "run on" if context.json_mode else "repeat"
-    return max(REPEATS_AT_LIMIT if context.ran_out else REPEATS, explained), records
+    return max(REPEATS_AT_LIMIT if context.ran_out else REPEATS, explained), "repeat"
 
 
 def _can_count(context: PromptContext, data: Data) -> bool:

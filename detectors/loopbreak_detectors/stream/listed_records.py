@@ -62,7 +62,7 @@ def listed_at(context: PromptContext, tape: Tape, start: int, period: int, *, ex
         if not (fields and has_cause) or _are_actions(tape, shapes):
             return None
     # Each record has at least one line of each kind.
-    kinds = Counter(_OPENING.findall(line)[0] for line in lines)
+    kinds = Counter(next(_OPENING.finditer(line))[0] for line in lines)
     records = min((copies for copies in kinds.values() if copies > 1), default=0)
     record = (tape.end - first) / records if records else period
     if not exact:

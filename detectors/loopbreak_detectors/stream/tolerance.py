@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Literal
 
 from loopbreak_detectors.stream import data_bounds
-from loopbreak_detectors.stream.data_bounds import NEVER, Data
+from loopbreak_detectors.stream.data_bounds import NEVER, Data, Records
 from loopbreak_detectors.stream.listed_records import Listed, listed_at
 from loopbreak_detectors.stream.prompt_context import PromptContext
 from loopbreak_detectors.stream.sources import QUOTE
@@ -147,10 +147,7 @@ class Tolerance:
                 return Demand(floor=NEVER, asked=NEVER, data=data)
             floor, records = data_bounds.exact_bound(context, tape, data)
             asked = min(floor, data_bounds.expected(context, data))
-            if records == "run on":
-                return Demand(floor=floor, asked=asked, details={"records": records}, keep=NEVER, data=data)
-            details = {"records": records, "some_may_be_real": data_bounds.some_may_be_real(context, data)}
-            return Demand(floor=floor, asked=asked, details=details, keep=data.second, data=data)
+            return _as_records(context, Demand(floor=floor, asked=asked, data=data), data, records)
         demand = _demand(context, tape, _sample(tape, start), start, period, made_of)
         if data:  # It is no result, so it gets less room.
             return replace(demand, floor=max(demand.floor, data_bounds.explained(context, data) // 2))
@@ -171,15 +168,17 @@ def _with_listed(context: PromptContext, demand: Demand, listed: Listed, made_of
         floor, records = int(count * data.record * _MARGIN), "run on"
     elif made_of == "pieces":  # These may be exact repeats too, whose rule must come first.
         floor, records = 2 * max(floor, data_bounds.REPEATS), "run on"
-    demand = replace(demand, floor=max(demand.floor, floor))
+    floor = max(demand.floor, floor)
+    asked = floor if records == "run on" else data_bounds.expected(context, data)
+    return _as_records(context, replace(demand, floor=floor, asked=asked), data, records)
+
+
+def _as_records(context: PromptContext, demand: Demand, data: Data, records: Records) -> Demand:
+    """Adds what kind of loop these records would be, and how much of them a retry must keep."""
     if records == "run on":
-        return replace(demand, asked=demand.floor, details={"records": records}, keep=NEVER)
-    return replace(
-        demand,
-        asked=data_bounds.expected(context, data),
-        details={"records": records, "some_may_be_real": data_bounds.some_may_be_real(context, data)},
-        keep=data.second,
-    )
+        return replace(demand, details={"records": records}, keep=NEVER)
+    details = {"records": records, "some_may_be_real": data_bounds.some_may_be_real(context, data)}
+    return replace(demand, details=details, keep=data.second)
 
 
 def _sample(tape: Tape, start: int) -> str:

@@ -95,6 +95,11 @@ def call(name: Any, arguments: Any, id: Any) -> Call:
     return Call(string(name), wire.arguments_text(arguments), string(id))
 
 
+def calls_of(blocks: Iterable[Json], kind: str) -> list[Call]:
+    own = (block for block in blocks if block.get("type") == kind)
+    return [call(block.get("name"), block.get("arguments"), block.get("id")) for block in own]
+
+
 def reply(text: str, reasoning: str = "", calls: Iterable[Call] = ()) -> Message:
     """Returns a model's turn. Think tags at the start of its text mark reasoning."""
     inline, answer, _ = split_think(text)

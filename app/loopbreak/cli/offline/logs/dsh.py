@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from loopbreak.cli.offline.logs.base import Log, blocks_of, call, reply, said, text_of, unless_empty
+from loopbreak.cli.offline.logs.base import Log, blocks_of, call, calls_of, reply, said, text_of, unless_empty
 from loopbreak.cli.offline.unread import checked
 from loopbreak.dialects.base import Json
 from loopbreak.dialects.wire import as_object, objects, string
@@ -82,11 +82,7 @@ class Dsh(Log):
     def _take_reply(self, message: Json, stream: list[Json]) -> None:
         self.model = string(as_object(message.get("source")).get("model")) or self.model
         blocks = blocks_of(message.get("content"))
-        calls = [
-            call(block.get("name"), block.get("arguments"), block.get("id"))
-            for block in blocks
-            if block.get("type") == "tool-call"
-        ]
+        calls = calls_of(blocks, "tool-call")
         self._take_chunks([] if blocks else stream)
         streamed, whole = self._streamed(), reply(text_of(blocks), text_of(blocks, "reasoning"), calls)
         self._add_reply(checked([whole], {"content": blocks})[0] if blocks else streamed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from loopbreak.cli.offline.logs.base import Log, blocks_of, call, reply, said, text_of, unless_empty
+from loopbreak.cli.offline.logs.base import Log, blocks_of, call, calls_of, reply, said, text_of, unless_empty
 from loopbreak.cli.offline.unread import checked
 from loopbreak.dialects.base import Json
 from loopbreak.dialects.wire import as_object, string
@@ -72,11 +72,7 @@ def _messages(message: Json) -> list[Message]:
     if role != "assistant":
         return [said("user", content)] if role == "user" else []
     blocks = blocks_of(content)
-    calls = [
-        call(block.get("name"), block.get("arguments"), block.get("id"))
-        for block in blocks
-        if block.get("type") == "toolCall"
-    ]
+    calls = calls_of(blocks, "toolCall")
     turn = reply(text_of(blocks), text_of(blocks, "thinking", "thinking"), calls)
     failed = message.get("stopReason") in ("error", "aborted")
     return unless_empty([turn] if failed else checked([turn], message))
