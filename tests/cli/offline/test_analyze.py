@@ -48,7 +48,7 @@ def test_the_content_tells_the_format(analyze, name):
     assert essence(analyze("saved.log", TEXTS[name](LOOP))) == essence(analyze("a.txt", LOOP))
 
 
-@pytest.mark.parametrize("start", ["data: is missing\n", "[1] First\n", '{"answer": "', '{"a": 1}\n'])
+@pytest.mark.parametrize("start", ["data: is missing\n", "[1] First\n", '{"a": 1}\n'])
 def test_text_that_starts_like_another_format_is_text(analyze, start):
     assert analyze("reply.txt", start + LOOP)["status"] == 1
 

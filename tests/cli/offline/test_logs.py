@@ -294,8 +294,31 @@ def test_the_files_that_agents_keep_beside_their_sessions_are_no_error(run):
     assert (result.exit_code, result.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize(
-    "reply", [json.dumps({"answer": UNIT * 60}), jsonl([{"note": UNIT}] * 300)], ids=["JSON", "JSONL"]
+    ("banner", "field"), [("", "command"), ("", "tool"), ("Starting the agent\n", "tool")]
+)
+def test_unknown_json_is_refused_wherever_it_is_cut_off(analyze, banner, field, indent):
+    text = json.dumps({"steps": [{field: "cat é", "ok": False, "seconds": 0.5}] * 6}, indent=indent)
+    for end in range(len(text) - 70, len(text) + 1):
+        report = analyze("run.log", banner + text[:end])
+        assert (report["status"], report["replies"]) == (2, 0), text[:end]
+
+
+def test_unknown_json_that_is_broken_in_the_middle_is_refused(analyze):
+    text = json.dumps({"steps": [{"command": "ls"}] * 6}, indent=2).replace('"ls"', "...", 1)
+    assert "run.log:4: is not valid JSON" in analyze("run.log", text)["stderr"]
+
+
+@pytest.mark.parametrize("text", ['{"a": 1}\n' + LOOP, 'Here it is:\n{"answer": "' + UNIT * 60], ids=len)
+def test_json_beside_a_reply_s_words_is_text(analyze, text):
+    assert essence(analyze("reply.txt", text), "rule") == [["output_loop"]]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [json.dumps({"answer": UNIT * 60}), '{"answer": "' + UNIT * 60, jsonl([{"note": UNIT}] * 300)],
+    ids=["JSON", "JSON that ran away", "JSONL"],
 )
 def test_a_reply_that_is_json_is_text_once_its_channel_is_given(analyze, run, reply):
     assert "--channel content" in analyze("reply.txt", reply)["stderr"]

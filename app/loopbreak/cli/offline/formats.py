@@ -100,14 +100,17 @@ def _split(file: File, lines: Iterator[Line], *, is_text: bool) -> _Records | st
     if any(isinstance(_parsed(line.strip(_PADDING)), dict) for _, line in head[start : start + 1]):
         values = [value for line in filled if isinstance(value := _parsed(line), dict)]
         is_data = 2 * len(values) > len(filled) or any(map(_SPEAKER.search, filled))
+        is_data |= len(banner) + len(values) == len(filled) and mentions_calls(values)
         is_json = named or any(map(known, values)) or (is_data and not is_text)
         return _json_lines(chain(head[comments:], lines)) if is_json else whole(chain(head, lines))
     body = whole(chain(head[start:], lines))
     records = list(_json("\n" * start + body))
     values = [each.value for each in records if isinstance(each, JsonRecord)]
-    # Broken JSON is most often a reply that ran away, unless it starts as a log does.
-    is_whole = len(values) == len(records) and "{" in body
-    is_data = (is_whole and (not banner or mentions_calls(values))) or _starts_a_log(body)
+    # Broken JSON may be a reply that ran away, but also a log that was cut off, which as text looks healthy.
+    is_bare = "{" in body and not any(isinstance(each, Problem) and each.prose for each in records)
+    first = _first_value(body)
+    starts_a_log = first is not None and (is_log(first) or bool(_SPEAKER.search(body)))
+    is_data = starts_a_log or (is_bare and (not banner or mentions_calls(values or [first])))
     is_json = named or any(map(known, values)) or (is_data and not is_text)
     return chain(_json_lines(banner), records) if is_json else whole(head[:start]) + body
 
@@ -129,12 +132,12 @@ def _has_data(line: str) -> bool:
     return bool(line.strip()) and not line.lstrip().startswith(("#", "//", "--", ";"))
 
 
-def _starts_a_log(text: str) -> bool:
+def _first_value(text: str) -> Any:
+    """Returns the JSON value that a text starts with, although it may be cut off, or else None."""
     try:
-        value = from_json(text[: 1 << 20].encode(errors="replace"), allow_partial=True)
+        return from_json(text[: 1 << 20].rstrip().encode(errors="replace"), allow_partial=True)
     except ValueError:
-        return False
-    return is_log(value) or bool(_SPEAKER.search(text))
+        return None
 
 
 def _is_binary(start: str) -> bool:
@@ -187,8 +190,11 @@ def _json(text: str) -> Iterator[JsonRecord | Problem]:
             yield from _json_lines(enumerate(lines, 1))
             return
         yield from records
-        follows = bool(records) and getattr(error, "pos", None) == seen
-        yield replace(_problem(getattr(error, "lineno", line), error), prose=follows)
+        problem = _problem(getattr(error, "lineno", line), error)
+        if records:
+            yield replace(problem, prose=getattr(error, "pos", None) == seen)
+        else:
+            yield replace(problem, message=f"{problem.message}. {AS_TEXT}")
     else:
         yield from records
 
